@@ -1,0 +1,48 @@
+"""What the C walk needs to know of this Python's bytecode."""
+
+import opcode
+import re
+import sys
+from types import CodeType
+from typing import Any
+
+from .. import _core
+
+# The operations of `reads.c`, after OTHER.
+(
+    _PADDING,
+    _EXTENDED_ARG,
+    _GLOBAL,
+    _GLOBAL_SHIFTED,
+    _ATTRIBUTE,
+    _ATTRIBUTE_SHIFTED,
+    _CONSTANT,
+    _SMALL_INT,
+    _IMPORT,
+) = range(1, 10)
+
+_OPERATIONS = {
+    "CACHE": _PADDING,
+    "NOP": _PADDING,
+    "EXTENDED_ARG": _EXTENDED_ARG,
+    "LOAD_GLOBAL": _GLOBAL_SHIFTED if sys.version_info >= (3, 11) else _GLOBAL,
+    "LOAD_NAME": _GLOBAL,
+    "LOAD_FROM_DICT_OR_GLOBALS": _GLOBAL,
+    "LOAD_ATTR": _ATTRIBUTE_SHIFTED if sys.version_info >= (3, 12) else _ATTRIBUTE,
+    "LOAD_METHOD": _ATTRIBUTE,
+    "LOAD_CONST": _CONSTANT,
+    "LOAD_SMALL_INT": _SMALL_INT,
+    "IMPORT_NAME": _IMPORT,
+}
+
+
+def names_in_source(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The globals that are named in the strings of code that calls eval or exec."""
+    text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
+    return {name: namespace[name] for name in re.findall(r"\w+", text) if name in namespace}
+
+
+_core.bind(
+    opcodes=bytes(_OPERATIONS.get(name, 0) for name in opcode.opname[:256]),
+    names_in_source=names_in_source,
+)

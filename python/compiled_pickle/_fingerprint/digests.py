@@ -1,0 +1,49 @@
+"""fingerprint()."""
+
+import os
+
+import xxhash
+
+from .. import _core
+from . import bytecode, paths, plans  # noqa: F401 - each binds its part of the core
+from .manifest import Manifest
+
+# The scopes of `fingerprint.c`: which values the caller wants a digest of.
+_ANY, TORCH, CODE = range(3)
+
+
+def fingerprint(
+    obj: object, *, compile_args: bool = True, manifest: str | os.PathLike[str] | None = None
+) -> str:
+    """Return 32 hex digits that change when what `obj` computes could, and otherwise do not.
+
+    Args:
+        obj: Any value: a function, a model, a tensor, or a container of them.
+        compile_args: Whether the non-default arguments of `torch.compile` count.
+        manifest: A file name ending in `.manifest`. The paths and digests of the parts of `obj`
+            are saved there, for a later `explain`.
+
+    Raises:
+        pickle.PicklingError: A part of `obj`, such as a socket, has no meaningful fingerprint.
+    """
+    if manifest is not None:
+        described = Manifest.of(obj, compile_args=compile_args)
+        described.save(manifest)
+        return described.fingerprint
+    digest = _core.fingerprint(obj, compile_args, _ANY)
+    assert digest is not None
+    return digest
+
+
+def fingerprint_within(scope: int, obj: object) -> str | None:
+    """None for a value that does not reach PyTorch or, in the scope CODE, any code."""
+    return _core.fingerprint(obj, True, scope)
+
+
+def _thread_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_core.bind(
+    hasher_type=xxhash.xxh3_128, hash_bytes=xxhash.xxh3_128_digest, thread_count=_thread_count
+)

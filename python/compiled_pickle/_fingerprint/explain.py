@@ -1,0 +1,125 @@
+"""explain(): walks two manifests side by side."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from .manifest import CODE, COMPILED, DICTS, SEQUENCES, SETS, SUFFIX, Manifest, Node
+from .paths import join
+
+#: The last step, and the trail before it. None is the root.
+Trail = tuple[str, "Trail"] | None
+
+_REORDERED = "same items, different order"
+_MAX_COMPARISONS = 20_000_000
+
+
+def _by_step(edges: list[tuple[str, int]]) -> dict[tuple[str, int], int]:
+    """Steps without a name, and equal keys, are told apart by their turn."""
+    turns: Counter[str] = Counter()
+    keyed = {}
+    for text, target in edges:
+        keyed[text, turns[text]] = target
+        turns[text] += 1
+    return keyed
+
+
+def _uncompiled(index: int) -> Node:
+    """A wrapper with no arguments and no hooks around the node, to compare with a real one."""
+    return Node(COMPILED, False, "", "", "", [("", index)])
+
+
+class _Comparison:
+    def __init__(self, first: Manifest, second: Manifest) -> None:
+        self.name = second.name
+        self.first, self.second = first.nodes, second.nodes
+        self.pending: list[tuple[int, int, Trail]] = [(0, 0, None)]
+        self.compared: set[tuple[int, int]] = set()
+        self.partners: tuple[dict[int, int], dict[int, int]] = ({}, {})
+
+    def line(self, trail: Trail, how: str) -> str:
+        steps = []
+        while trail is not None:
+            steps.append(trail[0])
+            trail = trail[1]
+        return f"{join(self.name, steps[::-1])}: {how}"
+
+    def run(self) -> Iterator[str]:
+        while self.pending and len(self.compared) < _MAX_COMPARISONS:
+            left, right, trail = self.pending.pop()
+            if (left, right) not in self.compared:
+                self.compared.add((left, right))
+                yield from self.compare(left, right, trail)
+
+    def is_shared_differently(self, left: int, right: int) -> bool:
+        return (
+            self.first[left].is_mutable
+            and self.second[right].is_mutable
+            and (self.partners[0].setdefault(left, right), self.partners[1].setdefault(right, left))
+            != (right, left)
+        )
+
+    def compare(self, left: int, right: int, trail: Trail) -> Iterator[str]:
+        a, b = self.first[left], self.second[right]
+        if (a.tag == COMPILED) != (b.tag == COMPILED):
+            a = a if a.tag == COMPILED else _uncompiled(left)
+            b = b if b.tag == COMPILED else _uncompiled(right)
+        elif self.is_shared_differently(left, right):
+            yield self.line(trail, "tied to another part in only one")
+            return
+        if a.tag != b.tag:
+            yield self.line(trail, "types differ")
+        elif a.tag == CODE or a.tag in SETS:
+            if a.own != b.own:
+                yield self.line(trail, "code differs" if a.tag == CODE else "items differ")
+        elif a.tag in SEQUENCES and self.is_permutation(a, b):
+            yield self.line(trail, _REORDERED)
+        else:
+            yield from self.compare_parts(a, b, trail)
+
+    def is_permutation(self, a: Node, b: Node) -> bool:
+        left = [self.first[target].deep for _, target in a.edges]
+        right = [self.second[target].deep for _, target in b.edges]
+        moved = left != right or (a.unordered != "" and a.own != b.own)
+        return moved and a.unordered == b.unordered and sorted(left) == sorted(right)
+
+    def compare_parts(self, a: Node, b: Node, trail: Trail) -> Iterator[str]:
+        left, right = _by_step(a.edges), _by_step(b.edges)
+        shared = [step for step in left if step in right]
+        for side, other, which in ((left, right, "first"), (right, left, "second")):
+            for text, _ in (step for step in side if step not in other and step[0]):
+                yield self.line((text, trail), f"only in the {which}")
+        if a.own != b.own and len(left) == len(right) == len(shared):
+            reordered = list(left) != list(right) or (a.tag in DICTS and a.unordered != "")
+            # Another shape or dtype gives other bytes, whatever the values.
+            explained = any(
+                self.first[left[step]].deep != self.second[right[step]].deep
+                for step in shared
+                if step[0] in (".shape", ".dtype")
+            )
+            if reordered and a.unordered == b.unordered:
+                yield self.line(trail, _REORDERED)
+            elif not explained:
+                yield self.line(trail, "values differ")
+        self.pending += [(left[step], right[step], (step[0], trail)) for step in reversed(shared)]
+
+
+def differences(first: Manifest, second: Manifest) -> list[str]:
+    if first.fingerprint == second.fingerprint:
+        return []
+    lines = list(dict.fromkeys(_Comparison(first, second).run()))
+    return lines or [f"{second.name}: differs in a part that has no path"]
+
+
+def _manifest(value: object) -> Manifest:
+    if isinstance(value, str | os.PathLike) and os.fsdecode(value).endswith(SUFFIX):
+        return Manifest.load(value)
+    return Manifest.of(value)
+
+
+def explain(a: object, b: object) -> list[str]:
+    """List where two values differ, as lines of `path: how`. Empty if their fingerprints are equal.
+
+    Either may be the name of a `.manifest` file saved by `fingerprint(value, manifest=...)`.
+    """
+    return differences(_manifest(a), _manifest(b))

@@ -1,0 +1,132 @@
+"""A value's parts as paths and digests, and the file that keeps them. See docs/formats.md."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from .. import _core
+from .._files import replacing
+from .paths import Step, root_name, step_text
+
+SUFFIX = ".manifest"
+_FORMAT = "compiled_pickle manifest"
+_VERSION = 1
+_MAX_FILE_BYTES = 1 << 30
+
+#: A container with more atoms than this is data, and they get no paths of their own.
+_MAX_LISTED_ATOMS = 100
+
+#: Other keys could be the user's text, and are shown as digests.
+_NAME_LIKE = re.compile(r"[A-Za-z_][\w.]{0,99}", re.ASCII)
+
+# Tags of `graph.h`.
+ATOM, CODE, COMPILED = ".", "c", "w"
+SETS, DICTS, SEQUENCES = "sz", "dr", "lu"
+
+
+class Node(NamedTuple):
+    tag: str
+    is_mutable: bool
+    own: str  # digest of what has no path of its own
+    unordered: str  # the same, whatever the order of the items
+    deep: str  # digest of everything under it
+    edges: list[tuple[str, int]]  # a step's text, and the index of the node that it leads to
+
+
+def _digest(*parts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(parts).encode())
+
+
+def _key_text(key: object) -> str:
+    if (type(key) is str and _NAME_LIKE.fullmatch(key)) or (type(key) is int and abs(key) < 1000):
+        return repr(key)
+    try:
+        return f"#{_core.fingerprint(key, True, 0)}"[:13]
+    except _core.FingerprintError:  # an imported module's, which counts by name
+        return type(key).__name__
+
+
+def _node(raw: list[Any], index: int) -> Node:
+    tag, is_mutable, own, deep, steps = raw[index]
+    if tag in SETS or tag == CODE:
+        return Node(tag, is_mutable, f"{deep:016x}", "", f"{deep:016x}", [])
+    edges = [
+        (step_text(step, _key_text(name) if step == Step.KEY else name), target)
+        for step, name, target in steps
+    ]
+    own_text, unordered = f"{own:016x}", ""
+    atoms = [(text, raw[target][2]) for text, target in edges if raw[target][0] == ATOM]
+    if len(atoms) > _MAX_LISTED_ATOMS and tag in DICTS + SEQUENCES:
+        edges = [(text, target) for text, target in edges if raw[target][0] != ATOM]
+        own_text = _digest(own, atoms)
+        unordered = _digest(sorted(atoms if tag in DICTS else (value for _, value in atoms)))
+    return Node(tag, is_mutable, own_text, unordered, f"{deep:016x}", edges)
+
+
+class Manifest(NamedTuple):
+    name: str
+    fingerprint: str
+    nodes: list[Node]  # the root comes first
+
+    @classmethod
+    def of(cls, value: object, *, compile_args: bool = True) -> "Manifest":
+        digest = _core.fingerprint(value, compile_args, 0)
+        assert digest is not None
+        root, raw = _core.describe(value, compile_args)
+        order, positions, nodes = [root], {root: 0}, []
+        for index in order:
+            node = _node(raw, index)
+            for _, target in node.edges:
+                if positions.setdefault(target, len(order)) == len(order):
+                    order.append(target)
+            nodes.append(node._replace(edges=[(t, positions[target]) for t, target in node.edges]))
+        return cls(root_name(value), digest, nodes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path).endswith(SUFFIX):
+            raise ValueError(f"a manifest's file name must end in {SUFFIX}, unlike {path!s}")
+        document = {"format": _FORMAT, "version": _VERSION, **self._asdict()}
+        with replacing(Path(path)) as file:
+            file.write(json.dumps(document, separators=(",", ":")).encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Manifest":
+        try:
+            if os.path.getsize(path) > _MAX_FILE_BYTES:
+                raise ValueError("it is over 1 GiB")
+            return cls._parse(json.loads(Path(path).read_bytes()))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"cannot read the manifest {path!s}: {error}") from error
+
+    @classmethod
+    def _parse(cls, document: Any) -> "Manifest":
+        match document:
+            case {"format": str(kind), "version": int(version)} if kind == _FORMAT:
+                if version > _VERSION:
+                    raise ValueError(f"its format version, {version}, needs a newer compiled_pickle")
+            case _:
+                raise ValueError("it is not a manifest")
+        match document:
+            case {"name": str(name), "fingerprint": str(digest), "nodes": [_, *_] as nodes}:
+                return cls(name, digest, [_parse_node(node, len(nodes)) for node in nodes])
+        raise ValueError("it lacks a name, a fingerprint or nodes")
+
+
+def _is_edge(edge: Any, count: int) -> bool:
+    match edge:
+        case [str(), int(target)]:
+            return 0 <= target < count
+    return False
+
+
+def _parse_node(fields: Any, count: int) -> Node:
+    match fields:
+        case [str(tag), bool(), str(), str(), str(), list(edges)] if len(tag) == 1 and all(
+            _is_edge(edge, count) for edge in edges
+        ):
+            return Node(*fields)._replace(edges=[(text, target) for text, target in edges])
+    raise ValueError("one of its nodes is malformed")

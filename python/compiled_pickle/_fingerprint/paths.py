@@ -1,0 +1,89 @@
+"""Writes the path to a part of a value, and the error for a part with no fingerprint."""
+
+import enum
+import reprlib
+from types import FunctionType, MethodType
+from typing import Any
+
+from .. import _core
+from .origins import Origin, module_origin
+
+_MAX_STEPS_SHOWN = 40
+
+
+class Step(enum.IntEnum):
+    """`graph.h` has the same order."""
+
+    HIDDEN = 0
+    ATTRIBUTE = 1
+    INDEX = 2
+    KEY = 3
+    GLOBAL = 4
+    CLOSURE = 5
+    IMPORTED = 6
+    ARGUMENT = 7
+
+
+_FORMS = {
+    Step.HIDDEN: "",
+    Step.ATTRIBUTE: ".{0}",
+    Step.INDEX: "[{0}]",
+    Step.KEY: "[{0}]",
+    Step.GLOBAL: ".__globals__[{0!r}]",
+    Step.CLOSURE: ".__closure__[{0!r}]",
+    Step.IMPORTED: "{0}",
+    Step.ARGUMENT: ".compile_args[{0!r}]",
+}
+
+
+def step_text(step: int, name: object) -> str:
+    """For a key, `name` is already as it should be shown."""
+    return _FORMS[Step(step)].format(name)
+
+
+def join(root: str, steps: list[str]) -> str:
+    """A step that names an imported module's attribute begins the path anew."""
+    path = [root]
+    for text in filter(None, steps):
+        path = [*path, text] if text[0] in ".[" else [text]
+        if len(path) > _MAX_STEPS_SHOWN:
+            path[_MAX_STEPS_SHOWN // 2 : _MAX_STEPS_SHOWN // 2 + 2] = ["..."]
+    return "".join(path)
+
+
+def root_name(value: Any) -> str:
+    while found := _core.recognise(value):
+        value = found[1]
+    if not isinstance(value, FunctionType | MethodType | type):
+        return type(value).__name__
+    name = getattr(value, "__qualname__", type(value).__name__)
+    if "<locals>" in name or module_origin(value.__module__) == Origin.MAIN:
+        return name.rpartition("<locals>.")[2]
+    return f"{value.__module__}.{name}" if value.__module__ else name
+
+
+def _way_out(holders: list[Any]) -> str:
+    for holder in reversed(holders):
+        if not isinstance(holder, type) and module_origin(type(holder).__module__) <= Origin.USER:
+            return f"give {type(holder).__name__} a __fingerprint__ method"
+    return (
+        "create it inside the function, or name the state that counts with "
+        f"compiled_pickle.register({type(holders[-1]).__name__}, fn)"
+    )
+
+
+def failure(root: Any, steps: list[tuple[int, Any, Any]], cause: Exception) -> Exception:
+    """`steps` holds the kind, the name and the object reached, for each step from the root."""
+    texts = [step_text(s, reprlib.repr(name) if s == Step.KEY else name) for s, name, _ in steps]
+    holders = [root, *(reached for _, _, reached in steps)]
+    kind = type(holders[-1])
+    kind_name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    error = _core.FingerprintError(
+        f"cannot fingerprint {join(root_name(root), texts)} ({kind_name}): {cause}; "
+        f"{_way_out(holders)}"
+    )
+    error.__cause__ = cause
+    return error
+
+
+_core.bind(failure=failure)

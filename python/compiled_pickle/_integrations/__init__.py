@@ -1,0 +1,17 @@
+"""One module for each library. Importing these imports none of the libraries."""
+
+from .._fingerprint import plans
+from .._hooks import when_imported
+from . import cloudpickle, dask, datasets, dill, joblib, pandas, pyarrow, text, transformers
+
+
+def install() -> None:
+    for integration in (pandas, pyarrow, text, transformers):
+        plans.rules.update(integration.RULES)
+    transformers.install()
+    when_imported("dill", "pickling with dill", dill.install)
+    for name in cloudpickle.COPIES:
+        when_imported(name, f"pickling with {name}", cloudpickle.install)
+    when_imported("datasets", "fingerprints in Datasets", datasets.install)
+    when_imported("joblib.hashing", "fingerprints in joblib", joblib.install)
+    when_imported("dask", "fingerprints in dask", dask.install)

@@ -1,0 +1,109 @@
+"""Holds the settings, and carries them to worker processes."""
+
+import base64
+import dataclasses
+import json
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+ENVIRONMENT_VARIABLE = "COMPILED_PICKLE_SETTINGS"
+_MAX_SENT_BYTES = 16_384  # the operating system limits the environment's size
+
+
+@dataclasses.dataclass(frozen=True)
+class Sent:
+    """Overrides from the parent, left pickled until a load needs them: a backend may live in a
+    module that is still being imported."""
+
+    pickled: str | None
+    fault: str | None
+
+    def open(self) -> dict[str, Any]:
+        if self.pickled is None:
+            raise pickle.UnpicklingError(
+                f"the parent's configure(on_load=...) could not reach this process ({self.fault}); "
+                "name the backend, or define it at the top level of a module"
+            )
+        return pickle.loads(base64.b64decode(self.pickled))
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    datasets: str = "torch"
+    on_load: str | dict[str, Any] | Sent | None = None
+    portable_state_dicts: bool = False
+    load_kernels: bool = True
+    explain_misses: bool = False
+
+    def __post_init__(self) -> None:
+        if self.datasets not in ("torch", "all", "off"):
+            raise ValueError(f"datasets must be 'torch', 'all' or 'off', not {self.datasets!r}")
+        if not (self.on_load in (None, "eager") or isinstance(self.on_load, dict | Sent)):
+            raise ValueError(
+                f"on_load must be None, 'eager' or a dict of arguments, not {self.on_load!r}"
+            )
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool and not isinstance(value, bool):
+                raise TypeError(f"{field.name} must be True or False, not {value!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Settings are pickled only on their way into a new worker, where they take effect.
+        return _adopt, (_encode(self),)
+
+
+def _send(overrides: dict[str, Any]) -> Sent:
+    try:
+        pickled = pickle.dumps(overrides)
+    except Exception as error:
+        return Sent(None, str(error))
+    if len(pickled) > _MAX_SENT_BYTES:
+        return Sent(None, f"its pickle is over {_MAX_SENT_BYTES} bytes")
+    return Sent(base64.b64encode(pickled).decode(), None)
+
+
+def _encode(settings: Settings) -> str:
+    fields = dict(vars(settings))
+    on_load = _send(settings.on_load) if isinstance(settings.on_load, dict) else settings.on_load
+    if isinstance(on_load, Sent):
+        fields["on_load"] = [on_load.pickled, on_load.fault]
+    return json.dumps(fields)
+
+
+def _decode(text: str) -> Settings:
+    try:
+        fields = dict(json.loads(text))
+        if isinstance(fields.get("on_load"), list):
+            fields["on_load"] = Sent(*fields["on_load"])
+        return Settings(**fields)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{ENVIRONMENT_VARIABLE} does not hold settings: {error}") from error
+
+
+def _adopt(text: str) -> Settings:
+    settings = _decode(text)
+    if _encode(settings) != _encode(current):
+        publish(settings)
+    return settings
+
+
+def publish(settings: Settings) -> None:
+    """Make `settings` current, here and in every worker that starts from now on."""
+    global current
+    import multiprocessing
+
+    current = settings
+    if settings == Settings():
+        os.environ.pop(ENVIRONMENT_VARIABLE, None)
+    else:
+        os.environ[ENVIRONMENT_VARIABLE] = _encode(settings)
+    # A fork server keeps the environment it began with, but each Process takes this dict along.
+    vars(multiprocessing.current_process())["_config"]["compiled_pickle"] = settings
+    for listener in listeners:
+        listener()
+
+
+current = _decode(os.environ.get(ENVIRONMENT_VARIABLE) or "{}")
+listeners: list[Callable[[], object]] = []

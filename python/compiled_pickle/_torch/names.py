@@ -1,0 +1,102 @@
+"""Private names of torch, and the marks that compiling and running leave behind."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import _core
+
+ORIGINAL = "_orig_mod"  # a module wrapper's child, in every version
+CHILDREN = "_modules"
+CONTEXT = "dynamo_ctx"  # on a module wrapper: how it was compiled
+IN_PLACE = "_compiled_call_impl"  # set by Module.compile(), 2.1 and later
+CALL = "_call_impl"  # what Module.compile() compiles
+
+RECORD = "_compiled_pickle_record"  # ours: on a context, and on a loaded module wrapper
+GIVEN = "_compiled_pickle_given"  # ours: the arguments that made a context or a backend
+
+#: 2.13 and later set the second on the wrapper, which passes it on to the original.
+MODULE_MARKS = frozenset({IN_PLACE, "_is_torch_compile"})
+
+#: On a function wrapper, from where functools.wraps copies them onto the user's decorator.
+#: `_torchdynamo_disable` is not here: it is plain data, and tells Dynamo where to break a graph.
+COPIED_MARKS = frozenset(
+    {
+        "_torchdynamo_inline",
+        "_torchdynamo_orig_callable",
+        "_torchdynamo_wrapper_id",
+        "_isolate_recompiles_id",
+        "_is_torch_compile",
+        "get_compiler_config",
+        "aot_compile",
+    }
+)
+FUNCTION_MARKS = COPIED_MARKS | {
+    "_torchdynamo_disable",
+    "_torchdynamo_disable_msg",
+    "_torchdynamo_disable_recursive",
+    "__dynamo_disable",
+}
+
+#: What Dynamo notes on the tensors that it meets, 2.1 and later.
+TENSOR_MARKS = frozenset(
+    {
+        "_dynamo_static_input_type",
+        "_dynamo_weak_dynamic_indices",
+        "_dynamo_propagated_dynamic_indices",
+    }
+)
+
+#: What Dynamo before 2.5 adds to the class of a module that it guards.
+CLASS_MARKS = frozenset({"___needs_mutation_patch", "___needs_generation_tag_patch"})
+
+#: In a module wrapper's __dict__, and rebuilt by compiling. Its `training` mirrors the original's.
+WRAPPER_INTERNALS = (COPIED_MARKS - {"aot_compile"}) | {
+    ORIGINAL,
+    CONTEXT,
+    RECORD,
+    "training",
+    "_forward",
+    "_super_module_initialized",
+}
+
+#: What Dynamo stores in the globals of the code that it compiles.
+_GLOBAL_MARK = re.compile(
+    r"__(compiled_fn|resume_at|builtins_dict_|gen_rand_values|warnings_warn_wrapper)_\d\w*"
+    r"|__(import|comprehension|subclass|optimizer|_unnamed_scope|_context_manager)_\w+"
+    r"|\w*_\d{8,}(_c\d+)?"
+)
+
+
+def is_global_mark(name: object) -> bool:
+    return isinstance(name, str) and _GLOBAL_MARK.fullmatch(name) is not None
+
+
+def without_copied_marks(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in COPIED_MARKS}
+
+
+def without_marks(items: Iterable[tuple[Any, Any]]) -> Iterable[tuple[Any, Any]]:
+    """A dict's items, less Dynamo's if it is a function's globals or a decorator's attributes."""
+    pairs = list(items)
+    names = {name for name, _ in pairs if type(name) is str}
+    if "_torchdynamo_orig_callable" in names:
+        return [pair for pair in pairs if pair[0] not in COPIED_MARKS]
+    if "__name__" in names and ("__builtins__" in names or "__spec__" in names):
+        return [pair for pair in pairs if not is_global_mark(pair[0])]
+    return pairs
+
+
+def bind() -> None:
+    _core.bind(
+        original_name=ORIGINAL,
+        key_segment=ORIGINAL,
+        children_name=CHILDREN,
+        context_names=(RECORD, CONTEXT),
+        in_place_name=IN_PLACE,
+        call_name=CALL,
+        lazy_check_name="_call_lazy_check",  # a wrapper's forward over a lazy module, 2.1 and later
+        module_marks=MODULE_MARKS,
+        function_marks=FUNCTION_MARKS,
+        wrapper_internals=WRAPPER_INTERNALS,
+    )

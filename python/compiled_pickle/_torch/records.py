@@ -1,0 +1,202 @@
+"""Makes argument records from Dynamo's contexts, and checks those that are loaded."""
+
+import inspect
+import pickle
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from .. import _core, _settings
+from .._core import Record
+from .names import GIVEN, RECORD
+
+_SAFE_BOOL_OPTIONS = """
+    aggressive_fusion allow_buffer_reuse benchmark_kernel coordinate_descent_check_all_directions
+    coordinate_descent_tuning cpp.dynamic_threads cpp.enable_kernel_profile cpp_wrapper
+    deterministic emulate_precision_casts epilogue_fusion fallback_random force_same_precision
+    freezing fx_graph_cache inplace_buffers layout_optimization max_autotune max_autotune_gemm
+    max_autotune_pointwise memory_planning nan_asserts pattern_matcher permute_fusion
+    prologue_fusion shape_padding size_asserts split_reductions triton.cudagraph_trees
+    triton.cudagraphs
+"""
+_SAFE_INT_OPTIONS = "cpp.min_chunk_size cpp.threads max_fusion_size unroll_reductions_threshold"
+
+#: What an untrusted file may ask for. Other options can name a program (`cpp.cxx`), and other
+#: backends run code of their own. Entries are only ever added: stored files rely on them.
+_SAFE_ARGUMENTS: dict[str, object] = {
+    "backend": frozenset({"inductor", "eager", "aot_eager", "cudagraphs"}),
+    "mode": frozenset(
+        {"default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"}
+    ),
+    "options": {
+        **dict.fromkeys(_SAFE_BOOL_OPTIONS.split(), bool),
+        **dict.fromkeys(_SAFE_INT_OPTIONS.split(), int),
+    },
+    "fullgraph": bool,
+    "dynamic": bool,
+    "recompile_limit": int,
+    "isolate_recompiles": bool,
+    "recursive": bool,  # this and the next are torch.compiler.disable's
+    "reason": str,
+}
+
+
+def compile_defaults() -> dict[str, Any]:
+    import torch
+
+    parameters = inspect.signature(torch.compile).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def _non_default(arguments: dict[str, Any]) -> dict[str, Any]:
+    defaults = {**compile_defaults(), "backend": "inductor", "mode": "default"}
+    kept = {}
+    for name, value in arguments.items():
+        if name in ("fullgraph", "dynamic", "isolate_recompiles") and value is not None:
+            value = bool(value)
+        is_default = value is None or (name == "options" and not value)
+        if not is_default and not (type(value) in (str, bool) and value == defaults.get(name, False)):
+            kept[name] = value
+    return kept
+
+
+def _callbacks(context: Any) -> Iterator[Any]:
+    """Dynamo's layers, from the context's callback down to the backend."""
+    callback = context.callback
+    while callback is not None:
+        yield callback
+        callback = getattr(callback, "_torchdynamo_orig_backend", None) or getattr(
+            callback, "_torchdynamo_orig_callable", None  # before 2.9
+        )
+
+
+def _bound(function: Any, given: tuple[tuple[Any, ...], dict[str, Any]]) -> dict[str, Any]:
+    return dict(inspect.signature(function).bind(None, *given[0], **given[1]).arguments)
+
+
+def _backend_name(backend: Any) -> Any:
+    from torch._dynamo.backends import registry
+
+    known = getattr(registry, "_COMPILER_FNS", None) or registry._BACKENDS  # the latter on 2.0
+    name = getattr(backend, "__name__", None)
+    names = [key for key, value in known.items() if value is backend]
+    return name if name in names else next(iter(names), backend)
+
+
+def _mode_or_options(config: dict[str, Any]) -> dict[str, Any]:
+    """Torch keeps only the options that a mode stands for."""
+    from torch import _inductor
+
+    modes = _inductor.list_mode_options() if hasattr(_inductor, "list_mode_options") else {}
+    for mode, options in modes.items():
+        if options == config:
+            return {"mode": mode}
+    return {"options": dict(config)}
+
+
+def _backend_arguments(backend: Any) -> dict[str, Any]:
+    """The arguments that torch.compile folded into the backend that it gave to Dynamo."""
+    if GIVEN in vars(backend):
+        arguments = _bound(type(backend).__init__, vars(backend)[GIVEN])
+        del arguments["self"]
+    elif hasattr(backend, "compiler_fn"):
+        arguments = {"backend": _backend_name(backend.compiler_fn), **backend.kwargs}
+    else:
+        arguments = {"name": getattr(backend, "name", None), **_mode_or_options(backend.config)}
+    arguments["dynamic"] = backend.dynamic
+    if backend.compiler_name == "aotinductor":
+        arguments["options"] = {**(arguments.get("options") or {}), "use_aoti": True}
+    return arguments
+
+
+def _context_arguments(context: Any) -> dict[str, Any]:
+    """What can be read back from a context that was made before our import."""
+    layers = list(_callbacks(context))
+    # With fullgraph, the layer that survives graph breaks is missing.
+    survives = any(
+        type(layer).__name__ == "ConvertFrame"
+        or getattr(getattr(layer, "__code__", None), "co_name", "") == "_convert_frame"
+        for layer in layers
+    )
+    limits = (getattr(layer, "_recompile_limit", None) for layer in layers)
+    return {
+        "backend": layers[-1],
+        "nopython": not survives,
+        "dynamic": getattr(context, "_dynamic", getattr(context, "dynamic", None)),
+        "recompile_limit": next((limit for limit in limits if limit is not None), None),
+        "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
+        "shapes_spec": getattr(context, "_shapes_spec", None),
+        "guard_filter_fn": getattr(getattr(layers[0], "hooks", None), "guard_filter_fn", None),
+    }
+
+
+def _compile_arguments(context: Any) -> dict[str, Any]:
+    if GIVEN in vars(context):
+        positional, named = vars(context)[GIVEN]
+        arguments = {**dict(zip(["backend"], positional, strict=False)), **named}
+    else:
+        arguments = _context_arguments(context)
+    arguments["fullgraph"] = arguments.pop("nopython", False)
+    backend = arguments.pop("backend", "inductor")
+    if type(backend).__name__.startswith("_TorchCompile"):
+        arguments.update(_backend_arguments(backend))
+    else:  # torch 2.0, or a direct call of torch._dynamo.optimize
+        arguments["backend"] = backend if GIVEN in vars(context) else _backend_name(backend)
+    if (guard_filter := arguments.pop("guard_filter_fn", None)) is not None:
+        arguments["options"] = {**(arguments.get("options") or {}), "guard_filter_fn": guard_filter}
+    return _non_default(arguments)
+
+
+def _disable_record(reason: str | None, *, recursive: bool) -> Record:
+    arguments: dict[str, Any] = {} if recursive else {"recursive": False}
+    return Record("disable", arguments if reason is None else {**arguments, "reason": reason})
+
+
+def record_of(context: Any) -> Record | None:
+    """The record of a context, or of a wrapper that has none. None if it does neither job."""
+    if isinstance(context, FunctionType):
+        reason = vars(context).get("_torchdynamo_disable_msg")
+        return _disable_record(reason, recursive=context.__code__.co_name == "_fn")
+    if RECORD not in vars(context):
+        kind = type(context).__name__
+        if kind == "DisableContext":
+            record = _disable_record(getattr(context, "msg", None), recursive=True)
+        elif kind == "OptimizeContext":
+            record = Record("compile", _compile_arguments(context))
+        else:
+            return None
+        vars(context).setdefault(RECORD, record)
+    return vars(context)[RECORD]
+
+
+def _overridden(arguments: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    backend = arguments.get("backend", "inductor")
+    # A mode or options belong to one backend, and torch takes only one of the two.
+    if overrides.get("backend", backend) != backend or overrides.keys() & {"mode", "options"}:
+        arguments = {k: v for k, v in arguments.items() if k not in ("mode", "options")}
+    return _non_default({**arguments, **overrides})
+
+
+def admit(record: Record) -> Record:
+    """The record that a stored one becomes in this process."""
+    import torch
+
+    known = compile_defaults().keys() if record.kind == "compile" else {"recursive", "reason"}
+    on_load = _settings.current.on_load
+    if isinstance(on_load, _settings.Sent):
+        on_load = on_load.open()
+    if record.kind == "compile" and on_load == "eager":
+        return Record("eager", {})
+    if record.kind == "compile" and isinstance(on_load, dict):
+        record = Record("compile", _overridden(record.arguments, on_load))
+    for name in sorted(record.arguments.keys() - known):
+        raise pickle.UnpicklingError(
+            f"cannot load an object compiled with {name}={record.arguments[name]!r}: torch "
+            f"{torch.__version__} has no such argument. Upgrade torch, or drop the argument with "
+            f"compiled_pickle.configure(on_load={{{name!r}: None}})"
+        )
+    return record
+
+
+def bind() -> None:
+    _core.bind(record_of=record_of, admit=admit, safe_arguments=_SAFE_ARGUMENTS)

@@ -1,0 +1,35 @@
+"""Reduces storages to their bytes. Torch's own pickle of one holds its address.
+
+Stored pickles name `load_untyped` and `load_typed`.
+"""
+
+import sys
+from typing import Any
+
+
+def load_untyped(data: bytes, device: str) -> Any:
+    import torch
+
+    if not data:
+        return torch.UntypedStorage(0, device=device)
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8).to(device, copy=True).untyped_storage()
+
+
+def load_typed(untyped: Any, dtype: Any) -> Any:
+    import torch
+
+    return torch.storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+def reduce_storage(value: object) -> tuple[Any, ...] | None:
+    """None for anything but a storage."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.storage.TypedStorage):
+        return load_typed, (value._untyped_storage, value.dtype)
+    if torch is not None and isinstance(value, torch.UntypedStorage):
+        values = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+        data = bytearray(len(values))
+        if data:  # Tensor.numpy() would forbid resizing the storage ever after
+            torch.frombuffer(data, dtype=torch.uint8).copy_(values)
+        return load_untyped, (bytes(data), str(value.device))
+    return None

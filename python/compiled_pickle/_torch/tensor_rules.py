@@ -1,0 +1,166 @@
+"""What the C walk asks of tensors, and how it reads those that are not plain memory."""
+
+from collections.abc import Iterator
+from operator import attrgetter, methodcaller
+from typing import Any
+
+from .. import _core
+from .._rules import Method, Rule, Rules, attributes_of, state
+from .names import TENSOR_MARKS
+
+_PIECE_BYTES = 2 * 1024 * 1024
+
+#: Tensor attributes that do not count. Integrations add their libraries' own.
+ignored_attributes = {
+    *TENSOR_MARKS,
+    "_dynamo_dynamic_indices",  # this and the next three are hints from mark_dynamic and its kin
+    "_dynamo_dynamic_range",
+    "_dynamo_static_indices",
+    "_dynamo_unbacked_indices",
+    "_is_param",  # this and the next make a tensor pass for a Parameter or a Buffer
+    "_is_buffer",
+}
+
+
+def _check_storage(tensor: Any) -> None:
+    spans = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in spans)
+    if (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes():
+        raise ValueError("its storage has been freed or shrunk")
+
+
+def _slices(tensor: Any, limit: int) -> Iterator[Any]:
+    if tensor.numel() <= limit:
+        yield tensor
+    elif (row := tensor.numel() // tensor.shape[0]) > limit:
+        for index in range(tensor.shape[0]):
+            yield from _slices(tensor[index], limit)
+    else:
+        for start in range(0, tensor.shape[0], limit // row):
+            yield tensor[start : start + limit // row]
+
+
+def _pieces(tensor: Any) -> Iterator[Any]:
+    """The values in order, each piece in the same small contiguous CPU buffer."""
+    import torch
+
+    if tensor.numel() == 0:
+        return
+    if not tensor._is_zerotensor():
+        _check_storage(tensor)
+    tensor = tensor.detach()
+    if tensor.element_size() == 1 and not tensor.is_neg():
+        tensor = tensor.view(torch.uint8)  # torch cannot copy some of its smallest dtypes
+    limit = _PIECE_BYTES // tensor.element_size()
+    staging = torch.empty(min(limit, tensor.numel()), dtype=tensor.dtype, device="cpu")
+    for piece in _slices(tensor, limit):
+        yield staging[: piece.numel()].view(piece.shape).copy_(piece)
+
+
+def _quantization(tensor: Any) -> tuple[Any, ...]:
+    if "per_tensor" in str(tensor.qscheme()):
+        return tensor.q_scale(), tensor.q_zero_point()
+    return (
+        tensor.q_per_channel_scales(),
+        tensor.q_per_channel_zero_points(),
+        tensor.q_per_channel_axis(),
+    )
+
+
+def _parts(tensor: Any) -> tuple[Any, ...]:
+    """The dense tensors that make up one that is not dense."""
+    import torch
+
+    tensor, layout = tensor.detach(), str(tensor.layout)
+    if tensor.is_nested:
+        return "nested", layout, tensor.unbind()
+    shape = tuple(tensor.shape)
+    if tensor.is_meta:
+        return "meta", layout, shape
+    if tensor.is_quantized:
+        return "quantized", shape, str(tensor.qscheme()), _quantization(tensor), tensor.int_repr()
+    if tensor.layout == torch.sparse_coo:
+        tensor = tensor.coalesce()
+        return layout, shape, tensor.indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return layout, shape, tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return layout, shape, tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    return layout, tensor.to_dense()
+
+
+def _plain_values(tensor: Any) -> Any:
+    """A subclass's own memory as a plain tensor. None if it has none, as a wrapper does not."""
+    import torch
+
+    with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            try:
+                if tensor.is_meta or tensor.data_ptr() == 0:
+                    return None
+            except RuntimeError:  # how newer versions say that there is no memory
+                return None
+            memory = tensor.untyped_storage(), tensor.storage_offset()
+            plain = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            return plain.set_(*memory, tensor.shape, tensor.stride())
+        return tensor.detach().as_subclass(torch.Tensor)
+
+
+def _subclass_attributes(tensor: Any) -> dict[str, Any]:
+    import torch
+
+    found = {"dtype": tensor.dtype, "requires_grad": tensor.requires_grad}
+    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        return found
+    found["is Parameter"] = isinstance(tensor, torch.nn.Parameter)
+    if tensor.is_nested:
+        return {**found, "rows": tuple(row.detach() for row in tensor.unbind())}
+    found["shape"] = tuple(tensor.shape)
+    if hasattr(tensor, "__tensor_flatten__"):
+        names, context = tensor.__tensor_flatten__()
+        return {**found, "context": context, **{name: getattr(tensor, name) for name in names}}
+    return {**attributes_of(tensor), **found, "data": _plain_values(tensor)}
+
+
+def _tensor_rule(cls: type) -> Rule:
+    import torch
+
+    if cls not in (torch.Tensor, torch.nn.Parameter):
+        return Rule(Method.ATTRIBUTES, _subclass_attributes, ignored_attributes, is_value=False)
+    _core.bind(
+        tensor_checks=(
+            (attrgetter("layout"), torch.strided),
+            (attrgetter("is_nested"), False),
+            (attrgetter("is_quantized"), False),
+            (attrgetter("is_meta"), False),
+        ),
+        memory_checks=(
+            (attrgetter("is_cpu"), True),
+            (methodcaller("is_contiguous"), True),
+            (methodcaller("is_conj"), False),
+            (methodcaller("is_neg"), False),
+            (methodcaller("_is_zerotensor"), False),
+        ),
+        tensor_parts=_parts,
+        tensor_pieces=_pieces,
+    )
+    return Rule(Method.TENSOR, ignored=ignored_attributes, is_value=False)
+
+
+def _storage_bytes(storage: Any) -> Any:
+    import torch
+
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+RULES: Rules = {
+    "torch.Tensor": _tensor_rule,
+    "torch._C.Generator": state(lambda generator: generator.get_state()),
+    "torch.storage.UntypedStorage": state(_storage_bytes),
+    "torch.storage.TypedStorage": state(lambda typed: (typed.dtype, typed._untyped_storage)),
+    "torch.Size": state(tuple, is_value=True),
+    **dict.fromkeys(
+        ["torch.dtype", "torch.layout", "torch.memory_format", "torch.qscheme", "torch.device"],
+        state(str, is_value=True),
+    ),
+}

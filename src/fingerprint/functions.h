@@ -1,0 +1,11 @@
+/* Functions and methods, written in Python or in C. */
+#ifndef COMPILED_PICKLE_FINGERPRINT_FUNCTIONS_H
+#define COMPILED_PICKLE_FINGERPRINT_FUNCTIONS_H
+
+#include "fingerprint/graph.h"
+
+int walk_function(Graph *graph, PyObject *function);
+int walk_method(Graph *graph, PyObject *method);
+int walk_builtin(Graph *graph, PyObject *builtin);
+
+#endif

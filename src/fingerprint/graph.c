@@ -1,0 +1,147 @@
+#include "fingerprint/graph.h"
+
+#include "fingerprint/atoms.h"
+
+/* A payload is replaced by its digest whenever it passes this size, which bounds its memory. */
+enum { PAYLOAD_LIMIT = 32 * 1024 };
+
+void free_graph(Graph *graph)
+{
+    for (size_t i = 0; i < node_count(graph); i++) {
+        Py_DECREF(node_at(graph, i)->object);
+        Py_XDECREF(node_at(graph, i)->error);
+    }
+    for (size_t i = 0; i < BUFFER_COUNT(graph->edges, Edge); i++) {
+        Py_XDECREF(BUFFER_ITEMS(graph->edges, Edge)[i].name);
+    }
+    buffer_free(&graph->nodes);
+    buffer_free(&graph->edges);
+    buffer_free(&graph->payloads);
+    buffer_free(&graph->pending);
+    PyMem_Free(graph->table);
+    Py_XDECREF(graph->plans);
+    Py_XDECREF(graph->unslotted);
+}
+
+static uint32_t *slot_for(const Graph *graph, const PyObject *object)
+{
+    size_t mask = graph->table_size - 1;
+    size_t at = (size_t)(((uint64_t)(uintptr_t)object * 0x9E3779B97F4A7C15U) >> 32) & mask;
+    while (graph->table[at] != 0 && node_at(graph, graph->table[at] - 1)->object != object) {
+        at = (at + 1) & mask;
+    }
+    return &graph->table[at];
+}
+
+static int grow_table(Graph *graph)
+{
+    size_t size = graph->table_size == 0 ? 64 : graph->table_size * 4;
+    uint32_t *table = size > UINT32_MAX ? NULL : PyMem_Calloc(size, sizeof *table);
+    if (table == NULL) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    PyMem_Free(graph->table);
+    graph->table = table;
+    graph->table_size = size;
+    for (size_t i = 0; i < node_count(graph); i++) {
+        *slot_for(graph, node_at(graph, i)->object) = (uint32_t)i + 1;
+    }
+    return 0;
+}
+
+int64_t node_for(Graph *graph, PyObject *object, uint32_t depth)
+{
+    if (node_count(graph) * 2 >= graph->table_size && grow_table(graph) < 0) {
+        return -1;
+    }
+    uint32_t *slot = slot_for(graph, object);
+    if (*slot == 0) {
+        uint32_t index = (uint32_t)node_count(graph);
+        Node node = {.object = object, .length = -1, .depth = depth};
+        if (buffer_reserve(&graph->pending, sizeof index) < 0 ||
+            buffer_add(&graph->nodes, &node, sizeof node) < 0) {
+            return -1;
+        }
+        Py_INCREF(object);
+        *slot = index + 1;
+        (void)buffer_add(&graph->pending, &index, sizeof index);
+    }
+    return *slot - 1;
+}
+
+int begin(Graph *graph, Tag tag, Sharing sharing)
+{
+    Node *node = node_at(graph, graph->current);
+    node->tag = (uint8_t)tag;
+    node->sharing = (uint8_t)sharing;
+    return buffer_add_byte(&graph->payloads, (int)tag);
+}
+
+static int bound_payload(Graph *graph)
+{
+    size_t start = node_at(graph, graph->current)->payload;
+    return graph->payloads.size - start > PAYLOAD_LIMIT
+               ? collapse(graph->state, &graph->payloads, start)
+               : 0;
+}
+
+int put_number(Graph *graph, uint64_t number)
+{
+    return buffer_add_number(&graph->payloads, number);
+}
+
+int put_bytes(Graph *graph, const void *bytes, size_t size)
+{
+    if (put_number(graph, size) < 0 || buffer_add(&graph->payloads, bytes, size) < 0) {
+        return -1;
+    }
+    return bound_payload(graph);
+}
+
+int put_edge(Graph *graph, PyObject *object, Label label)
+{
+    if (BUFFER_COUNT(graph->edges, Edge) >= UINT32_MAX) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    int64_t node = node_for(graph, object, node_at(graph, graph->current)->depth + 1);
+    Edge edge = {label.name, label.index, (uint32_t)node, (uint8_t)label.step, graph->lenient};
+    if (node < 0 || buffer_add(&graph->edges, &edge, sizeof edge) < 0) {
+        return -1;
+    }
+    Py_XINCREF(label.name);
+    node_at(graph, graph->current)->edge_count++;
+    return 0;
+}
+
+int put_value(Graph *graph, PyObject *object, Label label)
+{
+    if (is_atom(object) && (!graph->describing || label.step == STEP_HIDDEN)) {
+        return add_atom(&graph->payloads, object) < 0 ? -1 : bound_payload(graph);
+    }
+    return buffer_add_byte(&graph->payloads, '>') < 0 ? -1 : put_edge(graph, object, label);
+}
+
+int put_new(Graph *graph, PyObject *object, Label label)
+{
+    int status = object == NULL ? -1 : put_value(graph, object, label);
+    Py_XDECREF(object);
+    return status;
+}
+
+int put_alias(Graph *graph, PyObject *object)
+{
+    int status = object == NULL || begin(graph, TAG_COMPILED, NODE_ALIAS) < 0
+                     ? -1
+                     : put_edge(graph, object, HIDDEN);
+    Py_XDECREF(object);
+    return status;
+}
+
+int put_data(Graph *graph, DataReader read)
+{
+    const uint8_t slot[DATA_SLOT_SIZE] = {0};
+    node_at(graph, graph->current)->read = read;
+    return buffer_add(&graph->payloads, slot, sizeof slot);
+}

@@ -1,0 +1,151 @@
+/* The graph that a value is turned into before it is hashed.
+ *
+ * Each object becomes one node, however often it is referred to: a payload of bytes, which holds
+ * its tag and its atoms, and edges to the nodes of its other parts. Nodes are filled one at a time
+ * from a work list, so nesting uses no C stack. Every tag and encoding here is part of the
+ * fingerprint, which must not change between releases. */
+#ifndef COMPILED_PICKLE_FINGERPRINT_GRAPH_H
+#define COMPILED_PICKLE_FINGERPRINT_GRAPH_H
+
+#include "fingerprint/digest.h"
+
+#define MAX_DEPTH 100000
+
+typedef enum {
+    TAG_ARRAY = 'a',
+    TAG_ATOM = '.',
+    TAG_BYTEARRAY = 'y',
+    TAG_BYTES = 'b',
+    TAG_CLASS = 'k',
+    TAG_CODE = 'c',
+    TAG_COMPILED = 'w',
+    TAG_DICT = 'd',
+    TAG_FAILED = '?',
+    TAG_FROZENSET = 'z',
+    TAG_FUNCTION = 'f',
+    TAG_IGNORED = '-',
+    TAG_LIST = 'l',
+    TAG_METHOD = 'm',
+    TAG_MODULE = 'n',
+    TAG_NAME = 'q',
+    TAG_NAMESPACE = 'p',
+    TAG_OBJECT = 'o',
+    TAG_ORDERED_DICT = 'r',
+    TAG_SET = 's',
+    TAG_STREAM = 'v',
+    TAG_TENSOR = 't',
+    TAG_TEXT = 'x',
+    TAG_TUPLE = 'u',
+} Tag;
+
+typedef enum {
+    NODE_VALUE,    /* immutable: whether two equal ones are one object does not count */
+    NODE_IDENTITY, /* mutable: being shared counts */
+    NODE_ALIAS,    /* stands for its only child */
+} Sharing;
+
+/* How a step is written in a path. `paths.py` has the same order. */
+typedef enum {
+    STEP_HIDDEN,
+    STEP_ATTRIBUTE,
+    STEP_INDEX,
+    STEP_KEY,
+    STEP_GLOBAL,
+    STEP_CLOSURE,
+    STEP_IMPORTED,
+    STEP_ARGUMENT,
+} Step;
+
+typedef struct {
+    Step step;
+    PyObject *name; /* or NULL, and then the index names it */
+    Py_ssize_t index;
+} Label;
+
+#define HIDDEN ((Label){STEP_HIDDEN, NULL, 0})
+#define NAMED(step, name) ((Label){(step), (name), 0})
+#define INDEXED(index) ((Label){STEP_INDEX, NULL, (index)})
+
+typedef struct {
+    PyObject *name; /* owned */
+    Py_ssize_t index;
+    uint32_t node;
+    uint8_t step;
+    bool lenient; /* what has no fingerprint counts by name, if all paths to it have such an edge */
+} Edge;
+
+struct Data;
+
+/* Hands a node's bulk bytes to data.c. It runs only once the digest is known to be wanted. */
+typedef int (*DataReader)(struct Data *data, PyObject *object);
+
+typedef struct {
+    PyObject *object; /* owned */
+    PyObject *error;  /* owned; why the object has no fingerprint */
+    DataReader read;  /* if set, the payload ends in DATA_SLOT_SIZE bytes for the result */
+    size_t payload, payload_size;
+    Py_ssize_t length; /* a container's length when it was read, else -1 */
+    uint64_t colour;   /* see order.h */
+    uint32_t edges, edge_count;
+    uint32_t depth;
+    uint8_t tag, sharing;
+} Node;
+
+enum { DATA_SLOT_SIZE = DIGEST_SIZE + sizeof(uint64_t) };
+
+typedef struct {
+    const State *state;
+    bool counts_arguments;
+    bool describing; /* atoms become nodes too, so that each has a path */
+    bool lenient;    /* given to the edges that are added */
+    bool reaches_torch, reaches_code;
+    uint32_t current;
+    Buffer nodes, edges, payloads, pending;
+    uint32_t *table; /* open addressing by object address: node index + 1 */
+    size_t table_size;
+    PyObject *plans;     /* see objects.c */
+    PyObject *unslotted; /* classes that had no __slotnames__ before the walk */
+} Graph;
+
+static inline size_t node_count(const Graph *graph)
+{
+    return BUFFER_COUNT(graph->nodes, Node);
+}
+
+/* Valid until the next node is added. */
+static inline Node *node_at(const Graph *graph, size_t index)
+{
+    return BUFFER_ITEMS(graph->nodes, Node) + index;
+}
+
+static inline Edge *edge_of(const Graph *graph, const Node *node, size_t index)
+{
+    return BUFFER_ITEMS(graph->edges, Edge) + node->edges + index;
+}
+
+static inline bool is_unordered(const Node *node)
+{
+    return node->tag == TAG_SET || node->tag == TAG_FROZENSET;
+}
+
+void free_graph(Graph *graph);
+
+/* The object's node, which is queued to be filled if it is new. -1 on error. */
+int64_t node_for(Graph *graph, PyObject *object, uint32_t depth);
+
+/* The rest write to the current node, borrow their arguments, and return -1 on error. They run
+ * no user code, but other threads may run meanwhile. */
+int begin(Graph *graph, Tag tag, Sharing sharing);
+int put_number(Graph *graph, uint64_t number);
+int put_bytes(Graph *graph, const void *bytes, size_t size);
+int put_edge(Graph *graph, PyObject *object, Label label);
+int put_value(Graph *graph, PyObject *object, Label label);
+
+/* These take over `object`, and pass on the error if it is NULL. */
+int put_new(Graph *graph, PyObject *object, Label label);
+int put_alias(Graph *graph, PyObject *object);
+
+/* Must be the node's last write. */
+int put_data(Graph *graph, DataReader read);
+
+#endif

@@ -1,0 +1,9 @@
+/* An object as pickle would take it apart. */
+#ifndef COMPILED_PICKLE_FINGERPRINT_REDUCTION_H
+#define COMPILED_PICKLE_FINGERPRINT_REDUCTION_H
+
+#include "fingerprint/objects.h"
+
+int put_reduction(Graph *graph, PyObject *object, const Plan *plan);
+
+#endif
