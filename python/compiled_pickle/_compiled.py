@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from types import MethodType
 from typing import Any
 
 from . import _core
@@ -73,6 +74,10 @@ def unwrap(obj: Any) -> Any:
         if key in memo:
             copied.append(memo.pop(key))
             stale += holders.get(key, ())
+    for value in copied:
+        # deepcopy would give a method a new owner, but the same function.
+        if isinstance(value, MethodType) and parts.wraps_compiled(value.__func__):
+            memo[id(value)] = MethodType(*copy.deepcopy((value.__func__, value.__self__), memo))
     twin = copy.deepcopy(obj, memo)
     for value in copied:
         parts.finish_eager_copy(memo.get(id(value)))

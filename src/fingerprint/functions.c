@@ -74,8 +74,30 @@ static int put_definition(Graph *graph, PyObject *function, Origin origin)
         return -1;
     }
     PyObject *attributes = ((PyFunctionObject *)function)->func_dict;
-    return attributes == NULL ? put_number(graph, 0)
-                              : put_attributes(graph, attributes, state->bound.function_marks);
+    PyObject *ignored =
+        origin == ORIGIN_LIBRARY ? state->bound.memo_variables : state->bound.function_marks;
+    return attributes == NULL ? put_number(graph, 0) : put_attributes(graph, attributes, ignored);
+}
+
+/* The name of the imported module whose globals the function has. Borrowed; NULL for the running
+ * script, and for a namespace that was made for exec(). */
+static PyObject *imported_home(const State *state, PyObject *function)
+{
+    PyObject *home = PyDict_GetItem(PyFunction_GET_GLOBALS(function), state->name.__name__);
+    bool imported = home != NULL && PyUnicode_CheckExact(home) && !is_main_name(home) &&
+                    !text_equals(home, "builtins") &&
+                    PyDict_GetItem(PyImport_GetModuleDict(), home) != NULL;
+    return imported ? home : NULL;
+}
+
+/* By its file, since functools.wraps changes __module__. Generated code, and code that
+ * cloudpickle has carried, has a name such as "<string>" in place of one. */
+static Origin origin_of_function(Graph *graph, PyObject *function, PyObject *home)
+{
+    PyObject *filename = ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename;
+    bool has_file = PyUnicode_GET_LENGTH(filename) == 0 || PyUnicode_READ_CHAR(filename, 0) != '<';
+    return has_file || home == NULL ? origin_of_file(graph, filename)
+                                    : origin_of_module(graph, home);
 }
 
 /* A library's function counts by name if it has one. A closure that a library made, such as a
@@ -84,13 +106,9 @@ int walk_function(Graph *graph, PyObject *function)
 {
     const State *state = graph->state;
     graph->reaches_code = true;
-    PyObject *home = PyDict_GetItem(PyFunction_GET_GLOBALS(function), state->name.__name__);
-    /* Code that exec() made is no imported module's either. */
-    bool in_main = home == NULL || is_main_name(home) || !PyUnicode_Check(home) ||
-                   text_equals(home, "builtins") ||
-                   PyDict_GetItem(PyImport_GetModuleDict(), home) == NULL;
-    Origin origin =
-        origin_of_file(graph, ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename);
+    PyObject *home = imported_home(state, function);
+    bool in_main = home == NULL;
+    Origin origin = origin_of_function(graph, function, home);
     if (origin == ORIGIN_ERROR) {
         return -1;
     }

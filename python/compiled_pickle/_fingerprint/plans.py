@@ -49,6 +49,9 @@ _CLASS_BOOKKEEPING = """
     _hashable_values_
 """
 
+#: Where the standard library's closures, and their attributes, keep a cache.
+_MEMO_VARIABLES = {"dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
+
 
 def register(type: type[T], fn: Callable[[T], object]) -> None:
     """Make `fn(instance)` the state that counts for instances of `type` and of its subclasses.
@@ -136,5 +139,5 @@ def plan_for(cls: type) -> Plan:
 _core.bind(
     plan_for=plan_for,
     skipped_class_attributes=CLASS_MARKS.union(_CLASS_BOOKKEEPING.split()),
-    memo_variables=frozenset({"dispatch_cache", "cache_token", "repr_running"}),
+    memo_variables=FUNCTION_MARKS | _MEMO_VARIABLES,
 )

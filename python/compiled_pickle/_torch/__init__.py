@@ -19,5 +19,6 @@ def install() -> None:
     records.bind()
     _patch_when_imported("torch", "pickling compiled modules", "modules")
     _patch_when_imported("torch", "recording backends", "backends")
+    _patch_when_imported("torch", "forking after parallel kernels", "forking")
     _patch_when_imported("torch._dynamo", "recognising compiled objects", "dynamo")
     _patch_when_imported("torch.export.exported_program", "pickling exported programs", "export")

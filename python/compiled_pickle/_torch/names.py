@@ -62,7 +62,7 @@ WRAPPER_INTERNALS = (COPIED_MARKS - {"aot_compile"}) | {
 
 #: What Dynamo stores in the globals of the code that it compiles.
 _GLOBAL_MARK = re.compile(
-    r"__(compiled_fn|resume_at|builtins_dict_|gen_rand_values|warnings_warn_wrapper)_\d\w*"
+    r"__(compiled_fn|resume_at|builtins_dict__|gen_rand_values|warnings_warn_wrapper)_\d\w*"
     r"|__(import|comprehension|subclass|optimizer|_unnamed_scope|_context_manager)_\w+"
     r"|\w*_\d{8,}(_c\d+)?"
 )

@@ -50,7 +50,7 @@ def compiled_methods(value: object) -> dict[str, Any]:
     for base in reversed(type(value).__mro__):
         if not str(base.__module__).startswith(("builtins", "torch.")):
             methods.update(vars(base))
-    return {name: method for name, method in methods.items() if wraps_compiled(method)}
+    return {k: v for k, v in methods.items() if wraps_compiled(v) and k not in vars(value)}
 
 
 def _members(module: Any) -> list[Any]:
@@ -119,6 +119,5 @@ def finish_eager_copy(twin: Any) -> None:
     if is_module(twin) and _core.recognise(twin):
         _merge_hooks(twin)
     for name, method in compiled_methods(twin).items():
-        if name not in vars(twin):
-            eager: dict[Any, Any] = {_core.Record: True}
-            vars(twin)[name] = MethodType(copy.deepcopy(method, eager), twin)
+        eager: dict[Any, Any] = {_core.Record: True}
+        vars(twin)[name] = MethodType(copy.deepcopy(method, eager), twin)

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch._dynamo
+from hypothesis import settings
+
+import compiled_pickle  # noqa: F401
+import shapes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "inductor: compiles C++ kernels")
+    config.addinivalue_line("markers", "ecosystem: needs more libraries than the core's tests do")
+    config.addinivalue_line("markers", "datasets: needs Hugging Face Datasets")
+    config.addinivalue_line("markers", "cuda: needs a GPU, and is deselected without one")
+    config.addinivalue_line("markers", "since(version): is about a feature that older torch lacks")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselects what cannot exist on this host. A missing library is a failure."""
+
+    def applies(item):
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            return False
+        return all(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("since"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    if shapes.GRAPHS or shapes.RUNS or torch._dynamo.utils.counters:
+        shapes.reset()
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a new process, in the test's folder, and returns the finished process."""
+
+    def run(source, *args, seed=None, check=True, name="script.py", **environment):
+        script = tmp_path / name
+        script.write_text(textwrap.dedent(source))
+        if seed is not None:
+            environment["PYTHONHASHSEED"] = str(seed)
+        done = subprocess.run(
+            [sys.executable, "-B", script, *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, "HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run

@@ -1,0 +1,104 @@
+"""The user's own modules count by value, and installed ones by name."""
+
+import importlib
+import sys
+import textwrap
+
+import pytest
+
+from compiled_pickle import explain, fingerprint
+from pairs import define
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a module where it can be imported, and forgets any that was imported from there."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for folder in (tmp_path, tmp_path / "site-packages"):
+        folder.mkdir(exist_ok=True)
+        monkeypatch.syspath_prepend(folder)
+
+    def forget():
+        for name in ("steps", "steps.text", "vendor"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+
+    def write(path, source):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(textwrap.dedent(source))
+        forget()
+
+    yield write
+    forget()
+
+
+USES = [
+    "from {0} import clean\ndef f(x): return clean(x)",
+    "import {0}\ndef f(x): return {0}.clean(x)",
+    "import {0}\ndef f(x): return {0}.Cleaner()(x)",
+    "import {0}\nf = {0}.Cleaner()",
+    "def f(x):\n from {0} import clean\n return clean(x)",
+    "def f(x):\n import {0}\n return {0}.clean(x)",
+]
+SOURCE = """
+    def helper(x): return x * {}
+    def clean(x): return helper(x)
+    class Cleaner:
+        def __call__(self, x): return clean(x)
+"""
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize(
+    ("path", "name", "counts"),
+    [
+        ("steps.py", "steps", True),
+        ("steps/text.py", "steps.text", True),
+        ("site-packages/vendor.py", "vendor", False),
+    ],
+)
+def test_an_edit_counts_unless_the_module_is_installed(write, use, path, name, counts):
+    found = []
+    for factor in (2, 2, 3):
+        write(path, SOURCE.format(factor))
+        function = define(use.format(name))
+        found.append(fingerprint(function))
+        assert function(1) == factor
+        assert fingerprint(function) == found[-1]
+    assert found[0] == found[1]
+    assert (found[1] != found[2]) == counts
+
+
+def test_a_relative_import_inside_a_function(write):
+    write("steps/__init__.py", "def f():\n from .text import K\n return K")
+    found = set()
+    for value in (1, 2):
+        write("steps/text.py", f"K = {value}")
+        found.add(fingerprint(importlib.import_module("steps").f))
+    assert len(found) == 2
+
+
+def test_a_library_is_not_imported_for_an_import_inside_a_function(write):
+    write("site-packages/vendor.py", "raise SystemExit")
+    assert fingerprint(define("def f():\n import vendor, not_installed"))
+    assert "vendor" not in sys.modules
+
+
+def test_what_has_no_fingerprint_in_an_imported_module_counts_by_name(write):
+    source = "lines = (c for c in 'ab')\ndef f(): return next(lines) * {}"
+    found = set()
+    for factor in (2, 3):
+        write("steps.py", source.format(factor))
+        steps = importlib.import_module("steps")
+        found.add(fingerprint(steps.f))
+    assert len(found) == 2
+    with pytest.raises(Exception, match=r"list\[1\] \(generator\)"):
+        fingerprint([steps.f, steps.lines])
+
+
+def test_an_edited_helper_is_named(write, tmp_path):
+    write("steps.py", SOURCE.format(2).replace("helper(x)\n", "x\n"))
+    fingerprint(define(USES[1].format("steps")), manifest=tmp_path / "run.manifest")
+    write("steps.py", SOURCE.format(2).replace("helper(x)\n", "-x\n"))
+    lines = explain(tmp_path / "run.manifest", define(USES[1].format("steps")))
+    assert lines == ["steps.clean: code differs"]
