@@ -16,7 +16,8 @@
     X(original_name) X(children_name) X(context_names) X(in_place_name) X(call_name) \
     X(lazy_check_name) X(wrapper_internals) X(module_defaults) X(module_marks) X(function_marks) \
     X(failure) X(lazy_function) X(lazy_module) X(compile_in_place) X(admit) X(safe_arguments) \
-    X(check_picklable) X(reduce_kernels) X(key_segment) X(hasher_type) X(hash_bytes) X(plan_for) \
+    X(check_picklable) X(reduce_kernels) \
+    X(reduce_carrying) X(carrier_name) X(key_segment) X(hasher_type) X(hash_bytes) X(plan_for) \
     X(file_origin) X(module_origin) X(import_for) X(namespace_of) X(names_in_source) \
     X(skipped_class_attributes) X(memo_variables) X(opcodes) X(thread_count) X(module_roles) \
     X(with_plain_hooks) X(tensor_checks) X(memory_checks) X(tensor_parts) X(tensor_pieces) \

@@ -62,7 +62,7 @@ def python(tmp_path):
             env={**os.environ, "HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment},
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=300,
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done

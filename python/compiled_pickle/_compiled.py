@@ -3,26 +3,23 @@
 import copy
 from collections.abc import Iterator
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._torch import parts
 
 
-def compiled_parts(obj: object) -> Iterator[tuple[int, _core.Record]]:
-    """The record of everything compiled that calling `obj` leads to, with its depth, outer first."""
-    level, seen, depth = [obj], {id(obj): obj}, 0
-    while level:
-        following = []
-        for value in level:
-            found = _core.recognise(value)
-            if found and found[0].kind == "compile":
-                yield depth, found[0]
-            for part in parts.called_by(value):
-                if id(part) not in seen:
-                    seen[id(part)] = part
-                    following.append(part)
-        level, depth = following, depth + 1
+class Part(NamedTuple):
+    depth: int
+    record: _core.Record
+    original: Any
+
+
+def compiled_parts(obj: object) -> Iterator[Part]:
+    """Everything compiled that calling `obj` leads to, outer first."""
+    for depth, value in parts.reached_from(obj):
+        if (found := _core.recognise(value)) and found[0].kind == "compile":
+            yield Part(depth, *found)
 
 
 def is_compiled(obj: object) -> bool:
@@ -40,7 +37,7 @@ def compile_args(obj: object) -> dict[str, Any]:
     found = list(compiled_parts(obj))
     if not found:
         raise ValueError(f"this {type(obj).__name__} is not compiled")
-    first, *others = (record.arguments for depth, record in found if depth == found[0][0])
+    first, *others = (part.record.arguments for part in found if part.depth == found[0].depth)
     if any(arguments != first for arguments in others):
         raise ValueError(
             f"the parts of this {type(obj).__name__} were compiled with different arguments; "

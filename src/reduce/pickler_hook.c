@@ -24,6 +24,12 @@ static PyObject *reduce_settings(const State *state, PyObject *module)
     return Py_BuildValue("O(O)", state->import_module, name);
 }
 
+static bool carries_kernels(const State *state, PyObject *object)
+{
+    PyObject *attributes = PyFunction_Check(object) ? ((PyFunctionObject *)object)->func_dict : NULL;
+    return attributes != NULL && PyDict_GetItem(attributes, state->bound.carrier_name) != NULL;
+}
+
 static PyObject *reducer_override(PyObject *hook, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 2) {
@@ -34,6 +40,8 @@ static PyObject *reducer_override(PyObject *hook, PyObject *const *args, Py_ssiz
     PyObject *object = args[1], *reduced;
     if (is_function_wrapper(state, object)) {
         reduced = reduce_function(state, object, by_reference);
+    } else if (carries_kernels(state, object)) {
+        reduced = PyObject_CallFunctionObjArgs(state->bound.reduce_carrying, object, by_reference, NULL);
     } else if (is_record(state, object)) {
         reduced = PyObject_Vectorcall(state->bound.check_picklable, args, 2, NULL);
     } else if (by_reference != Py_None && !PyModule_CheckExact(object) && PyModule_Check(object)) {

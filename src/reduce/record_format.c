@@ -32,7 +32,11 @@ static int find_unsafe(PyObject *schema, PyObject *values, PyObject *offender[2]
 PyObject *reduce_record(const State *state, Record *record)
 {
     if (record->kernels != Py_None) {
-        return PyObject_CallOneArg(state->bound.reduce_kernels, (PyObject *)record);
+        PyObject *reduced = PyObject_CallOneArg(state->bound.reduce_kernels, (PyObject *)record);
+        if (reduced != Py_None) {
+            return reduced;
+        }
+        Py_DECREF(reduced);
     }
     PyObject *offender[2];
     int unsafe = find_unsafe(state->bound.safe_arguments, record->arguments, offender);

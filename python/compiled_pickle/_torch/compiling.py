@@ -68,6 +68,9 @@ def apply_record(record: Record, original: Any, **extra: Any) -> Any:
         context = vars(made)[CONTEXT]
         vars(context)[RECORD] = record
         return eval_frame.OptimizedModule(original, context) if is_wrapper else made
+    if record.kind == "compile":
+        context = made.__closure__[made.__code__.co_freevars.index("self")].cell_contents
+        vars(context)[RECORD] = record
     return made
 
 

@@ -1,11 +1,11 @@
 """Pickles an ExportedProgram, and the module that its .module() returns.
 
-Stored pickles name `load_program`, `load_graph_module`, `load_guards` and `Bracket`.
+Stored pickles name `load_program`, `load_graph_module`, `load_guards`, `refuse_mode` and
+`Bracket`.
 """
 
 import copy
 import dataclasses
-import inspect
 import marshal
 import math
 import pickle
@@ -29,13 +29,22 @@ def _check_version(version: int) -> None:
         )
 
 
+def _emptied(weight: Any) -> Any:
+    """Torch checks that each weight is there, and of the right class."""
+    import torch
+
+    empty = torch.empty(0)
+    return torch.nn.Parameter(empty) if isinstance(weight, torch.nn.Parameter) else empty
+
+
 def _reduce_program(program: Any, protocol: int) -> tuple[Any, ...]:
     """The graph goes in torch's own versioned schema. The weights go through the pickler, which
     keeps them shared with whatever else holds them."""
     from torch._export.serde import serialize
 
     bare = copy.copy(program)
-    bare._state_dict, bare._example_inputs = {}, None
+    bare._state_dict = {name: _emptied(weight) for name, weight in program.state_dict.items()}
+    bare._example_inputs = None
     schema = serialize.serialize(bare).exported_program
     weights = dict(program.state_dict), dict(program.constants)
     return load_program, (_VERSION, schema, *weights, program.example_inputs)
@@ -70,6 +79,11 @@ class Bracket:
         getattr(sys.modules[_UNLIFT], self.name)(self.module_types)
 
 
+def refuse_mode(mode: bool = True) -> None:
+    """Takes the place of the local functions that torch sets as train() and eval()."""
+    raise NotImplementedError("an exported module cannot change between train and eval")
+
+
 def _picklable_hook(hook: Any) -> Any:
     if isinstance(hook, FunctionType) and hook.__module__ == _UNLIFT and hook.__closure__:
         return Bracket(hook.__code__.co_names[0], hook.__closure__[0].cell_contents)
@@ -82,7 +96,7 @@ def _picklable_child(child: Any) -> Any:
     if isinstance(child, torch.fx.GraphModule):  # a branch of torch.cond, or a loop's body
         return _Reduced(*_reduce_graph_module(child))
     if type(child).__name__ == "GuardsFn":  # checks the inputs, 2.9 and later; has no source
-        code = marshal.dumps(inspect.unwrap(child.forward).__code__, 2)
+        code = marshal.dumps(graphs.guards_code(child), 2)
         return _Reduced(load_guards, (sys.implementation.cache_tag, code))
     return child
 
@@ -115,6 +129,7 @@ def _reduce_graph_module(module: Any) -> tuple[Any, tuple[Any, ...]]:
         )
     dropped = graphs.DERIVED | MODULE_MARKS | {"_graph", "range_constraints"}
     attributes = {name: value for name, value in vars(module).items() if name not in dropped}
+    attributes.update(dict.fromkeys(graphs.REFUSED_METHODS & attributes.keys(), refuse_mode))
     attributes[CHILDREN] = {k: _picklable_child(v) for k, v in attributes[CHILDREN].items()}
     for table in ("_forward_pre_hooks", "_forward_hooks"):
         attributes[table] = OrderedDict((k, _picklable_hook(v)) for k, v in attributes[table].items())

@@ -1,8 +1,7 @@
-"""Lets a forked worker run parallel kernels.
+"""Lets a forked worker compile and run kernels.
 
-GNU OpenMP keeps a pool of threads, which a fork does not copy. The child's first parallel loop
-then waits for them forever: in eager operators, in Inductor's kernels, and in reading a strided
-tensor for its fingerprint. A pool that is released before the fork is made anew on demand.
+A fork copies no threads, and the child would wait forever on two pools of them: GNU OpenMP's in
+its first parallel loop, and Inductor's when it first builds a kernel. Both are made anew on demand.
 """
 
 import ctypes
@@ -29,6 +28,13 @@ def _release_thread_pool() -> None:
         pause(_SOFT_PAUSE)
 
 
+def _forget_compiler_pool() -> None:
+    for name in ("torch._inductor.async_compile", "torch._inductor.codecache"):  # moved in 2.4
+        pool = getattr(getattr(sys.modules.get(name), "AsyncCompile", None), "pool", None)
+        if hasattr(pool, "cache_clear"):
+            pool.cache_clear()
+
+
 def install() -> None:
     if sys.platform == "linux":
-        os.register_at_fork(before=_release_thread_pool)
+        os.register_at_fork(before=_release_thread_pool, after_in_child=_forget_compiler_pool)

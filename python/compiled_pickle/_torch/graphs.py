@@ -1,6 +1,5 @@
 """Turns an FX graph into plain data and back, without tracing it again."""
 
-import inspect
 import operator
 import re
 from typing import Any, NamedTuple
@@ -37,6 +36,16 @@ DERIVED = frozenset(
         "meta",
     }
 )
+
+#: An exported module has functions of these names among its attributes, which only raise.
+REFUSED_METHODS = frozenset({"train", "eval"})
+
+
+def guards_code(guards: Any) -> Any:
+    """The generated code that checks an exported module's inputs, under Dynamo's decorator."""
+    function = guards.forward
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return (cells["func"].cell_contents if cells else function).__code__
 
 
 def _map(value: Any, leaf: Any) -> Any:
@@ -98,7 +107,7 @@ def _graph_state(graph: Any) -> Any:
 def _graph_module_rule(cls: type) -> Rule:
     # Each instance has a class of its own, made to hold the code generated from its graph.
     declared = next(base for base in cls.__mro__ if "GraphModuleImpl" not in base.__qualname__)
-    ignored = DERIVED | {"range_constraints"}
+    ignored = DERIVED | REFUSED_METHODS | {"range_constraints"}
     return Rule(Method.MODULE, ignored=ignored, counts_as=declared, is_value=False)
 
 
@@ -149,7 +158,7 @@ RULES: Rules = {
     "torch.fx.graph_module.GraphModule": _graph_module_rule,
     "torch.export.exported_program.ExportedProgram": Rule(Method.ATTRIBUTES, _program_attributes),
     "torch.export._unlift.GuardsFn": Rule(
-        Method.STATE, lambda guards: inspect.unwrap(guards.forward).__code__
+        Method.STATE, guards_code
     ),
     "torch.utils._pytree.TreeSpec": _tree_rule,
     f"{__name__}.Reference": Rule(Method.STATE, tuple, counts_as=int, is_value=True),

@@ -11,9 +11,11 @@ CHILDREN = "_modules"
 CONTEXT = "dynamo_ctx"  # on a module wrapper: how it was compiled
 IN_PLACE = "_compiled_call_impl"  # set by Module.compile(), 2.1 and later
 CALL = "_call_impl"  # what Module.compile() compiles
+STOCK_WRAPPER = "torch._dynamo.eval_frame.OptimizedModule"  # as stock pickles name it
 
 RECORD = "_compiled_pickle_record"  # ours: on a context, and on a loaded module wrapper
 GIVEN = "_compiled_pickle_given"  # ours: the arguments that made a context or a backend
+CARRIER = "_compiled_pickle_kernels"  # ours: see `_kernels/keeping.py`
 
 #: 2.13 and later set the second on the wrapper, which passes it on to the original.
 MODULE_MARKS = frozenset({IN_PLACE, "_is_torch_compile"})
@@ -36,6 +38,7 @@ FUNCTION_MARKS = COPIED_MARKS | {
     "_torchdynamo_disable_msg",
     "_torchdynamo_disable_recursive",
     "__dynamo_disable",
+    CARRIER,
 }
 
 #: What Dynamo notes on the tensors that it meets, 2.1 and later.
@@ -89,6 +92,7 @@ def without_marks(items: Iterable[tuple[Any, Any]]) -> Iterable[tuple[Any, Any]]
 
 def bind() -> None:
     _core.bind(
+        carrier_name=CARRIER,
         original_name=ORIGINAL,
         key_segment=ORIGINAL,
         children_name=CHILDREN,

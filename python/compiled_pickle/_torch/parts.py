@@ -4,7 +4,7 @@ import copy
 import functools
 import sys
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -53,6 +53,10 @@ def compiled_methods(value: object) -> dict[str, Any]:
     return {k: v for k, v in methods.items() if wraps_compiled(v) and k not in vars(value)}
 
 
+def is_module_call(method: MethodType) -> bool:
+    return getattr(method, "__name__", "") in ("_wrapped_call_impl", CALL)
+
+
 def _members(module: Any) -> list[Any]:
     """Through __dict__, since a wrapper passes other attributes on to its original."""
     children = vars(module).get(CHILDREN, {})
@@ -66,7 +70,8 @@ def called_by(value: Any) -> Iterable[Any]:
     if found := _core.recognise(value):
         return [found[1]]
     if isinstance(value, MethodType):
-        calls_owner = getattr(value, "__name__", "") in ("forward", "_wrapped_call_impl", CALL)
+        calls_owner = is_module_call(value) or getattr(value, "__name__", "") == "forward"
+        calls_owner = calls_owner or wraps_compiled(value.__func__)
         return [value.__func__, value.__self__] if calls_owner else [value.__func__]
     if isinstance(value, functools.partial):
         return [value.func, *filter(callable, (*value.args, *value.keywords.values()))]
@@ -76,6 +81,18 @@ def called_by(value: Any) -> Iterable[Any]:
         own = filter(callable, attributes_of(value).values())
         return [*own, *compiled_methods(value).values()]
     return []
+
+
+def reached_from(root: Any) -> Iterator[tuple[int, Any]]:
+    """The root and everything that calling it leads to, each with its depth, outer first."""
+    seen = {id(root)}
+    found = [(0, root)]
+    for depth, value in found:
+        yield depth, value
+        for part in called_by(value):
+            if id(part) not in seen:
+                seen.add(id(part))
+                found.append((depth + 1, part))
 
 
 def held_by(value: Any, *, is_root: bool) -> Iterable[Any]:

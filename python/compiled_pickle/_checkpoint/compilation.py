@@ -1,0 +1,102 @@
+"""Records, as plain data, what is compiled in a model, and compiles another model the same way."""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from .. import _core
+from .._torch import lazy, loading
+from .._torch.names import CHILDREN, IN_PLACE
+
+#: The key in a module's entry of the state dict's metadata. See docs/formats.md.
+KEY = "compiled_pickle"
+_WRAPPER, _IN_PLACE, _METHOD = "wrapper", "in place", "method"
+
+
+def _plain(value: Any) -> Any:
+    """What is not plain data is only described, and validation will refuse it."""
+    if type(value) is dict:
+        return {name: _plain(item) for name, item in value.items()}
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return [f"{named.__module__}.{named.__qualname__}"]
+
+
+def _entry(shape: str, record: _core.Record, **extra: str) -> dict[str, Any]:
+    return {"shape": shape, "kind": record.kind, "arguments": _plain(record.arguments), **extra}
+
+
+def entries_of(module: Any) -> Iterator[dict[str, Any]]:
+    if (found := _core.recognise(module)) and found[0].kind != "eager":
+        yield _entry(_WRAPPER, found[0])
+        return
+    for name, value in vars(module).items():
+        found = _core.recognise(value)
+        if found and isinstance(found[1], MethodType) and found[1].__self__ is module:
+            if name == IN_PLACE:
+                yield _entry(_IN_PLACE, found[0])
+            elif found[1].__func__ is getattr(type(module), name, None):
+                yield _entry(_METHOD, found[0], name=name)
+
+
+def _compile_method(module: Any, name: str, record: _core.Record) -> None:
+    if not _core.recognise(method := getattr(module, name)):
+        vars(module)[name] = lazy.lazy_function(record, method)
+
+
+def _compile_in_place(module: Any, record: _core.Record) -> None:
+    if not _core.recognise(vars(module).get(IN_PLACE)):
+        lazy.compile_in_place(record, module)
+
+
+def _wrap_child(parent: Any, name: str, record: _core.Record) -> None:
+    children = vars(parent)[CHILDREN]
+    if not _core.recognise(children[name]):
+        children[name] = _core._module(record, children[name])
+
+
+def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None] | None:
+    match entry:
+        case {"shape": str(shape), "kind": kind, "arguments": arguments}:
+            record = _core._safe_record(version, kind, arguments)
+        case _:
+            raise pickle.UnpicklingError("malformed compile record: it has no shape or arguments")
+    parent, name, module = None, "", model
+    for name in filter(None, path.split(".")):
+        parent = loading.innermost(module)
+        module = loading.children_of(parent).get(name)
+        if module is None:  # strict=False allows it, and strict=True reports its keys
+            return None
+    if record.kind == "eager":
+        return None
+    if shape == _WRAPPER and parent is not None:
+        return partial(_wrap_child, parent, name, record)
+    if shape == _WRAPPER:  # the caller holds the model itself, so no wrapper can take its place
+        return None if _core.recognise(module) else partial(_compile_method, module, "forward", record)
+    module = loading.innermost(module)
+    if shape == _IN_PLACE:
+        return partial(_compile_in_place, module, record)
+    method = entry.get("name")
+    if shape == _METHOD and isinstance(method, str) and not method.startswith("__"):
+        if isinstance(getattr(type(module), method, None), FunctionType):
+            return partial(_compile_method, module, method, record)
+    raise pickle.UnpicklingError(
+        f"malformed compile record: a {type(module).__name__} has no {shape!r} {method or ''}"
+    )
+
+
+def plan(model: Any, metadata: Mapping[str, Any]) -> list[Callable[[], None]]:
+    """Validate every record, as a file's is under weights_only=True. Changes nothing yet."""
+    steps = []
+    for path, local in metadata.items():
+        noted = local.get(KEY, {"version": 1, "compiled": []})
+        if not (isinstance(noted, dict) and isinstance(noted.get("compiled"), list)):
+            raise pickle.UnpicklingError(f"malformed compile record at {path!r}")
+        try:
+            steps += [_step(model, path, entry, noted.get("version")) for entry in noted["compiled"]]
+        except pickle.UnpicklingError as error:
+            raise pickle.UnpicklingError(f"cannot compile {path or 'the model'}: {error}") from error
+    return [step for step in steps if step is not None]

@@ -1,0 +1,96 @@
+"""Reports what is compiled in a file, from its scanned pickle."""
+
+from pathlib import Path
+from typing import Any
+
+from .._kernels import bundle
+from .._torch.loading import METADATA
+from .._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
+from . import formats
+from .compilation import KEY
+from .pickle_scan import Item, paths
+
+_CORE = "compiled_pickle._core."
+_SHAPES = {
+    f"{_CORE}_module": "module",
+    f"{_CORE}_in_place": "in place",
+    f"{_CORE}_in_place_from": "in place",
+    f"{_CORE}_forward": "method",
+    f"{_CORE}_method": "method",
+    f"{_CORE}_function": "function",
+    f"{_CORE}_named": "function",
+}
+_RECORDS = (f"{_CORE}_record", f"{_CORE}_safe_record")
+_MAX_SHOWN = 200
+
+
+def _shown(item: Item | None, levels: int = 2) -> Any:
+    """As JSON. What is not plain data is only named."""
+    if item is None:
+        return None
+    if item.kind == "text" or (item.kind == "atom" and isinstance(item.value, bool | None)):
+        return item.value
+    if item.kind == "atom" and isinstance(item.value, int | float) and abs(item.value) < 2**63:
+        return item.value
+    if item.kind == "dict" and levels:
+        return {str(_shown(k, 0)): _shown(v, levels - 1) for k, v in item.pairs[:_MAX_SHOWN]}
+    if item.kind == "list" and len(item.parts) == 1 and item.parts[0].kind == "text":
+        return f"<{item.parts[0].value}>"  # how a state dict describes a callable
+    return f"<{item.value if item.kind == 'global' else item.callee or item.kind}>"
+
+
+def _entry(path: str, shape: Any, fields: list[Item | None]) -> dict[str, Any]:
+    version, kind, arguments = (_shown(field) for field in [*fields, None, None, None][:3])
+    return {"path": path, "shape": shape, "kind": kind, "version": version, "arguments": arguments}
+
+
+def _record_fields(record: Item) -> list[Item | None]:
+    if record.callee == bundle.LOADER and record.arguments:
+        record = record.arguments[0]
+    return list(record.arguments) if record.callee in _RECORDS else []
+
+
+def _noted_entries(path: str, metadata: Item) -> list[dict[str, Any]]:
+    entries = []
+    for module, local in metadata.pairs:
+        noted = local.get(KEY)
+        for entry in compiled.parts if noted and (compiled := noted.get("compiled")) else ():
+            fields = [noted and noted.get("version"), entry.get("kind"), entry.get("arguments")]
+            place = ".".join(filter(None, [path, str(_shown(module, 0))]))
+            entries.append(_entry(place, _shown(entry.get("shape")), fields))
+    return entries
+
+
+def _payload(item: Item) -> bytes:
+    """Protocol 2 has no opcode for bytes, and encodes a text instead."""
+    if item.callee == "_codecs.encode" and item.arguments and item.arguments[0].kind == "text":
+        return item.arguments[0].value.encode("latin-1", "replace")
+    return item.value if isinstance(item.value, bytes) else b""
+
+
+def contents(path: Path) -> dict[str, Any]:
+    checkpoint = formats.read(path, plain_pickles=True)
+    compiled: list[dict[str, Any]] = []
+    payloads: dict[Item, None] = {}
+    seen: set[Item | None] = {None}
+    root = checkpoint.scan.root if checkpoint.scan else Item("atom")
+    for item, spell in paths(root, lambda name: name in (CHILDREN, ORIGINAL)):
+        if item.callee in _SHAPES and item.arguments:
+            compiled.append(_entry(spell(), _SHAPES[item.callee], _record_fields(item.arguments[0])))
+        elif item.callee == STOCK_WRAPPER:
+            compiled.append(_entry(spell(), "module, saved by stock torch", []))
+        elif item.callee == bundle.LOADER:
+            payloads.update(dict.fromkeys(item.arguments[1:]))
+        elif item.state and (metadata := item.state.get(METADATA)) not in seen:
+            assert metadata is not None
+            seen.add(metadata)
+            compiled += _noted_entries(spell(), metadata)
+    versions = [entry["version"] for entry in compiled if type(entry["version"]) is int]
+    return {
+        "file": str(path),
+        "format": checkpoint.format,
+        "format_version": max(versions, default=None),
+        "compiled": compiled,
+        "prefixed_keys": list(checkpoint.renames),
+        "kernels": [bundle.describe(_payload(item)) for item in payloads],
+    }

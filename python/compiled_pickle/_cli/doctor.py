@@ -1,0 +1,147 @@
+"""compiled-pickle doctor: uses each hook as a user would."""
+
+import argparse
+import copy
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import io
+import pickle
+import platform
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import compiled_pickle
+
+from .. import _hooks
+from .._torch import graph_cache
+from .output import say
+
+_LIBRARIES = "compiled-pickle torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
+_runs: list[None] = []
+
+
+def _counting(graph: Any, inputs: Any) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        _runs.append(None)
+        return graph.forward(*arguments)
+
+    return run
+
+
+def _double(x: Any) -> Any:
+    return x * 2
+
+
+def _expect(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise RuntimeError(otherwise)
+
+
+def _check_copies(through: Callable[[Any], Any]) -> None:
+    import torch
+
+    arguments = {"backend": _counting, "fullgraph": True}
+    for target in (torch.nn.ReLU(), _double):
+        original = torch.compile(target, **arguments)
+        _runs.clear()
+        original(torch.ones(1))
+        twin = through(original)
+        _expect(compiled_pickle.compile_args(twin) == arguments, "the arguments were lost")
+        _expect(twin(torch.ones(1)) == target(torch.ones(1)), "the copy gave another result")
+        # Torch 2.0 compiles none of its own modules, loaded or not.
+        _expect(len(_runs) == 2 or (target is not _double and not _runs), "the copy ran eagerly")
+
+
+def _check_library(name: str) -> None:
+    library = importlib.import_module(name)
+    _check_copies(lambda value: library.loads(library.dumps(value)))
+
+
+def _through_torch(value: Any) -> Any:
+    import torch
+
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+def _check_hash(module: str, *path: str) -> None:
+    import torch
+
+    digest: Any = functools.reduce(getattr, path, importlib.import_module(module))
+    values = torch.ones(2), torch.ones(4)[::2], torch.zeros(2), torch.ones(2).requires_grad_()
+    a, b, *others = map(digest, values)
+    _expect(a == b and a not in others, "it does not use our fingerprint")
+
+
+def _check_state_dicts() -> None:
+    import torch
+
+    plain, compiled = torch.nn.Linear(1, 1), torch.compile(torch.nn.Linear(1, 1), backend="eager")
+    with compiled_pickle.configure(portable_state_dicts=True):
+        compiled.load_state_dict(plain.state_dict())
+        _expect(list(compiled.state_dict()) == ["weight", "bias"], "the keys keep their prefix")
+
+
+def _check_export() -> None:
+    import torch
+
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
+    _expect(pickle.loads(pickle.dumps(program)).module()(-torch.ones(1)) == 0, "another result")
+
+
+def _check_kernel_hooks() -> None:
+    importlib.import_module("torch._inductor.codecache")
+    _expect("keeping kernels" in _hooks.outcomes, "its hooks did not run")
+
+
+def _checks() -> dict[str, Callable[[], None] | str]:
+    """Each check, or why it does not apply."""
+
+    def needing(library: str, check: Callable[..., None], *arguments: str) -> Any:
+        is_installed = importlib.util.find_spec(library) is not None
+        return functools.partial(check, *arguments) if is_installed else "not installed"
+
+    is_recent = graph_cache.is_supported()
+    return {
+        "pickle": needing("pickle", _check_library, "pickle"),
+        "dill": needing("dill", _check_library, "dill"),
+        "cloudpickle": needing("cloudpickle", _check_library, "cloudpickle"),
+        "torch.save": functools.partial(_check_copies, _through_torch),
+        "deepcopy": functools.partial(_check_copies, copy.deepcopy),
+        "fingerprint": functools.partial(_check_hash, "compiled_pickle", "fingerprint"),
+        "Datasets": needing("datasets", _check_hash, "datasets.fingerprint", "Hasher", "hash"),
+        "joblib": needing("joblib", _check_hash, "joblib", "hash"),
+        "dask": needing("dask", _check_hash, "dask.base", "tokenize"),
+        "state dicts": _check_state_dicts,
+        "torch.export": _check_export if is_recent else "needs a newer torch",
+        "kernel hooks": _check_kernel_hooks if is_recent else "needs a newer torch",
+    }
+
+
+def _version(library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def run(options: argparse.Namespace) -> int:
+    say(f"Python {platform.python_version()} on {platform.platform()}")
+    for library in _LIBRARIES.split():
+        say(f"{library} {_version(library)}")
+    failures = {}
+    with warnings.catch_warnings(), compiled_pickle.configure(datasets="torch", on_load=None):
+        warnings.simplefilter("ignore")
+        for name, check in _checks().items():
+            try:
+                outcome = check if isinstance(check, str) else check()
+                say(f"{'ok' if outcome is None else '--':6} {name}{f': {outcome}' if outcome else ''}")
+            except Exception as error:
+                failures[name] = f"{type(error).__name__}: {error}"
+    failures.update({name: fault for name, fault in _hooks.outcomes.items() if fault})
+    for name, fault in failures.items():
+        say(f"FAILED {name}: {fault}")
+    return 1 if failures else 0

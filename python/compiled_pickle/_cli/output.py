@@ -1,0 +1,16 @@
+"""Prints lines that hold text from users' files."""
+
+import sys
+
+
+def _printable(line: object) -> str:
+    """A key or a file name must not break the line, or send commands to the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(line))
+
+
+def say(line: object) -> None:
+    print(_printable(line))
+
+
+def complain(error: object) -> None:
+    print(f"compiled-pickle: {_printable(error)}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Compiled kernels that travel in a pickle."""

@@ -1,0 +1,163 @@
+"""The bytes in which graphs and their kernels are stored. See docs/formats.md."""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import xxhash
+
+from . import host
+
+LOADER = "compiled_pickle._kernels.keeping.load_kernels"
+
+_MAGIC = b"CPKERNEL"
+_VERSION = 1
+_PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest of all that follows, header size
+_MAX_BLOB_BYTES = 1 << 32
+
+
+class UnusableError(Exception):
+    """Says why a bundle cannot be used."""
+
+
+class DamagedError(UnusableError):
+    """No host can use it."""
+
+    def __init__(self) -> None:
+        super().__init__("their payload is damaged")
+
+
+class Stored(NamedTuple):
+    """A graph in a bundle. Its sizes stay pickled, as opening them imports Dynamo."""
+
+    frame: str
+    has_grad: bool
+    threads: int
+    gpu: str | None
+    artifacts: tuple[tuple[str, str, bytes], ...]
+    libraries: tuple[tuple[str, bytes], ...]
+    sizes: bytes
+
+
+def pack(graphs: Iterable[Stored]) -> bytes:
+    blobs: dict[bytes, int] = {}
+
+    def index(blob: bytes) -> int:
+        return blobs.setdefault(blob, len(blobs))
+
+    listed = [
+        graph._asdict()
+        | {
+            "artifacts": [[kind, key, index(blob)] for kind, key, blob in graph.artifacts],
+            "libraries": [[key, index(blob)] for key, blob in graph.libraries],
+            "sizes": index(graph.sizes),
+        }
+        for graph in graphs
+    ]
+    packed = [zlib.compress(blob, 3) for blob in blobs]
+    lengths = [[len(small), len(blob)] for small, blob in zip(packed, blobs, strict=True)]
+    header = json.dumps({"host": host.this_host(), "graphs": listed, "blobs": lengths}).encode()
+    body = b"".join([header, *packed])
+    return _PREAMBLE.pack(_MAGIC, _VERSION, xxhash.xxh3_128_digest(body), len(header)) + body
+
+
+def _is_graph(graph: Any, blobs: int) -> bool:
+    match graph:
+        case {
+            "frame": str(),
+            "has_grad": bool(),
+            "threads": int(),
+            "gpu": str() | None,
+            "artifacts": list(artifacts),
+            "libraries": list(libraries),
+            "sizes": sizes,
+        }:
+            rows = [(row, [str, str, int]) for row in artifacts]
+            rows += [(row, [str, int]) for row in [*libraries, ["", sizes]]]
+            return all(
+                isinstance(row, list) and list(map(type, row)) == types and 0 <= row[-1] < blobs
+                for row, types in rows
+            )
+    return False
+
+
+def _is_length(length: Any) -> bool:
+    match length:
+        case [int(packed), int(whole)]:
+            return packed >= 0 and 0 <= whole < _MAX_BLOB_BYTES
+    return False
+
+
+def _open(payload: object) -> tuple[dict[str, Any], bytes]:
+    """The checked header, and the blobs that follow it."""
+    if not isinstance(payload, bytes) or len(payload) < _PREAMBLE.size:
+        raise DamagedError
+    magic, version, digest, size = _PREAMBLE.unpack_from(payload)
+    body = payload[_PREAMBLE.size :]
+    if magic == _MAGIC and version > _VERSION:
+        raise UnusableError(f"their format version, {version}, needs a newer compiled_pickle")
+    if (magic, version, digest) != (_MAGIC, _VERSION, xxhash.xxh3_128_digest(body)):
+        raise DamagedError
+    try:
+        header = json.loads(body[:size])
+    except (ValueError, RecursionError) as error:
+        raise DamagedError from error
+    match header:
+        case {
+            "host": {"torch": str(), "python": str(), "cpu": list(features)},
+            "graphs": list(graphs),
+            "blobs": list(lengths),
+        } if (
+            all(isinstance(feature, str) for feature in features)
+            and all(map(_is_length, lengths))
+            and all(_is_graph(graph, len(lengths)) for graph in graphs)
+        ):
+            return header, body[size:]
+    raise DamagedError
+
+
+def _check_fit(header: dict[str, Any]) -> None:
+    if reason := host.misfit(header["host"], {g["gpu"] for g in header["graphs"] if g["gpu"]}):
+        raise UnusableError(reason)
+
+
+def unpack(payload: object) -> list[Stored]:
+    """Raises UnusableError unless the kernels fit this host."""
+    header, data = _open(payload)
+    _check_fit(header)
+    blobs, at = [], 0
+    for packed, whole in header["blobs"]:
+        try:
+            blobs.append(zlib.decompressobj().decompress(data[at : at + packed], whole + 1))
+        except zlib.error as error:
+            raise DamagedError from error
+        if len(blobs[-1]) != whole:
+            raise DamagedError
+        at += packed
+    return [
+        Stored(
+            *(graph[field] for field in ("frame", "has_grad", "threads", "gpu")),
+            artifacts=tuple((kind, key, blobs[i]) for kind, key, i in graph["artifacts"]),
+            libraries=tuple((key, blobs[i]) for key, i in graph["libraries"]),
+            sizes=blobs[graph["sizes"]],
+        )
+        for graph in header["graphs"]
+    ]
+
+
+def describe(payload: bytes) -> dict[str, Any]:
+    """From the header alone: nothing is unpacked."""
+    found: dict[str, Any] = {"fits": True, "reason": None, "graphs": 0, "kernels": []}
+    try:
+        header, _ = _open(payload)
+        libraries = {key: i for graph in header["graphs"] for key, i in graph["libraries"]}
+        found["graphs"] = len(header["graphs"])
+        found["kernels"] = [{"name": k, "bytes": header["blobs"][i][1]} for k, i in libraries.items()]
+        found["threads"] = sorted({graph["threads"] for graph in header["graphs"]})
+        found["built_on"] = header["host"]
+        _check_fit(header)
+    except UnusableError as error:
+        found.update(fits=False, reason=str(error))
+    return found

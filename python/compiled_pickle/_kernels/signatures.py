@@ -1,0 +1,64 @@
+"""Sums up a callable's architecture, without its weights.
+
+Dynamo compiles for code and not for objects, so a second instance of a model runs the first one's
+graphs and compiles nothing itself. Graphs are therefore filed under the architecture. A wrong
+match can only make a pickle larger or a start slower.
+"""
+
+import functools
+from types import FunctionType, MethodType
+from typing import Any
+
+from .. import _core
+from .._fingerprint.digests import fingerprint
+from .._torch import parts
+
+
+def _members(values: Any, depth: int) -> tuple[Any, ...]:
+    return tuple(_outline(value, depth - 1) for value in values)
+
+
+def _module_outline(module: Any) -> tuple[Any, ...]:
+    settings = {k: v for k, v in vars(module).items() if type(v) in (int, float, str, bool, tuple)}
+    names = sorted(name for name in settings if name != "training" and not name.startswith("_"))
+    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    return (
+        type(module).__qualname__,
+        getattr(type(module).forward, "__code__", None),
+        _members((settings[name] for name in names), 3),
+        _members(tensors, 2),
+    )
+
+
+def _outline(value: Any, depth: int = 5) -> Any:
+    while found := _core.recognise(value):
+        value = found[1]
+    if value is None or type(value) in (int, float, str, bool):
+        return value
+    if depth == 0:
+        return type(value).__qualname__
+    if parts.is_module(value):
+        modules = (module for module in value.modules() if not _core.recognise(module))
+        return tuple(map(_module_outline, modules))
+    if parts.is_tensor_or_module(value):
+        return str(value.dtype), None if "Uninitialized" in type(value).__name__ else str(value.shape)
+    if isinstance(value, MethodType):
+        owner = _outline(value.__self__, depth - 1)
+        return owner if parts.is_module_call(value) else (owner, _outline(value.__func__, depth - 1))
+    if isinstance(value, FunctionType):
+        cells = (cell for cell in value.__closure__ or () if not repr(cell).endswith("empty>"))
+        return value.__code__, _members((cell.cell_contents for cell in cells), depth)
+    if isinstance(value, functools.partial):
+        return _members((value.func, *value.args, *value.keywords.values()), depth)
+    if type(value) is tuple:
+        return _members(value[:20], depth)
+    if type(value) is dict:
+        return _members((item for key in list(value)[:50] for item in (key, value[key])), depth)
+    if callable(value) and not isinstance(value, type):
+        own = getattr(value, "__dict__", {})
+        return type(value).__qualname__, getattr(value, "__name__", ""), _outline(own, depth - 1)
+    return type(value).__qualname__
+
+
+def signature(record: _core.Record, original: Any) -> str:
+    return fingerprint((_outline(record.arguments), _outline(original)))

@@ -1,0 +1,104 @@
+"""Where state dicts meet wrappers: their places in a model, and the patches on nn.Module."""
+
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _core
+from .names import CHILDREN, ORIGINAL
+
+METADATA = "_metadata"  # an attribute of a state dict: each module's version, by its path
+
+#: True while a state dict with plain keys is being loaded.
+loading_plain = contextvars.ContextVar("compiled_pickle.loading_plain", default=False)
+
+
+def children_of(module: Any) -> dict[str, Any]:
+    return {name: child for name, child in vars(module)[CHILDREN].items() if child is not None}
+
+
+def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every module with the prefix of its keys, once for each place that it has."""
+    yield prefix, module
+    for name, child in children_of(module).items():
+        yield from walk(child, f"{prefix}{name}.")
+
+
+def originals(model: Any, prefix: str = "") -> set[str] | None:
+    """The paths of the wrappers' originals, for `plain_key`.
+
+    None unless a real child has the wrappers' name for theirs. Then every such segment goes, even
+    where a hook has shortened the path to it, as activation checkpointing does.
+    """
+    wrapped, has_namesake = set(), False
+    for path, module in walk(model, prefix):
+        if ORIGINAL in vars(module)[CHILDREN]:
+            if _core.recognise(module):
+                wrapped.add(path + ORIGINAL)
+            else:
+                has_namesake = True
+    return wrapped if has_namesake else None
+
+
+def innermost(module: Any) -> Any:
+    while found := _core.recognise(module):
+        module = found[1]
+    return module
+
+
+def _is_own_member(wrapper: Any, name: str) -> bool:
+    tables = ("_parameters", "_buffers", CHILDREN)
+    return name != ORIGINAL and any(name in vars(wrapper)[table] for table in tables)
+
+
+def _pass_to_original(wrapper: Any, state: dict[str, Any], prefix: str) -> None:
+    """Torch picks each child's keys only after its parent has seen them."""
+    keys = [key for key in state if key.startswith(prefix)]
+    moved = {
+        f"{prefix}{ORIGINAL}.{key[len(prefix) :]}": state.pop(key)
+        for key in keys
+        if not _is_own_member(wrapper, key[len(prefix) :].partition(".")[0])
+    }
+    state.update(moved)
+
+
+def wrapped_name(model: Any, name: str) -> str:
+    """The name that a plain key has among the model's own named parameters."""
+    segments, module = [], model
+    for segment in name.split("."):
+        while (found := _core.recognise(module)) and segment != ORIGINAL:
+            if _is_own_member(module, segment):
+                break
+            segments.append(ORIGINAL)
+            module = found[1]
+        segments.append(segment)
+        module = getattr(module, segment, None)
+    return ".".join(segments)
+
+
+@functools.cache
+def accept_plain_keys() -> None:
+    """Patch the step of loading that each module does for itself."""
+    import torch
+
+    load_own = torch.nn.Module._load_from_state_dict
+
+    @functools.wraps(load_own)
+    def load_from_state_dict(self: Any, state: Any, prefix: str, *args: Any, **kwargs: Any) -> Any:
+        if loading_plain.get() and _core.recognise(self):
+            _pass_to_original(self, state, prefix)
+        return load_own(self, state, prefix, *args, **kwargs)
+
+    torch.nn.Module._load_from_state_dict = load_from_state_dict
+
+
+def accept_plain_names(module: Any, is_wanted: Callable[[], bool]) -> None:
+    """torch.distributed.checkpoint.state_dict insists that a wrapper's keys have its segment."""
+    get_names = module._get_fqns
+
+    @functools.wraps(get_names)
+    def get_fqns(model: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        return get_names(model, wrapped_name(model, name) if is_wanted() else name, *args, **kwargs)
+
+    module._get_fqns = get_fqns

@@ -1,0 +1,49 @@
+"""Small models for the tests of kept kernels."""
+
+import os
+
+import torch
+from torch import nn
+
+
+class Branching(nn.Module):
+    """Has a graph break, and a branch that depends on the data."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x):
+        y = self.linear(x).relu() + int(os.environ.get("EDIT", "1"))
+        if x.sum() > 0:
+            return y.sin(), torch.compiler.is_compiling()
+        return y.cos(), torch.compiler.is_compiling()
+
+
+class Decorated(nn.Module):
+    @torch.compile
+    def forward(self, x):
+        return x.tanh() + 2, torch.compiler.is_compiling()
+
+
+def other(x):
+    return x.exp() * 3, torch.compiler.is_compiling()
+
+
+@torch.no_grad()
+@torch.compile(options={"cpp.dynamic_threads": True})
+def total(x):
+    return x.sqrt().sum(), torch.compiler.is_compiling()
+
+
+def check(model, x, backward=False):
+    """Asserts that the model runs compiled, and computes what its eager twin does."""
+    with torch.compiler.set_stance("force_eager"):
+        expected, _ = model(x)
+    output, is_compiled = model(x)
+    assert is_compiled
+    torch.testing.assert_close(output, expected)
+    if backward:
+        weights = list(model.parameters())
+        found, wanted = (torch.autograd.grad(y.sum(), weights) for y in (output, expected))
+        torch.testing.assert_close(found, wanted)
