@@ -20,20 +20,8 @@ class Branching(nn.Module):
         return y.cos(), torch.compiler.is_compiling()
 
 
-class Decorated(nn.Module):
-    @torch.compile
-    def forward(self, x):
-        return x.tanh() + 2, torch.compiler.is_compiling()
-
-
 def other(x):
     return x.exp() * 3, torch.compiler.is_compiling()
-
-
-@torch.no_grad()
-@torch.compile(options={"cpp.dynamic_threads": True})
-def total(x):
-    return x.sqrt().sum(), torch.compiler.is_compiling()
 
 
 def check(model, x, backward=False):

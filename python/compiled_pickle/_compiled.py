@@ -37,7 +37,9 @@ def compile_args(obj: object) -> dict[str, Any]:
     found = list(compiled_parts(obj))
     if not found:
         raise ValueError(f"this {type(obj).__name__} is not compiled")
-    first, *others = (part.record.arguments for part in found if part.depth == found[0].depth)
+    outermost = [part for part in found if part.depth == found[0].depth]
+    own = [part for part in outermost if getattr(part.original, "__self__", None) is obj]
+    first, *others = (part.record.arguments for part in own or outermost)
     if any(arguments != first for arguments in others):
         raise ValueError(
             f"the parts of this {type(obj).__name__} were compiled with different arguments; "

@@ -30,6 +30,7 @@ def save(value, name): pickle.dump(value, open(f"{sys.argv[1]}/{name}", "wb"))
 
 BUILD = """
     import cloudpickle, dill
+    from kernel_decorated import Decorated, total
     early = compiled_pickle.keep_kernels(torch.compile(other))
     check(early, X)
     model = torch.compile(Branching())

@@ -47,7 +47,6 @@ class Checkpoint:
     renames: dict[str, str]
     write: Callable[[BinaryIO, BinaryIO], None]  # from the original, at its start, to a new file
     scan: Scan | None = None
-    shards: tuple[str, ...] = ()
 
 
 def _mend_pickle(data: Any, scan: Scan) -> tuple[dict[str, str], bytes]:
@@ -157,20 +156,28 @@ def _read_safetensors(view: mmap.mmap) -> Checkpoint:
     return Checkpoint("safetensors", renames, _splice(0, end, struct.pack("<Q", len(padded)) + padded))
 
 
-def _read_index(view: mmap.mmap) -> Checkpoint:
-    if len(view) > _MAX_JSON_BYTES:
+def _parse_index(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_JSON_BYTES:
         raise FormatError("it is over the limit of 100 MB for an index")
-    index = _parse_json(view[:], "JSON")
-    places = index.get("weight_map") if isinstance(index, dict) else None
-    if not isinstance(places, dict):
+    index = _parse_json(path.read_bytes(), "JSON")
+    if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
         raise ForeignError("it has no weight_map")
-    for shard in places.values():
-        if not isinstance(shard, str) or Path(shard).name != shard or "\0" in shard:
+    for shard in index["weight_map"].values():
+        if not isinstance(shard, str) or Path(shard).name != shard or not shard.isprintable():
             raise FormatError(f"its shard {shard!r} is not the name of a file beside it")
-    renames = renames_of(places)
-    index["weight_map"] = {renames.get(key, key): shard for key, shard in places.items()}
-    write = _splice(0, len(view), f"{json.dumps(index, indent=2)}\n".encode())
-    return Checkpoint("shard index", renames, write, shards=tuple(dict.fromkeys(places.values())))
+    return index
+
+
+def shards_of(index: Path) -> list[str]:
+    return list(dict.fromkeys(_parse_index(index)["weight_map"].values()))
+
+
+def _read_index(path: Path) -> Checkpoint:
+    index = _parse_index(path)
+    renames = renames_of(index["weight_map"])
+    index["weight_map"] = {renames.get(k, k): shard for k, shard in index["weight_map"].items()}
+    text = f"{json.dumps(index, indent=2)}\n"
+    return Checkpoint("shard index", renames, _splice(0, path.stat().st_size, text.encode()))
 
 
 def is_index(path: Path) -> bool:
@@ -179,13 +186,13 @@ def is_index(path: Path) -> bool:
 
 def read(path: Path, *, plain_pickles: bool = False) -> Checkpoint:
     """The format is told by the content, whatever the extension, except for a shard index."""
+    if is_index(path):
+        return _read_index(path)
     with open(path, "rb") as file:
         head = file.read(512)
         if not head:
-            raise (FormatError if is_index(path) else ForeignError)("it is empty")
+            raise ForeignError("it is empty")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            if is_index(path):
-                return _read_index(view)
             if head[8:9] == b"{" and struct.unpack("<Q", head[:8])[0] <= _MAX_JSON_BYTES:
                 return _read_safetensors(view)
             if head.startswith(b"PK\x03\x04"):

@@ -63,11 +63,11 @@ def jobs_for(path: Path, target: Path | None, report: Callable[[FileError], None
     return found
 
 
-def _shards_of(index: Path) -> tuple[str, ...]:
+def _shards_of(index: Path) -> list[str]:
     try:
-        return formats.read(index).shards
+        return formats.shards_of(index)
     except (OSError, FormatError):  # its own job reports that
-        return ()
+        return []
 
 
 def grouped(jobs: list[Job]) -> list[list[Job]]:

@@ -2,7 +2,7 @@
 
 from .._fingerprint import plans
 from .._hooks import when_imported
-from . import cloudpickle, dask, datasets, dill, joblib, pandas, pyarrow, text, transformers
+from . import cloudpickle, dask, datasets, dill, joblib, pandas, peft, pyarrow, text, transformers
 
 
 def install() -> None:
@@ -15,3 +15,4 @@ def install() -> None:
     when_imported("datasets", "fingerprints in Datasets", datasets.install)
     when_imported("joblib.hashing", "fingerprints in joblib", joblib.install)
     when_imported("dask", "fingerprints in dask", dask.install)
+    when_imported("peft.utils.integrations", "portable state dicts in PEFT", peft.install)

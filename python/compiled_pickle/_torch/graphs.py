@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from .._rules import Method, Rule, Rules, state
+from .names import MEMBER_TABLES
 
 
 class Reference(NamedTuple):
@@ -100,15 +101,25 @@ def rebuild(flat: list[tuple[Any, ...]]) -> Any:
 
 def _graph_state(graph: Any) -> Any:
     """Names of nodes do not count, but those of inputs are their targets, and do."""
-    codegen = graph._codegen
-    return [node[1:] for node in flatten(graph)], getattr(codegen, "pytree_info", None)
+    nodes = []
+    for _, op, target, args, kwargs in flatten(graph):
+        if isinstance(target, Operator):  # torch's schema reads a tuple of operands back as a list
+            args = tuple(tuple(arg) if isinstance(arg, list) else arg for arg in args)
+        nodes.append((op, target, args, kwargs))
+    return nodes, getattr(graph._codegen, "pytree_info", None)
+
+
+def _with_sorted_members(module: Any) -> dict[str, Any]:
+    """The graph refers to them by name, and a deep copy puts them in another order."""
+    tables = {name: dict(sorted(vars(module)[name].items())) for name in MEMBER_TABLES}
+    return vars(module) | tables
 
 
 def _graph_module_rule(cls: type) -> Rule:
     # Each instance has a class of its own, made to hold the code generated from its graph.
     declared = next(base for base in cls.__mro__ if "GraphModuleImpl" not in base.__qualname__)
-    ignored = DERIVED | REFUSED_METHODS | {"range_constraints"}
-    return Rule(Method.MODULE, ignored=ignored, counts_as=declared, is_value=False)
+    ignored = DERIVED | REFUSED_METHODS | {"range_constraints", "validate_inputs"}
+    return Rule(Method.MODULE, _with_sorted_members, ignored, counts_as=declared, is_value=False)
 
 
 def _ranges(program: Any) -> list[Any]:

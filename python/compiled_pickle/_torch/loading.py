@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
-from .names import CHILDREN, ORIGINAL
+from .names import CHILDREN, MEMBER_TABLES, ORIGINAL
 
 METADATA = "_metadata"  # an attribute of a state dict: each module's version, by its path
 
@@ -48,8 +48,7 @@ def innermost(module: Any) -> Any:
 
 
 def _is_own_member(wrapper: Any, name: str) -> bool:
-    tables = ("_parameters", "_buffers", CHILDREN)
-    return name != ORIGINAL and any(name in vars(wrapper)[table] for table in tables)
+    return name != ORIGINAL and any(name in vars(wrapper)[table] for table in MEMBER_TABLES)
 
 
 def _pass_to_original(wrapper: Any, state: dict[str, Any], prefix: str) -> None:

@@ -6,9 +6,7 @@ from typing import Any
 
 from .. import _core
 from .._rules import IGNORE, Method, Rule, Rules, attributes_of, state
-from .names import IN_PLACE
-
-_MEMBERS = ("_parameters", "_buffers", "_modules")
+from .names import IN_PLACE, MEMBER_TABLES
 
 #: Each table of hooks, with the tables that hold its flags by the same ids.
 HOOK_TABLES = {
@@ -39,7 +37,7 @@ passive_hook_modules = {"torch.export._unlift", "compiled_pickle._torch.export"}
 # The roles of `modules.c`.
 _IGNORED, _MEMBER_TABLE, _HOOK_TABLE, _OPTIONAL = range(1, 5)
 _ROLES = {
-    **dict.fromkeys(_MEMBERS, _MEMBER_TABLE),
+    **dict.fromkeys(MEMBER_TABLES, _MEMBER_TABLE),
     **dict.fromkeys(HOOK_TABLES, _HOOK_TABLE),
     **{flags: _IGNORED for tables in HOOK_TABLES.values() for flags in tables},
     "_is_torch_compile": _IGNORED,

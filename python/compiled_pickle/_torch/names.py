@@ -8,6 +8,7 @@ from .. import _core
 
 ORIGINAL = "_orig_mod"  # a module wrapper's child, in every version
 CHILDREN = "_modules"
+MEMBER_TABLES = ("_parameters", "_buffers", CHILDREN)
 CONTEXT = "dynamo_ctx"  # on a module wrapper: how it was compiled
 IN_PLACE = "_compiled_call_impl"  # set by Module.compile(), 2.1 and later
 CALL = "_call_impl"  # what Module.compile() compiles

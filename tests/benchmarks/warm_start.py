@@ -1,0 +1,111 @@
+"""Times process start to first result, with kept kernels and without.
+
+python tests/benchmarks/warm_start.py [MODEL...]
+"""
+
+import json
+import os
+import pickle
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import best_time, child_arguments, duration, in_new_process, print_table
+
+MODELS = ["MLP", "branching", "MiniLM"]
+STARTS = ["eager", "cold", "load_cache_artifacts", "keep_kernels"]
+
+
+def build(name):
+    import torch
+
+    if name == "MiniLM":
+        import transformers
+
+        model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+        return model, torch.randint(1000, (8, 64))
+    if name == "branching":
+        from kernel_models import Branching
+
+        return Branching(), torch.rand(256, 4)
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 8), nn.Softmax(1)), torch.rand(32, 64)
+
+
+def prepare(name, folder):
+    import torch
+
+    import compiled_pickle
+
+    model, inputs = build(name)
+    compiled = torch.compile(model)
+    with torch.no_grad():
+        compiled(inputs)
+    for start, value in (("eager", model), ("cold", compiled), ("load_cache_artifacts", compiled)):
+        Path(folder, start).write_bytes(pickle.dumps((value, inputs)))
+    Path(folder, "keep_kernels").write_bytes(pickle.dumps((compiled_pickle.keep_kernels(compiled), inputs)))
+    Path(folder, "artifacts").write_bytes(torch.compiler.save_cache_artifacts()[0])
+
+
+def first_result(start, folder):
+    programs = []
+    sys.addaudithook(lambda event, args: event == "subprocess.Popen" and programs.append(str(args[1])))
+    import torch
+
+    if start == "load_cache_artifacts":
+        torch.compiler.load_cache_artifacts(Path(folder, "artifacts").read_bytes())
+    model, inputs = pickle.loads(Path(folder, start).read_bytes())
+    with torch.no_grad():
+        model(inputs)
+        finished = time.time()
+        return finished, sum("g++" in program for program in programs), best_time(lambda: model(inputs))
+
+
+def run(action, *arguments):
+    """In a process whose caches and temp folder are empty."""
+    with tempfile.TemporaryDirectory() as empty:
+        return in_new_process(
+            __file__,
+            action,
+            *arguments,
+            TMPDIR=empty,
+            TORCHINDUCTOR_CACHE_DIR=os.path.join(empty, "cache"),
+            PYTHONPATH=str(Path(__file__).parents[1]),
+        )
+
+
+def measure(start, folder):
+    began = time.time()
+    finished, compiler_runs, steady = run("start", start, folder)
+    return finished - began, compiler_runs, steady
+
+
+def main():
+    rows = []
+    for name in sys.argv[1:] or MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            run("prepare", name, folder)
+            repeats = {"eager": 3, "keep_kernels": 3}
+            found = {s: min(measure(s, folder) for _ in range(repeats.get(s, 1))) for s in STARTS}
+            added = Path(folder, "keep_kernels").stat().st_size - Path(folder, "cold").stat().st_size
+        warm, cold = found["keep_kernels"], found["cold"]
+        rows.append(
+            [
+                name,
+                *(f"{duration(seconds)} ({runs})" for seconds, runs, _ in found.values()),
+                f"{cold[0] / warm[0]:.1f}x",
+                f"{warm[0] / found['eager'][0]:.1f}x",
+                f"{warm[2] / cold[2]:.2f}x",
+                f"{added // 1000} kB",
+            ]
+        )
+    ratios = ["Faster than cold", "Time over eager", "Steady call over cold's", "Added to the pickle"]
+    print_table(["Start (compiler runs)", *STARTS, *ratios], rows)
+
+
+if __name__ == "__main__":
+    if arguments := child_arguments():
+        print(json.dumps({"prepare": prepare, "start": first_result}[arguments[0]](*arguments[1:])))
+    else:
+        main()
