@@ -169,6 +169,7 @@ DIFFERENT |= {
     "helper's global": edited("k = ?\ndef g(): return k\ndef f(): return g()", "1", "2"),
     "shadowed builtin": edited("len = ?\ndef f(a): return len(a)", "max", "min"),
     "globals()": edited("k = ?\ndef f(name): return globals()[name]", "1", "2"),
+    "dated name in globals()": edited("k_20240101 = ?\ndef f(n): return globals()[n]", "1", "2"),
     "eval": edited("k = ?\ndef f(a): return eval('a * k')", "1", "2"),
     "function attribute": edited("def f(): return f.k\nf.k = ?", "1", "2"),
     "module attribute": each(lambda k: define("def f(): return m.k", m=module(k=k)), 1, 2),

@@ -71,6 +71,58 @@ static PyObject *pickler_hook(PyObject *module, PyObject *args)
     return function;
 }
 
+/* The fields of the tuple that an items hook is bound to. */
+enum { ITEMS_KEYS, ITEMS_FILTER, ITEMS_NEXT };
+
+static int has_any_key(PyObject *items, PyObject *keys)
+{
+    int found = 0;
+    for (Py_ssize_t i = 0; found == 0 && i < PyList_GET_SIZE(items); i++) {
+        PyObject *item = PyList_GET_ITEM(items, i);
+        if (PyTuple_Check(item) && PyTuple_GET_SIZE(item) == 2 &&
+            PyUnicode_CheckExact(PyTuple_GET_ITEM(item, 0))) {
+            found = PySet_Contains(keys, PyTuple_GET_ITEM(item, 0));
+        }
+    }
+    return found;
+}
+
+/* Stands before a Python pickler's _batch_setitems, and filters the few dicts that need it. */
+static PyObject *batch_setitems(PyObject *hook, PyObject *const *args, Py_ssize_t count,
+                                PyObject *keywords)
+{
+    Py_ssize_t total = count + (keywords == NULL ? 0 : PyTuple_GET_SIZE(keywords));
+    if (count < 2 || total > 3) {
+        return PyErr_Format(PyExc_TypeError, "_batch_setitems() takes items, and their dict");
+    }
+    PyObject *items = PySequence_List(args[1]);
+    int found = items == NULL ? -1 : has_any_key(items, PyTuple_GET_ITEM(hook, ITEMS_KEYS));
+    if (found != 0) {
+        Py_XSETREF(items, found < 0 ? NULL
+                                    : PyObject_CallOneArg(PyTuple_GET_ITEM(hook, ITEMS_FILTER), items));
+    }
+    if (items == NULL) {
+        return NULL;
+    }
+    PyObject *passed[] = {args[0], items, total > 2 ? args[2] : NULL};
+    PyObject *result =
+        PyObject_Vectorcall(PyTuple_GET_ITEM(hook, ITEMS_NEXT), passed, (size_t)count, keywords);
+    Py_DECREF(items);
+    return result;
+}
+
+static PyMethodDef items_method = {"_batch_setitems", (PyCFunction)(void (*)(void))batch_setitems,
+                                   METH_FASTCALL | METH_KEYWORDS, NULL};
+
+static PyObject *items_hook(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *keys, *filter, *next;
+    if (!PyArg_ParseTuple(args, "O!OO:items_hook", &PyFrozenSet_Type, &keys, &filter, &next)) {
+        return NULL;
+    }
+    return PyCFunction_New(&items_method, args);
+}
+
 /* Also works on the C pickler, whose type refuses setattr. CPython does not promise that, so the
  * caller tests the result. */
 static PyObject *set_method(PyObject *Py_UNUSED(module), PyObject *args)
@@ -92,6 +144,7 @@ static PyObject *set_method(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef pickler_hook_methods[] = {
     {"pickler_hook", pickler_hook, METH_VARARGS, NULL},
+    {"items_hook", items_hook, METH_VARARGS, NULL},
     {"set_method", set_method, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,4 +1,4 @@
-/* The reducer_override that lets a pickler store compiled functions. */
+/* The methods that let a pickler store compiled functions, and leave out Dynamo's marks. */
 #ifndef COMPILED_PICKLE_REDUCE_PICKLER_HOOK_H
 #define COMPILED_PICKLE_REDUCE_PICKLER_HOOK_H
 

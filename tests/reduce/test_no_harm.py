@@ -61,7 +61,7 @@ PLAIN_PICKLES = """
 
     torch.compile(shapes.scale, backend="eager")(shapes.X)
     torch.manual_seed(0)
-    namespace = {"__name__": "data", "__import_me": 1, "n_123456789": 2}
+    namespace = {"__name__": "data", "__import_me": 1, "n_1234567890_c0": 2}
     values = [
         [1, "a", {2.0}, collections.OrderedDict(a=1), namespace, numpy.arange(3)],
         [shapes.scale, shapes.Net, len, torch.nn.ReLU(), torch.optim.Adam._init_group, shapes.Scaler.halve],

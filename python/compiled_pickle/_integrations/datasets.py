@@ -23,6 +23,8 @@ def _fingerprint(value: object) -> str | None:
 
 
 def install(datasets: Any) -> None:
+    if not hasattr(datasets, "DatasetDict"):  # many projects have a module of this name
+        return
     hasher = datasets.fingerprint.Hasher
     own_hash, own_update = hasher.hash.__func__, hasher.update
 

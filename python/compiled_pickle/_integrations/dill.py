@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core, _stable_pickler
 from .._fingerprint import plans
 from .._rules import Rule, state
-from .._torch.names import without_marks
+from .._torch.names import TELLTALE_KEYS, without_marks
 
 
 def _stop_at_wrappers(detect: Any) -> None:
@@ -28,11 +28,8 @@ def _stop_at_wrappers(detect: Any) -> None:
 
 def _drop_marks(pickler: Any) -> None:
     """Every dict passes through here, the globals of a function stored by value included."""
-
-    def _batch_setitems(self: Any, items: Any, *args: Any, **kwargs: Any) -> None:
-        super(pickler, self)._batch_setitems(without_marks(items), *args, **kwargs)
-
-    pickler._batch_setitems = _batch_setitems
+    hook = _core.items_hook(TELLTALE_KEYS, without_marks, pickler._batch_setitems)
+    _core.set_method(pickler, "_batch_setitems", hook)
 
 
 def _registered_rule(cls: type) -> Rule | None:

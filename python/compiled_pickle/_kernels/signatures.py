@@ -24,7 +24,7 @@ def _module_outline(module: Any) -> tuple[Any, ...]:
     tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
     return (
         type(module).__qualname__,
-        getattr(type(module).forward, "__code__", None),
+        getattr(getattr(type(module), "forward", None), "__code__", None),
         _members((settings[name] for name in names), 3),
         _members(tensors, 2),
     )
@@ -61,4 +61,7 @@ def _outline(value: Any, depth: int = 5) -> Any:
 
 
 def signature(record: _core.Record, original: Any) -> str:
-    return fingerprint((_outline(record.arguments), _outline(original)))
+    try:
+        return fingerprint((_outline(record.arguments), _outline(original)))
+    except Exception:  # this runs within every compilation, which an odd class must not stop
+        return fingerprint(type(original).__qualname__)

@@ -46,7 +46,8 @@ def _disable(record: Record, original: Any) -> Any:
 def _compile(record: Record, original: Any, extra: dict[str, Any]) -> Any:
     arguments = {"backend": "inductor", **record.arguments, **extra}
     try:
-        return torch.compile(original, **arguments)
+        # Lightning wraps it, and would leave a mark on the original.
+        return inspect.unwrap(torch.compile)(original, **arguments)
     except Exception as error:
         name = getattr(original, "__qualname__", type(original).__name__)
         raise RuntimeError(

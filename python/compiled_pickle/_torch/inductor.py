@@ -16,10 +16,11 @@ from typing import Any
 import xxhash
 
 from .._core import Record
-from .._hooks import when_imported
+from .._hooks import attempt, when_imported
 from . import graph_cache, records
 from .graph_cache import Graph
 
+_FEATURE = "keeping kernels"
 _NOTE = "_compiled_pickle_note"  # on a CompileContext, which a lazy backward pass is given again
 _LIBRARY = "_compiled_pickle_library"  # on a kernel's extension module
 
@@ -35,7 +36,6 @@ _FLAG_SETTINGS = (
 #: Takes a record, its original and a new graph. Returns the loaded graphs that may serve it.
 Observer = Callable[[Record, Any, Graph], list[Graph]]
 
-_observer: Observer | None = None
 _served: dict[str, Path] = {}
 
 
@@ -60,27 +60,34 @@ def _compiling_for() -> tuple[Record, Any] | None:
     return None
 
 
-def _current(frame_name: str | None = None) -> _Note | None:
-    """The note of the compilation under way. Giving a name begins one."""
+def _compile_context() -> Any:
     import torch
 
-    context = torch._guards.CompileContext.try_get()
-    if context is None or _observer is None:
-        return None
-    if _NOTE not in vars(context) and frame_name is not None:
-        graph = Graph(frame_name, torch.is_grad_enabled(), torch.get_num_threads())
-        found = _compiling_for()
-        vars(context)[_NOTE] = found and _Note(graph, _observer(*found, graph))
-    return vars(context).get(_NOTE)
+    return torch._guards.CompileContext.try_get()
 
 
-def _begin_with_frames(output_graph: Any) -> None:
+def _current() -> _Note | None:
+    """The note of the compilation under way."""
+    return getattr(_compile_context(), _NOTE, None)
+
+
+def _begin(output: Any, observer: Observer) -> None:
+    import torch
+
+    context = _compile_context()
+    if context is not None and _current() is None and (found := _compiling_for()):
+        frame = output.code_options["co_name"]
+        graph = Graph(frame, torch.is_grad_enabled(), torch.get_num_threads())
+        setattr(context, _NOTE, _Note(graph, observer(*found, graph)))
+
+
+def _begin_with_frames(observer: Observer, output_graph: Any) -> None:
     initialise = output_graph.OutputGraph.__init__
 
     @functools.wraps(initialise)
     def begin(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        _current(self.code_options["co_name"])
+        attempt(_FEATURE, lambda: _begin(self, observer))
 
     output_graph.OutputGraph.__init__ = begin
 
@@ -213,19 +220,17 @@ def is_bound_to_threads(arguments: dict[str, Any]) -> bool:
     return not dynamic and options.get("cpp.threads", config.cpp.threads) < 1
 
 
-def _install_hooks(_: object) -> None:
-    if graph_cache.is_supported():
-        for module, patch in (
-            ("torch._dynamo.output_graph", _begin_with_frames),
-            ("torch._dynamo.pgo", _replay_sizes),
-            ("torch.compiler._cache", _note_artifacts),
-            ("torch._inductor.codecache", _note_libraries),
-            ("torch._inductor.codecache", _serve_libraries),
-        ):
-            when_imported(module, "keeping kernels", patch)
-
-
 def watch(observer: Observer) -> None:
-    global _observer
-    _observer = observer
-    when_imported("torch._dynamo", "keeping kernels", _install_hooks)
+    patches: list[tuple[str, Callable[[Any], None]]] = [
+        ("torch._dynamo.output_graph", functools.partial(_begin_with_frames, observer)),
+        ("torch._dynamo.pgo", _replay_sizes),
+        ("torch.compiler._cache", _note_artifacts),
+        ("torch._inductor.codecache", _note_libraries),
+        ("torch._inductor.codecache", _serve_libraries),
+    ]
+
+    def install(_: object) -> None:
+        for module, patch in patches if graph_cache.is_supported() else ():
+            when_imported(module, _FEATURE, patch)
+
+    when_imported("torch._dynamo", _FEATURE, install)

@@ -1,7 +1,7 @@
 """Private names of torch, and the marks that compiling and running leave behind."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
@@ -21,6 +21,9 @@ CARRIER = "_compiled_pickle_kernels"  # ours: see `_kernels/keeping.py`
 #: 2.13 and later set the second on the wrapper, which passes it on to the original.
 MODULE_MARKS = frozenset({IN_PLACE, "_is_torch_compile"})
 
+#: Lightning's own wrapping of torch.compile leaves this on the original, and needs it kept.
+LIGHTNING_MARK = "_compile_kwargs"
+
 #: On a function wrapper, from where functools.wraps copies them onto the user's decorator.
 #: `_torchdynamo_disable` is not here: it is plain data, and tells Dynamo where to break a graph.
 COPIED_MARKS = frozenset(
@@ -39,6 +42,7 @@ FUNCTION_MARKS = COPIED_MARKS | {
     "_torchdynamo_disable_msg",
     "_torchdynamo_disable_recursive",
     "__dynamo_disable",
+    LIGHTNING_MARK,
     CARRIER,
 }
 
@@ -68,7 +72,7 @@ WRAPPER_INTERNALS = (COPIED_MARKS - {"aot_compile"}) | {
 _GLOBAL_MARK = re.compile(
     r"__(compiled_fn|resume_at|builtins_dict__|gen_rand_values|warnings_warn_wrapper)_\d\w*"
     r"|__(import|comprehension|subclass|optimizer|_unnamed_scope|_context_manager)_\w+"
-    r"|\w*_\d{8,}(_c\d+)?"
+    r"|\w*_\d{9,}_c\d+"  # named after an address and a compilation
 )
 
 
@@ -80,15 +84,17 @@ def without_copied_marks(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if name not in COPIED_MARKS}
 
 
-def without_marks(items: Iterable[tuple[Any, Any]]) -> Iterable[tuple[Any, Any]]:
-    """A dict's items, less Dynamo's if it is a function's globals or a decorator's attributes."""
-    pairs = list(items)
-    names = {name for name, _ in pairs if type(name) is str}
-    if "_torchdynamo_orig_callable" in names:
-        return [pair for pair in pairs if pair[0] not in COPIED_MARKS]
-    if "__name__" in names and ("__builtins__" in names or "__spec__" in names):
-        return [pair for pair in pairs if not is_global_mark(pair[0])]
-    return pairs
+#: Keys by which a dict is known for a namespace, and for a decorator's attributes.
+_NAMESPACE_KEYS = frozenset({"__builtins__", "__spec__"})
+_DECORATOR_KEY = "_torchdynamo_orig_callable"
+TELLTALE_KEYS = _NAMESPACE_KEYS | {_DECORATOR_KEY}
+
+
+def without_marks(items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """The items of a dict that has one of TELLTALE_KEYS, less Dynamo's."""
+    if any(type(name) is str and name == _DECORATOR_KEY for name, _ in items):
+        return [item for item in items if item[0] not in COPIED_MARKS]
+    return [item for item in items if not is_global_mark(item[0])]
 
 
 def bind() -> None:

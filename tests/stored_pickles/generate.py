@@ -1,0 +1,92 @@
+"""Writes the files of format 1 for this torch, into a folder named after it.
+
+python tests/stored_pickles/generate.py
+
+What is committed is never written again: it is what users have stored.
+"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import compiled_pickle
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from stored_pickles import stored_code as code
+
+X = torch.tensor([2.0, 4.0])
+
+
+def compiled_values():
+    def compile(value):
+        return torch.compile(value, backend=code.backend, fullgraph=True)
+
+    own, hooked = code.Gain(), compile(code.Gain())
+    own.forward = compile(own.forward)
+    hooked.register_forward_hook(code.add_one)
+    return {
+        "function": compile(code.halve),
+        "decorated": code.decorated,
+        "module": compile(code.Gain()),
+        "hooked": hooked,
+        "forward": own,
+        "method": compile(code.Gain().other),
+        "disabled": torch._dynamo.disable(code.halve),
+    }
+
+
+def compiled_in_place():
+    values = {"in place": code.Gain(), "own reduce": code.Reducing()}
+    for module in values.values():
+        module.compile(backend=code.backend, fullgraph=True)
+    return values
+
+
+def linear():
+    layer = torch.nn.Linear(2, 1)
+    layer.load_state_dict({"weight": X[None], "bias": X[:1]})
+    return layer
+
+
+def known_values():
+    """None holds bytecode, so their fingerprints are the same on every Python and torch."""
+    loop = [1]
+    loop.append(loop)
+    return {
+        "atoms": [None, True, -3, 2**80, 0.5, 1j, "é𝄞", b"\0", "a" * 2000],
+        "containers": [{"b": (1,), "a": {"x", ("y", frozenset("z"))}}, loop, list(range(20_000))],
+        "array": np.arange(6, dtype=">i4").reshape(2, 3).T,
+        "tensor": torch.arange(3_000_000, dtype=torch.int32),
+        "sparse": X.to_sparse(),
+        "module": torch.nn.Sequential(linear(), torch.nn.ReLU()).eval(),
+        "compiled": torch.compile(linear(), backend="eager", fullgraph=True),
+    }
+
+
+def main():
+    folder = Path(__file__).with_name("format-1") / f"torch-{torch.__version__[:4].rstrip('.')}"
+    folder.mkdir(parents=True)
+    for protocol in (2, 5):
+        (folder / f"protocol-{protocol}.pkl").write_bytes(pickle.dumps(compiled_values(), protocol))
+    (folder / "dumps.pkl").write_bytes(compiled_pickle.dumps(compiled_values()))
+    if hasattr(torch.nn.Module, "compile"):
+        (folder / "in-place.pkl").write_bytes(pickle.dumps(compiled_in_place()))
+    model = torch.nn.Sequential(torch.compile(code.Gain(), backend="eager", fullgraph=True))
+    torch.save(model, folder / "model.pt")
+    torch.save(compiled_pickle.state_dict(model), folder / "state.pt")
+    compiled_pickle.fingerprint(known_values(), manifest=folder / "known.manifest")
+    digests = {name: compiled_pickle.fingerprint(value) for name, value in known_values().items()}
+    (folder / "fingerprints.json").write_text(json.dumps(digests, indent=2) + "\n")
+    if sys.argv[1:] == ["--kernels"]:
+        function = compiled_pickle.keep_kernels(torch.compile(code.halve))
+        function(X)
+        (folder / "kernels.pkl").write_bytes(pickle.dumps(function))
+        (folder / "export.pkl").write_bytes(pickle.dumps(torch.export.export(code.Gain(), (X,))))
+
+
+if __name__ == "__main__":
+    main()

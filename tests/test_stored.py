@@ -1,0 +1,95 @@
+"""Files from every released format, written on several torches, open on this one."""
+
+import json
+import pickle
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import shapes
+from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
+from stored_pickles import generate, stored_code
+from stored_pickles.generate import X
+
+FOLDERS = sorted(Path(generate.__file__).parent.glob("format-*/*"))
+OUTPUTS = {
+    "function": [1, 2],
+    "decorated": [6, 12],
+    "module": [2, 8],
+    "hooked": [3, 9],
+    "forward": [2, 8],
+    "method": [3, 6],
+    "disabled": [1, 2],
+    "in place": [2, 8],
+    "own reduce": [2, 8],
+}
+
+
+def stored(*patterns):
+    paths = [path for folder in FOLDERS for name in patterns for path in sorted(folder.glob(name))]
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+def check_compiled(values):
+    for name, value in values.items():
+        torch._dynamo.reset()
+        stored_code.RUNS.clear()
+        assert value(X).tolist() == OUTPUTS[name], name
+        assert len(stored_code.RUNS) == (name != "disabled"), name
+        if name not in ("disabled", "decorated"):
+            assert compile_args(value) == {"backend": stored_code.backend, "fullgraph": True}
+
+
+@stored("protocol-*.pkl", "dumps.pkl")
+def test_pickles(path):
+    values = pickle.loads(path.read_bytes())
+    assert len(values) == 7
+    check_compiled(values)
+
+
+@stored("in-place.pkl")
+def test_modules_compiled_in_place(path):
+    if shapes.TORCH >= (2, 1):
+        check_compiled(pickle.loads(path.read_bytes()))
+        return
+    with pytest.raises(RuntimeError, match=r"cannot restore Module.compile\(\).*on_load='eager'"):
+        pickle.loads(path.read_bytes())
+    with configure(on_load="eager"):
+        assert pickle.loads(path.read_bytes())["in place"](X).tolist() == [2, 8]
+
+
+@stored("model.pt")
+def test_checkpoints(path):
+    restored = torch.nn.Sequential(stored_code.Gain())
+    restored[0].weight.data.zero_()
+    load_state_dict(restored, torch.load(path.with_name("state.pt"), weights_only=True), compile=True)
+    for model in (torch.load(path, weights_only=False), restored):
+        assert compile_args(model[0]) == {"backend": "eager", "fullgraph": True}
+        assert model(X).tolist() == [2, 8]
+
+
+@stored("fingerprints.json")
+def test_fingerprints_and_manifests(path):
+    values = generate.known_values()
+    assert {name: fingerprint(v) for name, v in values.items()} == json.loads(path.read_text())
+    values["tensor"][0] = 1
+    assert explain(path.with_name("known.manifest"), values) == ["dict['tensor']: values differ"]
+
+
+@stored("kernels.pkl")
+def test_kernels_from_any_host_load_or_are_left_aside(path):
+    with warnings.catch_warnings(record=True) as said, configure(on_load={"backend": "eager"}):
+        warnings.simplefilter("always")
+        function = pickle.loads(path.read_bytes())
+    assert not any("damaged" in str(each.message) for each in said)
+    assert function(X).tolist() == [1, 2]
+    assert b"CPKERNEL" in pickle.dumps(function)
+
+
+@pytest.mark.since((2, 13))
+@stored("export.pkl")
+def test_exported_programs(path):
+    assert pickle.loads(path.read_bytes()).module()(X).tolist() == [2, 8]
