@@ -9,11 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import compiled_pickle
 import datasets
 import numpy
 from embedding import Embedder, graphs_compiled, read_passages
-
-import compiled_pickle
 
 NEW_HOST = """
 import pickle, sys
@@ -36,7 +35,9 @@ def show_closest(embedded: datasets.Dataset) -> None:
     if len(vectors) > 1:
         scores = vectors[1:] @ vectors[0]
         print(f"  first:   {embedded[0]['text'][:80]!r}")
-        print(f"  closest: {embedded[1 + int(scores.argmax())]['text'][:80]!r} ({scores.max():.2f})")
+        print(
+            f"  closest: {embedded[1 + int(scores.argmax())]['text'][:80]!r} ({scores.max():.2f})"
+        )
 
 
 def show_warm_start(embed: Embedder, text: str) -> None:

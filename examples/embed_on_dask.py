@@ -6,11 +6,10 @@ import sys
 from pathlib import Path
 
 import cloudpickle
+import compiled_pickle
 import datasets
 import embedding
 from distributed import Client, LocalCluster
-
-import compiled_pickle
 
 
 def embed_shard(model: bytes, texts: list[str]) -> tuple[datasets.Dataset, int]:
@@ -23,7 +22,9 @@ def embed_shard(model: bytes, texts: list[str]) -> tuple[datasets.Dataset, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="UTF-8 text, one passage a line")
-    parser.add_argument("--scheduler", help="its address; by default, two local workers are started")
+    parser.add_argument(
+        "--scheduler", help="its address; by default, two local workers are started"
+    )
     parser.add_argument("--shards", type=int, default=4)
     parser.add_argument("--output", type=Path, help="a Parquet file for the embeddings")
     options = parser.parse_args()
@@ -40,12 +41,16 @@ def main() -> None:
 
     with contextlib.ExitStack() as stack:
         cluster = options.scheduler or stack.enter_context(
-            LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+            LocalCluster(
+                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            )
         )
         client = stack.enter_context(Client(cluster))
         model = client.scatter(cloudpickle.dumps(embed), broadcast=True)
         texts = [rows.shard(count, index, contiguous=True)[:]["text"] for index in range(count)]
-        shards, built = zip(*client.gather([client.submit(embed_shard, model, t) for t in texts]), strict=True)
+        shards, built = zip(
+            *client.gather([client.submit(embed_shard, model, t) for t in texts]), strict=True
+        )
 
     embedded = datasets.concatenate_datasets(list(shards))
     print(f"{len(embedded)} passages in {count} shards; the workers built {max(built)} graphs.")

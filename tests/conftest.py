@@ -4,12 +4,11 @@ import sys
 import textwrap
 from pathlib import Path
 
+import compiled_pickle  # noqa: F401
 import pytest
+import shapes
 import torch._dynamo
 from hypothesis import settings
-
-import compiled_pickle  # noqa: F401
-import shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -21,18 +21,32 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import shapes
 import torch
 import xxhash
-from safetensors.torch import save
-
-import shapes
 from compiled_pickle import _core, explain, fingerprint, load_state_dict, state_dict
 from compiled_pickle._checkpoint import contents, formats, repair
 from compiled_pickle._checkpoint.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle
+from safetensors.torch import save
 
 SECONDS_EACH, EXTRA_BYTES = 10, 1 << 30
-ODD_VALUES = [None, True, -1, 0, 1, 2**70, 1.5, "", "\ud800", "a._orig_mod.b", [], {}, [[]], {"": 0}]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2**70,
+    1.5,
+    "",
+    "\ud800",
+    "a._orig_mod.b",
+    [],
+    {},
+    [[]],
+    {"": 0},
+]
 
 
 def mutate_bytes(rng, data):
@@ -129,7 +143,9 @@ def targets(folder):
 
     def kernels(rng):
         head, blobs = payload[32 : 32 + size], payload[32 + size :]
-        head, blobs = rng.choice([(mutate_json(rng, head), blobs), (head, mutate_bytes(rng, blobs))])
+        head, blobs = rng.choice(
+            [(mutate_json(rng, head), blobs), (head, mutate_bytes(rng, blobs))]
+        )
         signed = payload[:12] + xxhash.xxh3_128_digest(head + blobs) + struct.pack("<I", len(head))
         return signed + head + blobs if rng.random() < 0.9 else mutate_bytes(rng, payload)
 

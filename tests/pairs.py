@@ -24,11 +24,10 @@ import warnings
 import weakref
 
 import numpy as np
-import torch
-from torch import nn
-
 import shapes
+import torch
 from shapes import TORCH, X, add_hook, double_hook, plus_one, scale
+from torch import nn
 
 SAME, DIFFERENT = {}, {}
 
@@ -322,8 +321,13 @@ SAME |= {
     "array reversed": pair(_GRID[::-1, ::2], _GRID[::-1, ::2].copy()),
     "array broadcast": pair(np.broadcast_to(1.0, (3, 4)), np.ones((3, 4))),
     "array byte order": pair(_GRID, _GRID.astype(">f8")),
-    "string array strides": each(lambda f: f(np.array(["a", "bc", "d"])[::2]), np.array, np.asarray),
-    "large array strides": lambda: (np.arange(2 * _LARGE, dtype="i4")[::2], 2 * np.arange(_LARGE, dtype="i4")),
+    "string array strides": each(
+        lambda f: f(np.array(["a", "bc", "d"])[::2]), np.array, np.asarray
+    ),
+    "large array strides": lambda: (
+        np.arange(2 * _LARGE, dtype="i4")[::2],
+        2 * np.arange(_LARGE, dtype="i4"),
+    ),
     "empty array": pair(np.zeros((0, 3)), np.ones((3, 0)).T),
     "memory map": lambda: (_GRID, mapped(_GRID)),
     "padding between fields": each(padded, 0, 255),
@@ -362,7 +366,9 @@ def quantized(scale, values=X):
 
 
 _COMPLEX = torch.complex(X, X + 1)
-_DTYPES = "float16 bfloat16 float64 complex64 int8 uint8 int64 bool float8_e4m3fn float8_e5m2 uint16"
+_DTYPES = (
+    "float16 bfloat16 float64 complex64 int8 uint8 int64 bool float8_e4m3fn float8_e5m2 uint16"
+)
 for _dtype in filter(None, (getattr(torch, name, None) for name in _DTYPES.split())):
     DIFFERENT[f"{_dtype} values"] = pair((X * 4).to(_dtype), (X * 4 + 2).to(_dtype))
     SAME[f"{_dtype} strides"] = pair((X * 4).to(_dtype).T, (X * 4).T.contiguous().to(_dtype))
@@ -385,7 +391,9 @@ DIFFERENT |= {
     "sparse blocks": each(lambda x: x.to_sparse_bsr((1, 1)), X, X * 2),
     "quantized scale": lambda: (quantized(0.25), quantized(0.5, X * 2)),
     "quantized by channel": each(
-        lambda s: torch.quantize_per_channel(X, X[1, :2] * s, torch.zeros(2).long(), 0, torch.qint8),
+        lambda s: torch.quantize_per_channel(
+            X, X[1, :2] * s, torch.zeros(2).long(), 0, torch.qint8
+        ),
         1,
         2,
     ),
@@ -401,9 +409,14 @@ DIFFERENT |= {
 SAME |= {
     "view and clone": pair(X[1], X[1].clone()),
     "expanded": pair(torch.ones(1).expand(3, 4), torch.ones(3, 4)),
-    "large strides": lambda: (torch.arange(2.0 * _LARGE)[::2], torch.arange(2.0 * _LARGE)[::2].clone()),
+    "large strides": lambda: (
+        torch.arange(2.0 * _LARGE)[::2],
+        torch.arange(2.0 * _LARGE)[::2].clone(),
+    ),
     "long strided rows": each(
-        lambda f: f(torch.arange(2.0 * _LARGE).view(_LARGE, 2).T), torch.Tensor.contiguous, torch.detach
+        lambda f: f(torch.arange(2.0 * _LARGE).view(_LARGE, 2).T),
+        torch.Tensor.contiguous,
+        torch.detach,
     ),
     "conjugate": pair(_COMPLEX.conj(), _COMPLEX.conj().resolve_conj()),
     "negative view": pair(_COMPLEX.conj().imag, -(X + 1)),
@@ -479,7 +492,9 @@ DIFFERENT |= {
     "train or eval": changed(two_layers, lambda m: m[1].eval()),
     "tied weights": changed(two_layers, lambda m: setattr(m[1], "weight", m[0].weight)),
     "submodule order": each(
-        lambda keys: nn.Sequential(collections.OrderedDict((k, nn.ReLU()) for k in keys)), "ab", "ba"
+        lambda keys: nn.Sequential(collections.OrderedDict((k, nn.ReLU()) for k in keys)),
+        "ab",
+        "ba",
     ),
     "hook": each(hooked, [], [add_hook]),
     "hook order": each(hooked, [add_hook, double_hook], [double_hook, add_hook]),
@@ -490,7 +505,9 @@ DIFFERENT |= {
     ),
     "hook on the wrapper": each(lambda hooks: hooked(hooks, wrapped), [], [add_hook]),
     "weight_norm": changed(weight_normed, lambda m: m.weight_g.data.add_(1)),
-    "parametrized": changed(parametrized, lambda m: m.parametrizations.weight.original.data.add_(1)),
+    "parametrized": changed(
+        parametrized, lambda m: m.parametrizations.weight.original.data.add_(1)
+    ),
     "lazy module": each(nn.LazyLinear, 2, 3),
     "recurrent module": changed(lambda: nn.LSTM(3, 2), nudge),
     "script weight": changed(lambda: torch.jit.script(Scripted()), nudge),
@@ -517,7 +534,9 @@ SAME |= {
     "parametrized copy": lambda: (m := parametrized(), copy.deepcopy(m)),
     "lazy module": each(nn.LazyLinear, 2, 2),
     "recurrent module after use": changed(lambda: nn.LSTM(3, 2), run),
-    "script after use": changed(lambda: torch.jit.script(Scripted()), lambda m: [run(m) for _ in range(4)]),
+    "script after use": changed(
+        lambda: torch.jit.script(Scripted()), lambda m: [run(m) for _ in range(4)]
+    ),
     "traced twice": each(lambda k: torch.jit.trace(Scripted(k), X), 1, 1),
     "FX graph": each(lambda k: torch.fx.symbolic_trace(Scripted(k)), 1, 1),
     "optimizer copy": lambda: (o := trained(2), copy.deepcopy(o)),
@@ -531,7 +550,9 @@ DIFFERENT |= {
     "fullgraph": each(lambda flag: torch.compile(scale, fullgraph=flag), False, True),
     "decorator over compiled": lambda: (torch.compile(scale), plus_one(torch.compile(scale))),
     **{
-        f"argument of {name}": each(lambda d, name=name: shapes.build(name, backend="eager", dynamic=d), None, True)
+        f"argument of {name}": each(
+            lambda d, name=name: shapes.build(name, backend="eager", dynamic=d), None, True
+        )
         for name in shapes.BUILDERS
     },
 }
@@ -539,9 +560,14 @@ SAME |= {
     "compiled function": lambda: (scale, torch.compile(scale)),
     "compiled module": each(lambda compile: compile(shapes.Net()), torch.compile, lambda m: m),
     "compiled child": changed(two_layers, lambda m: m.__setitem__(0, torch.compile(m[0]))),
-    "compiled forward": changed(shapes.Net, lambda m: setattr(m, "forward", torch.compile(m.forward))),
+    "compiled forward": changed(
+        shapes.Net, lambda m: setattr(m, "forward", torch.compile(m.forward))
+    ),
     "decorator over compiled": lambda: (plus_one(scale), plus_one(torch.compile(scale))),
-    "defaults spelled out": lambda: (scale, torch.compile(scale, backend="inductor", mode="default")),
+    "defaults spelled out": lambda: (
+        scale,
+        torch.compile(scale, backend="inductor", mode="default"),
+    ),
     "option order": each(
         lambda names: torch.compile(scale, options=dict.fromkeys(names, True)),
         ["epilogue_fusion", "max_autotune"],

@@ -47,7 +47,12 @@ def test_dask_workers_start_warm(example):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "cannot read"), (b" \n", "no text"), (b"caf\xe9", "not UTF-8"), (b"a\0b\0", "not UTF-8")],
+    [
+        (None, "cannot read"),
+        (b" \n", "no text"),
+        (b"caf\xe9", "not UTF-8"),
+        (b"a\0b\0", "not UTF-8"),
+    ],
 )
 def test_a_bad_text_file_is_named(tmp_path, monkeypatch, content, message):
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -60,7 +65,11 @@ def test_a_bad_text_file_is_named(tmp_path, monkeypatch, content, message):
     assert len(embedding.read_passages(None)) == 256
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,11 +8,10 @@ import sys
 import weakref
 
 import numpy as np
-import pytest
-import torch
-
 import pairs
+import pytest
 import shapes
+import torch
 from compiled_pickle import _core, fingerprint, unwrap
 from reduce.test_errors import stored_function
 
@@ -42,9 +41,18 @@ def compiled_values():
 
 
 def every_kind():
-    function = pairs.define("def f(a=1):\n import pairs.none\n return k, m.k", k=WATCHED, m=pairs.module(k=1))
+    function = pairs.define(
+        "def f(a=1):\n import pairs.none\n return k, m.k", k=WATCHED, m=pairs.module(k=1)
+    )
     arrays = [np.ones(3)[::2], np.array([None]), torch.ones(2), bytearray(2), "a" * 2000]
-    return [function, arrays, {WATCHED, (1,), 2}, pairs.Slotted(2**80), compiled_values()[:2], "".join]
+    return [
+        function,
+        arrays,
+        {WATCHED, (1,), 2},
+        pairs.Slotted(2**80),
+        compiled_values()[:2],
+        "".join,
+    ]
 
 
 def failing(function, *arguments):
@@ -81,7 +89,9 @@ ACTIONS = {
     "malformed record": lambda: failing(pickle.loads, stored_function(1, "compile", {"mode": 1})),
     "unknown argument": lambda: failing(pickle.loads, stored_function(1, "compile", {"other": 1})),
     "unsafe record": lambda: failing(_core._safe_record, 1, "compile", {"options": {"k": WATCHED}}),
-    "unpicklable backend": lambda: failing(pickle.dumps, _core.Record("compile", {"backend": lambda: 0})),
+    "unpicklable backend": lambda: failing(
+        pickle.dumps, _core.Record("compile", {"backend": lambda: 0})
+    ),
 }
 
 
@@ -96,7 +106,11 @@ def test_nothing_leaks(name):
         for _ in range(rounds):
             action()
         gc.collect()
-        return [sys.getrefcount(each) for each in watched], sys.getallocatedblocks(), sys.getrefcount(None)
+        return (
+            [sys.getrefcount(each) for each in watched],
+            sys.getallocatedblocks(),
+            sys.getrefcount(None),
+        )
 
     before, later = after(200), after(ROUNDS)
     assert later[0] == before[0]

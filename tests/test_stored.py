@@ -6,9 +6,8 @@ import warnings
 from pathlib import Path
 
 import pytest
-import torch
-
 import shapes
+import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
 from stored_pickles import generate, stored_code
 from stored_pickles.generate import X
@@ -30,7 +29,9 @@ OUTPUTS = {
 def stored(*patterns):
     paths = [path for folder in FOLDERS for name in patterns for path in sorted(folder.glob(name))]
     assert paths
-    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
+    return pytest.mark.parametrize(
+        "path", paths, ids=lambda path: f"{path.parent.name}/{path.name}"
+    )
 
 
 def check_compiled(values):
@@ -65,7 +66,9 @@ def test_modules_compiled_in_place(path):
 def test_checkpoints(path):
     restored = torch.nn.Sequential(stored_code.Gain())
     restored[0].weight.data.zero_()
-    load_state_dict(restored, torch.load(path.with_name("state.pt"), weights_only=True), compile=True)
+    load_state_dict(
+        restored, torch.load(path.with_name("state.pt"), weights_only=True), compile=True
+    )
     for model in (torch.load(path, weights_only=False), restored):
         assert compile_args(model[0]) == {"backend": "eager", "fullgraph": True}
         assert model(X).tolist() == [2, 8]

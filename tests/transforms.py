@@ -5,11 +5,10 @@ import json
 import os
 from pathlib import Path
 
-import datasets
-import torch
-
 import compiled_pickle  # noqa: F401
+import datasets
 import shapes
+import torch
 
 
 def noting(graph, inputs):

@@ -2,10 +2,9 @@
 
 import pickle
 
-import torch
-
 import compiled_pickle
 import shapes
+import torch
 
 SETTINGS = {"on_load": {"dynamic": True}}
 

@@ -32,6 +32,10 @@ def _stable_items(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     return [(name, per_process_attributes.get(name, value)) for name, value in pairs]
 
 
+def _reduces_as_set(cls: Any) -> bool:
+    return cls.__reduce__ in (set.__reduce__, frozenset.__reduce__)
+
+
 def _reduce_set(members: Any) -> tuple[Any, ...]:
     create, _, *rest = members.__reduce__()
     try:
@@ -56,7 +60,7 @@ def dumps(obj: object) -> bytes:
             super().save(obj, save_persistent_id)
 
         def reducer_override(self, obj: Any) -> Any:
-            if type(obj).__reduce__ in (set.__reduce__, frozenset.__reduce__):
+            if isinstance(obj, set | frozenset) and _reduces_as_set(type(obj)):
                 return _reduce_set(obj)
             return reduce_storage(obj) or super().reducer_override(obj)
 

@@ -26,7 +26,8 @@ static PyObject *reduce_settings(const State *state, PyObject *module)
 
 static bool carries_kernels(const State *state, PyObject *object)
 {
-    PyObject *attributes = PyFunction_Check(object) ? ((PyFunctionObject *)object)->func_dict : NULL;
+    PyObject *attributes =
+        PyFunction_Check(object) ? ((PyFunctionObject *)object)->func_dict : NULL;
     return attributes != NULL && PyDict_GetItem(attributes, state->bound.carrier_name) != NULL;
 }
 
@@ -41,7 +42,8 @@ static PyObject *reducer_override(PyObject *hook, PyObject *const *args, Py_ssiz
     if (is_function_wrapper(state, object)) {
         reduced = reduce_function(state, object, by_reference);
     } else if (carries_kernels(state, object)) {
-        reduced = PyObject_CallFunctionObjArgs(state->bound.reduce_carrying, object, by_reference, NULL);
+        reduced =
+            PyObject_CallFunctionObjArgs(state->bound.reduce_carrying, object, by_reference, NULL);
     } else if (is_record(state, object)) {
         reduced = PyObject_Vectorcall(state->bound.check_picklable, args, 2, NULL);
     } else if (by_reference != Py_None && !PyModule_CheckExact(object) && PyModule_Check(object)) {
@@ -98,8 +100,9 @@ static PyObject *batch_setitems(PyObject *hook, PyObject *const *args, Py_ssize_
     PyObject *items = PySequence_List(args[1]);
     int found = items == NULL ? -1 : has_any_key(items, PyTuple_GET_ITEM(hook, ITEMS_KEYS));
     if (found != 0) {
-        Py_XSETREF(items, found < 0 ? NULL
-                                    : PyObject_CallOneArg(PyTuple_GET_ITEM(hook, ITEMS_FILTER), items));
+        Py_XSETREF(items, found < 0
+                              ? NULL
+                              : PyObject_CallOneArg(PyTuple_GET_ITEM(hook, ITEMS_FILTER), items));
     }
     if (items == NULL) {
         return NULL;

@@ -123,7 +123,12 @@ def main():
         ]
         for work, found in results.items()
     ]
-    header = ["Faster than Datasets", "Time over a read", "Extra MiB (Datasets)", "Ten times the size"]
+    header = [
+        "Faster than Datasets",
+        "Time over a read",
+        "Extra MiB (Datasets)",
+        "Ten times the size",
+    ]
     print_table(["Ratios", *header], rows)
     if chart:
         draw(results, chart)

@@ -26,7 +26,9 @@ def measure(mode):
     torch.compile(len, backend="eager")  # so that every hook is in place
     values = {
         "50,000 instances": [Point(index) for index in range(50_000)],
-        "10,000 rows of plain data": [{"id": n, "text": str(n), "tags": [n]} for n in range(10_000)],
+        "10,000 rows of plain data": [
+            {"id": n, "text": str(n), "tags": [n]} for n in range(10_000)
+        ],
         "300 Linear layers": torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))),
     }
     libraries = pickle, cloudpickle, dill

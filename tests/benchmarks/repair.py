@@ -55,7 +55,15 @@ def main():
                 target.unlink()
             copy, repair = min(copies)[0], min(repairs)[0] - start_up
             memory = max(peak for _, peak in repairs) - imports
-            rows.append([kind, duration(repair), duration(copy), f"{repair / copy:.2f}x", f"{memory:.0f} MiB"])
+            rows.append(
+                [
+                    kind,
+                    duration(repair),
+                    duration(copy),
+                    f"{repair / copy:.2f}x",
+                    f"{memory:.0f} MiB",
+                ]
+            )
     print_table(["4 GB", "repair", "cp and sync", "Ratio", "Extra anonymous memory"], rows)
 
 

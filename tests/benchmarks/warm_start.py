@@ -30,13 +30,14 @@ def build(name):
 
         return Branching(), torch.rand(256, 4)
     nn = torch.nn
-    return nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 8), nn.Softmax(1)), torch.rand(32, 64)
+    return nn.Sequential(
+        nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 8), nn.Softmax(1)
+    ), torch.rand(32, 64)
 
 
 def prepare(name, folder):
-    import torch
-
     import compiled_pickle
+    import torch
 
     model, inputs = build(name)
     compiled = torch.compile(model)
@@ -44,13 +45,17 @@ def prepare(name, folder):
         compiled(inputs)
     for start, value in (("eager", model), ("cold", compiled), ("load_cache_artifacts", compiled)):
         Path(folder, start).write_bytes(pickle.dumps((value, inputs)))
-    Path(folder, "keep_kernels").write_bytes(pickle.dumps((compiled_pickle.keep_kernels(compiled), inputs)))
+    Path(folder, "keep_kernels").write_bytes(
+        pickle.dumps((compiled_pickle.keep_kernels(compiled), inputs))
+    )
     Path(folder, "artifacts").write_bytes(torch.compiler.save_cache_artifacts()[0])
 
 
 def first_result(start, folder):
     programs = []
-    sys.addaudithook(lambda event, args: event == "subprocess.Popen" and programs.append(str(args[1])))
+    sys.addaudithook(
+        lambda event, args: event == "subprocess.Popen" and programs.append(str(args[1]))
+    )
     import torch
 
     if start == "load_cache_artifacts":
@@ -59,7 +64,11 @@ def first_result(start, folder):
     with torch.no_grad():
         model(inputs)
         finished = time.time()
-        return finished, sum("g++" in program for program in programs), best_time(lambda: model(inputs))
+        return (
+            finished,
+            sum("g++" in program for program in programs),
+            best_time(lambda: model(inputs)),
+        )
 
 
 def run(action, *arguments):
@@ -88,7 +97,9 @@ def main():
             run("prepare", name, folder)
             repeats = {"eager": 3, "keep_kernels": 3}
             found = {s: min(measure(s, folder) for _ in range(repeats.get(s, 1))) for s in STARTS}
-            added = Path(folder, "keep_kernels").stat().st_size - Path(folder, "cold").stat().st_size
+            added = (
+                Path(folder, "keep_kernels").stat().st_size - Path(folder, "cold").stat().st_size
+            )
         warm, cold = found["keep_kernels"], found["cold"]
         rows.append(
             [
@@ -100,7 +111,12 @@ def main():
                 f"{added // 1000} kB",
             ]
         )
-    ratios = ["Faster than cold", "Time over eager", "Steady call over cold's", "Added to the pickle"]
+    ratios = [
+        "Faster than cold",
+        "Time over eager",
+        "Steady call over cold's",
+        "Added to the pickle",
+    ]
     print_table(["Start (compiler runs)", *STARTS, *ratios], rows)
 
 

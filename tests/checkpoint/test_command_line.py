@@ -13,13 +13,12 @@ from pathlib import Path
 
 import pytest
 import safetensors
-import torch
-from safetensors.torch import load_file, save_file
-
 import shapes
+import torch
 from checkpoint.test_state_dicts import build, compiled, namesake
 from compiled_pickle import _cli, state_dict
 from reduce.test_errors import Stored
+from safetensors.torch import load_file, save_file
 
 COMMAND = [sys.executable, "-m", "compiled_pickle"]
 
@@ -58,7 +57,9 @@ def test_a_training_checkpoint_is_mended_and_all_else_is_untouched(run, zipped, 
         "optimizer": optimizer,
         **untouched,
     }
-    torch.save(checkpoint, "last.any", _use_new_zipfile_serialization=zipped, pickle_protocol=protocol)
+    torch.save(
+        checkpoint, "last.any", _use_new_zipfile_serialization=zipped, pickle_protocol=protocol
+    )
     os.chmod("last.any", 0o640)
 
     assert f"renamed {len(state) + 1} keys" in run("repair", "last.any").out
@@ -76,7 +77,10 @@ def test_a_training_checkpoint_is_mended_and_all_else_is_untouched(run, zipped, 
 
     before = os.stat("last.any")
     assert "clean" in run("repair", "last.any").out
-    assert (before.st_ino, before.st_mtime_ns) == (os.stat("last.any").st_ino, os.stat("last.any").st_mtime_ns)
+    assert (before.st_ino, before.st_mtime_ns) == (
+        os.stat("last.any").st_ino,
+        os.stat("last.any").st_mtime_ns,
+    )
     assert os.listdir() == ["last.any"]
 
 
@@ -119,7 +123,10 @@ def test_whole_models_and_real_namesakes_are_left_alone(run):
 def test_safetensors(run):
     save_file(prefixed(**{"b._orig_mod.é": torch.arange(3)}), "model.st", {"note": "_orig_mod.a"})
     run("repair", "model.st")
-    assert {k: v.tolist() for k, v in load_file("model.st").items()} == {"a": [1, 1], "b.é": [0, 1, 2]}
+    assert {k: v.tolist() for k, v in load_file("model.st").items()} == {
+        "a": [1, 1],
+        "b.é": [0, 1, 2],
+    }
     assert safetensors.safe_open("model.st", "pt").metadata() == {"note": "_orig_mod.a"}
 
 
@@ -134,15 +141,22 @@ def sharded(folder, second="_orig_mod.b"):
 
 
 def snapshot(folder="."):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
 
 
-@pytest.mark.parametrize("named", ["runs", "runs/a/1.safetensors", "runs/a/model.safetensors.index.json"])
+@pytest.mark.parametrize(
+    "named", ["runs", "runs/a/1.safetensors", "runs/a/model.safetensors.index.json"]
+)
 def test_shards_are_mended_with_their_index(run, named):
     sharded(Path("runs/a"))
     run("repair", named)
     index = json.loads(Path("runs/a/model.safetensors.index.json").read_text())
-    assert index == {"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
+    assert index == {
+        "metadata": {"total_size": 8},
+        "weight_map": {"a": "1.safetensors", "b": "2.safetensors"},
+    }
     assert all(key in load_file(f"runs/a/{shard}") for key, shard in index["weight_map"].items())
 
 
@@ -193,14 +207,20 @@ def truncated(save):
     ("write", "cause"),
     [
         (truncated(torch.save), "truncated"),
-        (truncated(lambda v, p: torch.save(v, p, _use_new_zipfile_serialization=False)), "truncated"),
+        (
+            truncated(lambda v, p: torch.save(v, p, _use_new_zipfile_serialization=False)),
+            "truncated",
+        ),
         (truncated(save_file), "truncated"),
         (lambda path: torch.save(prefixed(a=torch.ones(1)), path), "would both become 'a'"),
         (lambda path: save_file(prefixed(a=torch.ones(1)), path), "would both become 'a'"),
         (lambda path: Path(path).write_text("version 1\noid sha256"), "not a torch.save"),
         (lambda path: Path(path).write_text(""), "empty"),
         (lambda path: Path(path).write_bytes(pickle.dumps(prefixed())), "not a torch.save"),
-        (lambda path: zipfile.ZipFile(path, "w").writestr("a", "b"), "not one that torch.save wrote"),
+        (
+            lambda path: zipfile.ZipFile(path, "w").writestr("a", "b"),
+            "not one that torch.save wrote",
+        ),
         (lambda path: None, "No such file"),
     ],
 )
@@ -235,7 +255,9 @@ def test_a_full_disk(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_kill_half_way(run, number):
     # A sparse file: long to copy, and free to make.
-    header = json.dumps({"_orig_mod.a": {"dtype": "U8", "shape": [2**33], "data_offsets": [0, 2**33]}})
+    header = json.dumps(
+        {"_orig_mod.a": {"dtype": "U8", "shape": [2**33], "data_offsets": [0, 2**33]}}
+    )
     start = len(header).to_bytes(8, "little") + header.encode()
     Path("model").write_bytes(start)
     os.truncate("model", len(start) + 2**33)
@@ -245,16 +267,19 @@ def test_a_kill_half_way(run, number):
         time.sleep(0.005)
     process.send_signal(number)
     assert process.wait() != 0
-    assert (os.stat("model").st_ino, os.stat("model").st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert (os.stat("model").st_ino, os.stat("model").st_mtime_ns) == (
+        before.st_ino,
+        before.st_mtime_ns,
+    )
     assert number == signal.SIGKILL or os.listdir() == ["model"]
     for path in Path().iterdir():
         path.unlink()
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
-    import termios
     import fcntl
     import struct
+    import termios
 
     torch.save(prefixed(), tmp_path / "model.pt")
     screen, terminal = pty.openpty()
@@ -265,7 +290,11 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 
 def test_inspect(run):
     function = torch.compile(shapes.scale, backend=shapes.counting)
-    value = {"model": build("doubly"), "state": state_dict(build("partly")), "old": compiled(shapes.Net()).state_dict()}
+    value = {
+        "model": build("doubly"),
+        "state": state_dict(build("partly")),
+        "old": compiled(shapes.Net()).state_dict(),
+    }
     torch.save({**value, "f": function}, "model.pt")
     report = json.loads(run("inspect", "--json", "model.pt").out)
     partly = {"backend": "eager", "dynamic": True}
@@ -277,7 +306,10 @@ def test_inspect(run):
     ]
     assert report["format_version"] == 1
     assert report["prefixed_keys"] == ["_orig_mod.linear.weight", "_orig_mod.linear.bias"]
-    assert "  model.0: module, compile(backend='eager', dynamic=True)" in run("inspect", "model.pt").out
+    assert (
+        "  model.0: module, compile(backend='eager', dynamic=True)"
+        in run("inspect", "model.pt").out
+    )
 
     Path("f.pkl").write_bytes(pickle.dumps(function, 5))
     assert "(top level): function" in run("inspect", "f.pkl").out

@@ -1,12 +1,11 @@
 """configure(portable_state_dicts=True) mends the checkpoints that other libraries write."""
 
 import pytest
-import torch
-from torch import nn
-
 import shapes
+import torch
 from checkpoint.test_state_dicts import build, compiled, process_group, same_weights  # noqa: F401
 from compiled_pickle import configure
+from torch import nn
 
 pytestmark = pytest.mark.ecosystem
 
@@ -85,7 +84,9 @@ def test_lightning(tmp_path):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     source = Task("doubly")
-    trainer = lightning.Trainer(max_steps=1, logger=False, default_root_dir=tmp_path, accelerator="cpu")
+    trainer = lightning.Trainer(
+        max_steps=1, logger=False, default_root_dir=tmp_path, accelerator="cpu"
+    )
     trainer.fit(source, torch.utils.data.DataLoader(shapes.X, batch_size=2))
     trainer.save_checkpoint(tmp_path / "last.ckpt")
     for kind in ("plain", "partly"):

@@ -5,13 +5,12 @@ import pickle
 from collections import OrderedDict
 
 import pytest
-import torch
-from torch import nn
-
 import shapes
+import torch
 from compiled_pickle import _core, compile_args, configure, is_compiled, load_state_dict, state_dict
 from reduce.test_errors import Stored
 from shapes import Net, X
+from torch import nn
 
 
 def compiled(module, **arguments):
@@ -128,7 +127,12 @@ def test_a_module_sees_its_own_version_and_its_old_keys():
 def test_only_a_whole_segment_goes():
     model = nn.ModuleDict({"my_orig_mod": compiled(Net()), "_orig_mod_2": nn.PReLU()})
     model.register_buffer("_orig_mod", torch.ones(1))
-    keys = ["_orig_mod", "my_orig_mod.linear.weight", "my_orig_mod.linear.bias", "_orig_mod_2.weight"]
+    keys = [
+        "_orig_mod",
+        "my_orig_mod.linear.weight",
+        "my_orig_mod.linear.bias",
+        "_orig_mod_2.weight",
+    ]
     assert list(state_dict(model)) == keys
 
 

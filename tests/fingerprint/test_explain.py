@@ -1,11 +1,10 @@
 import json
 import pathlib
 
-import pytest
-import torch
-
 import pairs
+import pytest
 import shapes
+import torch
 from compiled_pickle import explain, fingerprint
 from pairs import define
 

@@ -8,10 +8,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pairs
 import pytest
 import torch
-
-import pairs
 from compiled_pickle import explain, fingerprint, register
 from pairs import Plain
 

@@ -5,7 +5,6 @@ import sys
 import textwrap
 
 import pytest
-
 from compiled_pickle import explain, fingerprint
 from pairs import define
 

@@ -5,10 +5,9 @@ import pickle
 
 import numpy as np
 import torch
+from compiled_pickle import explain, fingerprint
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from compiled_pickle import explain, fingerprint
 from pairs import Plain
 
 ATOMS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(), st.binary())

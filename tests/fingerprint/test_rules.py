@@ -1,9 +1,8 @@
 import json
 import re
 
-import pytest
-
 import pairs
+import pytest
 import shapes
 from compiled_pickle import explain, fingerprint
 

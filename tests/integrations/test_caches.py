@@ -1,12 +1,11 @@
 import json
 
-import dill
-import pytest
-import torch
-
 import compiled_pickle
+import dill
 import pairs
+import pytest
 import shapes
+import torch
 
 HASHES = """
     import json, sys

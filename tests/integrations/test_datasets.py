@@ -1,10 +1,9 @@
 import json
 
-import pytest
-import torch
-
 import pairs
+import pytest
 import shapes
+import torch
 from compiled_pickle import configure, fingerprint
 
 pytestmark = pytest.mark.datasets
@@ -94,7 +93,9 @@ def test_a_change_recomputes(transforms):
         source = f"""if True:
             @functools.wraps(inner)
             def f(x): return inner(x) + {amount}"""
-        return pairs.define(source, inner=transforms.build("function"), functools=__import__("functools"))
+        return pairs.define(
+            source, inner=transforms.build("function"), functools=__import__("functools")
+        )
 
     model = transforms.build("module")
     results = [mapped(model)]
@@ -186,7 +187,9 @@ def test_a_class_that_datasets_was_taught_to_pickle(Hasher):
         def __init__(self, name):
             self.name, self.live = name, (x for x in "a")
 
-    pklregister(Handle)(lambda pickler, handle: pickler.save_reduce(str, (handle.name,), obj=handle))
+    pklregister(Handle)(
+        lambda pickler, handle: pickler.save_reduce(str, (handle.name,), obj=handle)
+    )
     a, b, c = (Hasher.hash([torch, Handle(name)]) for name in "aab")
     assert a == b != c
 

@@ -6,7 +6,10 @@ import pytest
 @pytest.mark.parametrize(
     ("breakage", "feature"),
     [
-        ("import torch._dynamo; del torch._dynamo.eval_frame.DisableContext", "recognising compiled"),
+        (
+            "import torch._dynamo; del torch._dynamo.eval_frame.DisableContext",
+            "recognising compiled",
+        ),
         ("import torch; del torch._TorchCompileInductorWrapper", "recording backends"),
         pytest.param(
             "import datasets; del datasets.fingerprint.Hasher",
@@ -27,7 +30,7 @@ def test_a_warning_names_what_is_off(python, breakage, feature):
 
 def test_doctor_fails_when_a_hook_is_off(python):
     script = """
-        import copy, sys, types, torch._dynamo
+        import sys, torch._dynamo
         from compiled_pickle._cli import main
         torch.nn.Module.__reduce_ex__ = object.__reduce_ex__
         sys.exit(main(["doctor"]))

@@ -1,7 +1,6 @@
 import textwrap
 
 import pytest
-
 import shapes
 from compiled_pickle import compile_args, is_compiled
 

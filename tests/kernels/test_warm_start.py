@@ -10,9 +10,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-import torch
-
 import shapes
+import torch
 from compiled_pickle import _cli, configure, fingerprint, keep_kernels
 from compiled_pickle._kernels import bundle, host, keeping
 
@@ -148,7 +147,9 @@ def test_functions_that_a_pickle_only_names_and_another_thread_count(warm):
 
 
 def test_saving_again_keeps_the_old_kernels_and_adds_the_new(built, warm, kernels_in):
-    finish(start("f = load('other'); check(f, X); check(f, torch.ones(7, 4)); save(f, 'more')", built))
+    finish(
+        start("f = load('other'); check(f, X); check(f, torch.ones(7, 4)); save(f, 'more')", built)
+    )
     assert names(kernels_in(built / "other")) < names(kernels_in(built / "more"))
     # The size that was dynamic comes first, though a new process has never seen it change.
     warm("f = load('more'); check(f, torch.ones(9, 4)); check(f, X)")
@@ -222,7 +223,9 @@ def flip_a_byte(data):
         (flip_a_byte, "damaged"),
     ],
 )
-def test_kernels_that_do_not_fit_are_left_aside(built, monkeypatch, tmp_path, kernels_in, change, reason):
+def test_kernels_that_do_not_fit_are_left_aside(
+    built, monkeypatch, tmp_path, kernels_in, change, reason
+):
     import kernel_models
 
     data = (built / "other").read_bytes()

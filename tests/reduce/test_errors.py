@@ -2,9 +2,8 @@ import pickle
 import threading
 
 import pytest
-import torch
-
 import shapes
+import torch
 from compiled_pickle import _core, configure
 from shapes import SERIALIZERS, X, observe
 

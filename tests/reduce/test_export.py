@@ -2,10 +2,9 @@ import pickle
 
 import pytest
 import torch
-from torch import nn
-
 from compiled_pickle import explain, fingerprint
 from shapes import SERIALIZERS, X
+from torch import nn
 
 pytestmark = pytest.mark.since((2, 13))
 

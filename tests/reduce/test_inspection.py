@@ -1,12 +1,11 @@
 import pickle
 
 import pytest
-import torch
-from torch import nn
-
 import shapes
+import torch
 from compiled_pickle import compile_args, configure, fingerprint, is_compiled, unwrap
 from shapes import Net, build, counting, observe
+from torch import nn
 
 
 @pytest.mark.parametrize("name", [name for name in shapes.NAMES if name != "recursive"])

@@ -3,7 +3,6 @@ import pickle
 
 import cloudpickle
 import pytest
-
 import shapes
 
 LIGHT_MODULE = """

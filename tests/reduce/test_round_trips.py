@@ -2,15 +2,14 @@ import copy
 import pickle
 
 import cloudpickle
+import compiled_pickle
 import dill
 import pytest
-import torch
-from torch import nn
-
-import compiled_pickle
 import shapes
+import torch
 from compiled_pickle import compile_args, fingerprint, is_compiled
 from shapes import SERIALIZERS, Net, X, build, counting, observe, serializers_for
+from torch import nn
 
 each_shape = pytest.mark.parametrize("name", shapes.NAMES)
 each_serializer = pytest.mark.parametrize("through", SERIALIZERS.values(), ids=SERIALIZERS)

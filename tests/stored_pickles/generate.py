@@ -10,10 +10,9 @@ import pickle
 import sys
 from pathlib import Path
 
+import compiled_pickle
 import numpy as np
 import torch
-
-import compiled_pickle
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from stored_pickles import stored_code as code

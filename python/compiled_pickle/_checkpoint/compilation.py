@@ -75,14 +75,16 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
     if shape == _WRAPPER and parent is not None:
         return partial(_wrap_child, parent, name, record)
     if shape == _WRAPPER:  # the caller holds the model itself, so no wrapper can take its place
-        return None if _core.recognise(module) else partial(_compile_method, module, "forward", record)
+        return (
+            None if _core.recognise(module) else partial(_compile_method, module, "forward", record)
+        )
     module = loading.innermost(module)
     if shape == _IN_PLACE:
         return partial(_compile_in_place, module, record)
     method = entry.get("name")
-    if shape == _METHOD and isinstance(method, str) and not method.startswith("__"):
-        if isinstance(getattr(type(module), method, None), FunctionType):
-            return partial(_compile_method, module, method, record)
+    is_named = shape == _METHOD and isinstance(method, str) and not method.startswith("__")
+    if is_named and isinstance(getattr(type(module), method, None), FunctionType):
+        return partial(_compile_method, module, method, record)
     raise pickle.UnpicklingError(
         f"malformed compile record: a {type(module).__name__} has no {shape!r} {method or ''}"
     )
@@ -96,7 +98,11 @@ def plan(model: Any, metadata: Mapping[str, Any]) -> list[Callable[[], None]]:
         if not (isinstance(noted, dict) and isinstance(noted.get("compiled"), list)):
             raise pickle.UnpicklingError(f"malformed compile record at {path!r}")
         try:
-            steps += [_step(model, path, entry, noted.get("version")) for entry in noted["compiled"]]
+            steps += [
+                _step(model, path, entry, noted.get("version")) for entry in noted["compiled"]
+            ]
         except pickle.UnpicklingError as error:
-            raise pickle.UnpicklingError(f"cannot compile {path or 'the model'}: {error}") from error
+            raise pickle.UnpicklingError(
+                f"cannot compile {path or 'the model'}: {error}"
+            ) from error
     return [step for step in steps if step is not None]

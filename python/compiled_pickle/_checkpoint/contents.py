@@ -76,7 +76,9 @@ def contents(path: Path) -> dict[str, Any]:
     root = checkpoint.scan.root if checkpoint.scan else Item("atom")
     for item, spell in paths(root, lambda name: name in (CHILDREN, ORIGINAL)):
         if item.callee in _SHAPES and item.arguments:
-            compiled.append(_entry(spell(), _SHAPES[item.callee], _record_fields(item.arguments[0])))
+            compiled.append(
+                _entry(spell(), _SHAPES[item.callee], _record_fields(item.arguments[0]))
+            )
         elif item.callee == STOCK_WRAPPER:
             compiled.append(_entry(spell(), "module, saved by stock torch", []))
         elif item.callee == bundle.LOADER:

@@ -153,7 +153,9 @@ def _read_safetensors(view: mmap.mmap) -> Checkpoint:
         raise FormatError("one of its keys would become '__metadata__'")
     text = json.dumps({renames.get(k, k): v for k, v in header.items()}, separators=(",", ":"))
     padded = (text + " " * (-len(text) % 8)).encode()
-    return Checkpoint("safetensors", renames, _splice(0, end, struct.pack("<Q", len(padded)) + padded))
+    return Checkpoint(
+        "safetensors", renames, _splice(0, end, struct.pack("<Q", len(padded)) + padded)
+    )
 
 
 def _parse_index(path: Path) -> dict[str, Any]:

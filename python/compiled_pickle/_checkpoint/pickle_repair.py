@@ -16,7 +16,9 @@ def renames_of(keys: Iterable[str]) -> dict[str, str]:
     sources: dict[str, str] = {}
     for key in keys:
         if (other := sources.setdefault(plain_key(key), key)) != key:
-            raise FormatError(f"the keys {other!r} and {key!r} would both become {plain_key(key)!r}")
+            raise FormatError(
+                f"the keys {other!r} and {key!r} would both become {plain_key(key)!r}"
+            )
     return {key: name for name, key in sources.items() if key != name}
 
 
@@ -52,12 +54,15 @@ def find_renames(scan: Scan) -> tuple[dict[Item, str], dict[Item, str]]:
             assert metadata is not None
             done.add(metadata)
             for path, _ in metadata.pairs:
-                if path.kind == "text" and (name := plain_key(path.value, of_module=True)) != path.value:
+                if (
+                    path.kind == "text"
+                    and (name := plain_key(path.value, of_module=True)) != path.value
+                ):
                     paths[path] = name
         named = [(key, value) for key, value in item.pairs if key.kind == "text"]
-        if any(plain_key(k.value) != k.value and _holds_object(v) for k, v in named):
-            if not _is_noted_plain(metadata):
-                _mend_texts([key for key, _ in named], keys)
+        is_prefixed = any(plain_key(k.value) != k.value and _holds_object(v) for k, v in named)
+        if is_prefixed and not _is_noted_plain(metadata):
+            _mend_texts([key for key, _ in named], keys)
         if (names := item.get("param_names")) not in done:  # an optimizer's, torch 2.6 and later
             assert names is not None
             done.add(names)

@@ -102,7 +102,9 @@ class _Machine:
             self.combine(name, argument, self.operands(opcode), bool(opcode.stack_after))
 
     def combine(self, name: str, argument: Any, taken: list[Item], has_result: bool) -> None:
-        container = _CONTAINERS.get(name.removeprefix("EMPTY_").removeprefix("FROZEN").rstrip("123"))
+        container = _CONTAINERS.get(
+            name.removeprefix("EMPTY_").removeprefix("FROZEN").rstrip("123")
+        )
         if name == "STOP":
             self.scan.root = taken[0]
         elif name in ("APPEND", "APPENDS", "ADDITEMS", "SETITEM", "SETITEMS", "BUILD"):

@@ -141,7 +141,9 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
             with blaming(source), open(source, "rb") as original, watched(original, each) as read:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = replacements.enter_context(replacing(target, mode=0o600))
-                (each.checkpoint.write if each.checkpoint and each.renames else formats.copy)(read, file)
+                (each.checkpoint.write if each.checkpoint and each.renames else formats.copy)(
+                    read, file
+                )
                 file.flush()
                 os.fsync(file.fileno())
                 _copy_ownership(source, file)

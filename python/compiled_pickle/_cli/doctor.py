@@ -35,6 +35,10 @@ def _double(x: Any) -> Any:
     return x * 2
 
 
+def _add_one(module: Any, inputs: Any, output: Any) -> Any:
+    return output + 1
+
+
 def _expect(condition: bool, otherwise: str) -> None:
     if not condition:
         raise RuntimeError(otherwise)
@@ -46,11 +50,13 @@ def _check_copies(through: Callable[[Any], Any]) -> None:
     arguments = {"backend": _counting, "fullgraph": True}
     for target in (torch.nn.ReLU(), _double):
         original = torch.compile(target, **arguments)
+        if target is not _double:
+            original.register_forward_hook(_add_one)
         _runs.clear()
-        original(torch.ones(1))
+        expected = original(torch.ones(1))
         twin = through(original)
         _expect(compiled_pickle.compile_args(twin) == arguments, "the arguments were lost")
-        _expect(twin(torch.ones(1)) == target(torch.ones(1)), "the copy gave another result")
+        _expect(twin(torch.ones(1)) == expected, "the copy gave another result")
         # Torch 2.0 compiles none of its own modules, loaded or not.
         _expect(len(_runs) == 2 or (target is not _double and not _runs), "the copy ran eagerly")
 
@@ -137,8 +143,11 @@ def run(options: argparse.Namespace) -> int:
         warnings.simplefilter("ignore")
         for name, check in _checks().items():
             try:
-                outcome = check if isinstance(check, str) else check()
-                say(f"{'ok' if outcome is None else '--':6} {name}{f': {outcome}' if outcome else ''}")
+                if isinstance(check, str):
+                    say(f"--     {name}: {check}")
+                else:
+                    check()
+                    say(f"ok     {name}")
             except Exception as error:
                 failures[name] = f"{type(error).__name__}: {error}"
     failures.update({name: fault for name, fault in _hooks.outcomes.items() if fault})

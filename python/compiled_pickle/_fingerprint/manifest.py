@@ -107,7 +107,9 @@ class Manifest(NamedTuple):
         match document:
             case {"format": str(kind), "version": int(version)} if kind == _FORMAT:
                 if version > _VERSION:
-                    raise ValueError(f"its format version, {version}, needs a newer compiled_pickle")
+                    raise ValueError(
+                        f"its format version, {version}, needs a newer compiled_pickle"
+                    )
             case _:
                 raise ValueError("it is not a manifest")
         match document:

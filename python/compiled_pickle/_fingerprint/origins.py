@@ -58,7 +58,9 @@ def file_origin(filename: str) -> Origin:
 def _places_origin(name: str, places: list[Any]) -> Origin:
     if not places:  # built in, or made while running
         return Origin.LIBRARY if name in sys.stdlib_module_names else Origin.USER
-    return min(file_origin(os.path.join(place, "_") if os.path.isdir(place) else place) for place in places)
+    return min(
+        file_origin(os.path.join(place, "_") if os.path.isdir(place) else place) for place in places
+    )
 
 
 def module_origin(module: object) -> Origin:

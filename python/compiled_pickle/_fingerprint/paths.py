@@ -56,7 +56,7 @@ def root_name(value: Any) -> str:
         value = found[1]
     if not isinstance(value, FunctionType | MethodType | type):
         return type(value).__name__
-    name = getattr(value, "__qualname__", type(value).__name__)
+    name = str(getattr(value, "__qualname__", type(value).__name__))
     if "<locals>" in name or module_origin(value.__module__) == Origin.MAIN:
         return name.rpartition("<locals>.")[2]
     return f"{value.__module__}.{name}" if value.__module__ else name

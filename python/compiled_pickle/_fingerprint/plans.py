@@ -1,5 +1,6 @@
 """Decides, for each class that the C walk meets, how its instances are read."""
 
+import builtins
 import copyreg
 import functools
 import types
@@ -59,11 +60,11 @@ def register(type: type[T], fn: Callable[[T], object]) -> None:
     It is for classes that you cannot give a `__fingerprint__` method. The class itself still
     counts, as it would without this.
     """
-    if not isinstance(type, object.__class__):
+    if not isinstance(type, builtins.type):
         raise TypeError(f"register() takes a class, not {type!r}")
     if not callable(fn):
         raise TypeError(f"register() takes a function of the instance, not {fn!r}")
-    if type in _BUILT_IN or issubclass(type, object.__class__ | types.ModuleType):
+    if type in _BUILT_IN or issubclass(type, builtins.type | types.ModuleType):
         raise TypeError(f"how a {type.__name__} is fingerprinted cannot be changed")
     _registered[type] = fn
 
@@ -78,7 +79,7 @@ def _named_state(cls: type) -> Rule | None:
 
 
 def _rules_for(cls: type) -> list[Rule]:
-    found = []
+    found: list[Rule] = []
     for base in cls.__mro__:
         module = base.__module__ if isinstance(base.__module__, str) else ""
         entry = rules.get(f"{module}.{base.__qualname__}") or rules.get(
@@ -109,7 +110,7 @@ def _memo_names(cls: type) -> list[str]:
     ]
 
 
-def _is_value(cls: type) -> bool:
+def _is_value(cls: Any) -> bool:
     """A class that hashes by value is immutable by convention. The user's must show it."""
     if cls.__hash__ is None or cls.__hash__ is object.__hash__:
         return False

@@ -12,7 +12,12 @@ def _fields(*names: str) -> Rule:
 
 
 def _partial_attributes(partial: Any) -> dict[str, Any]:
-    return {**vars(partial), "func": partial.func, "args": partial.args, "keywords": partial.keywords}
+    return {
+        **vars(partial),
+        "func": partial.func,
+        "args": partial.args,
+        "keywords": partial.keywords,
+    }
 
 
 def _enum_attributes(member: Any) -> dict[str, Any]:

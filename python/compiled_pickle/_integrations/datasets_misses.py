@@ -44,8 +44,11 @@ def _report(dataset: Any, new_fingerprint: str, arguments: dict[str, Any]) -> No
         "input": dataset._fingerprint,
     }
     # Lambdas share a name, so their place among the script's is all that tells them apart.
-    line = function.__code__.co_firstlineno if name.endswith("<lambda>") and hasattr(function, "__code__") else 0
-    lines = _changes(folder / "compiled_pickle" / fingerprint((name, line, str(dataset.split))), parts)
+    code = getattr(function, "__code__", None)
+    line = code.co_firstlineno if code and name.endswith("<lambda>") else 0
+    lines = _changes(
+        folder / "compiled_pickle" / fingerprint((name, line, str(dataset.split))), parts
+    )
     if any(folder.glob(f"cache-{new_fingerprint}*.arrow")):
         return
     if lines is None:

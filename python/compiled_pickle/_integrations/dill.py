@@ -35,7 +35,7 @@ def _drop_marks(pickler: Any) -> None:
 def _registered_rule(cls: type) -> Rule | None:
     """For a class that the user has taught dill, or Datasets, to pickle."""
     for name in ("datasets.utils._dill", "dill"):
-        module = sys.modules.get(name)
+        module: Any = sys.modules.get(name)
         save = dict.get(module.Pickler.dispatch, cls) if module else None
         if save and str(save.__module__).partition(".")[0] not in ("datasets", "dill", "pickle"):
             return state(module.dumps)

@@ -138,7 +138,10 @@ def unpack(payload: object) -> list[Stored]:
         at += packed
     return [
         Stored(
-            *(graph[field] for field in ("frame", "has_grad", "threads", "gpu")),
+            frame=graph["frame"],
+            has_grad=graph["has_grad"],
+            threads=graph["threads"],
+            gpu=graph["gpu"],
             artifacts=tuple((kind, key, blobs[i]) for kind, key, i in graph["artifacts"]),
             libraries=tuple((key, blobs[i]) for key, i in graph["libraries"]),
             sizes=blobs[graph["sizes"]],
@@ -154,7 +157,9 @@ def describe(payload: bytes) -> dict[str, Any]:
         header, _ = _open(payload)
         libraries = {key: i for graph in header["graphs"] for key, i in graph["libraries"]}
         found["graphs"] = len(header["graphs"])
-        found["kernels"] = [{"name": k, "bytes": header["blobs"][i][1]} for k, i in libraries.items()]
+        found["kernels"] = [
+            {"name": k, "bytes": header["blobs"][i][1]} for k, i in libraries.items()
+        ]
         found["threads"] = sorted({graph["threads"] for graph in header["graphs"]})
         found["built_on"] = header["host"]
         _check_fit(header)

@@ -43,7 +43,7 @@ def this_host() -> dict[str, Any]:
 
 
 def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
-    """Why kernels from that host, for those GPU architectures, cannot run here. None if they can."""
+    """Why kernels from that host, for those GPU architectures, cannot run here, or None."""
     here = this_host()
     if not graph_cache.is_supported():
         return f"torch {here['torch']} is too old to load kernels"

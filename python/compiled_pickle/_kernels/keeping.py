@@ -48,7 +48,9 @@ _said: set[str] = set()
 def _say_once(reason: str) -> None:
     if reason not in _said:
         _said.add(reason)
-        warnings.warn(f"compiled_pickle: recompiling, not using loaded kernels: {reason}", stacklevel=3)
+        warnings.warn(
+            f"compiled_pickle: recompiling, not using loaded kernels: {reason}", stacklevel=3
+        )
 
 
 def _kernels_of(record: Record) -> _Kernels:
@@ -109,7 +111,9 @@ def _reduce_kernels(record: Record) -> tuple[Any, ...] | None:
     kernels = _kernels_of(record)
     if not kernels.is_kept:
         return None
-    own = [_stored(g) for name in kernels.signatures for g in _compiled.get(name, ()) if g.artifacts]
+    own = [
+        _stored(g) for name in kernels.signatures for g in _compiled.get(name, ()) if g.artifacts
+    ]
     unique: dict[Any, Stored] = {}
     for stored in (*kernels.loaded, *own):
         unique.setdefault((stored.frame, stored.artifacts, stored.libraries), stored)
@@ -191,7 +195,9 @@ def _hidden_records(value: Any) -> list[Record]:
         is_decorator = parts.wraps_compiled(value) and not _core.recognise(value)
         functions = [value] if is_decorator else []
     else:
-        functions = [] if isinstance(value, MethodType) else list(parts.compiled_methods(value).values())
+        functions = (
+            [] if isinstance(value, MethodType) else list(parts.compiled_methods(value).values())
+        )
     return [part.record for function in functions for part in compiled_parts(function)]
 
 
@@ -224,5 +230,8 @@ def keep_kernels(obj: T) -> T:
 def install() -> None:
     _core.bind(reduce_kernels=_reduce_kernels, reduce_carrying=_reduce_carrying)
     inductor.watch(_on_compile)
-    stand_ins = {bundle.LOADER: _ignore_kernels, f"{__name__}.load_carrier": _ignore_carrier}
+    stand_ins: dict[str, Any] = {
+        bundle.LOADER: _ignore_kernels,
+        f"{__name__}.load_carrier": _ignore_carrier,
+    }
     when_imported("torch", "ignoring kernels under weights_only", lambda _: allow_as(stand_ins))

@@ -41,10 +41,14 @@ def _outline(value: Any, depth: int = 5) -> Any:
         modules = (module for module in value.modules() if not _core.recognise(module))
         return tuple(map(_module_outline, modules))
     if parts.is_tensor_or_module(value):
-        return str(value.dtype), None if "Uninitialized" in type(value).__name__ else str(value.shape)
+        return str(value.dtype), None if "Uninitialized" in type(value).__name__ else str(
+            value.shape
+        )
     if isinstance(value, MethodType):
         owner = _outline(value.__self__, depth - 1)
-        return owner if parts.is_module_call(value) else (owner, _outline(value.__func__, depth - 1))
+        return (
+            owner if parts.is_module_call(value) else (owner, _outline(value.__func__, depth - 1))
+        )
     if isinstance(value, FunctionType):
         cells = (cell for cell in value.__closure__ or () if not repr(cell).endswith("empty>"))
         return value.__code__, _members((cell.cell_contents for cell in cells), depth)

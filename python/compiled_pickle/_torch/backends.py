@@ -5,7 +5,6 @@ Torch's own backend wrappers resolve a name to a function and expand a mode into
 
 import functools
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ from .names import GIVEN
 
 def _noting(init: Callable[..., None]) -> Callable[..., None]:
     # Dynamo may be watching, and is told to skip this frame. It therefore opens no other.
-    @functools.wraps(init)
     def note_arguments(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
         copies = []
@@ -24,9 +22,8 @@ def _noting(init: Callable[..., None]) -> Callable[..., None]:
             copies.append(dict(value) if isinstance(value, dict) else value)
         vars(self)[GIVEN] = (tuple(copies), kwargs)
 
-    code: CodeType = note_arguments.__code__
-    untraced_code.add(code)
-    return note_arguments
+    untraced_code.add(note_arguments.__code__)
+    return functools.wraps(init)(note_arguments)
 
 
 def install() -> None:

@@ -37,14 +37,13 @@ def _note_arguments() -> None:
     """Every torch.compile calls this, even one that was imported by name before us."""
     optimize = torch._dynamo.optimize
 
-    @functools.wraps(optimize)
     def optimize_and_note(*args: Any, **kwargs: Any) -> Any:
         context = optimize(*args, **kwargs)
         vars(context)[GIVEN] = (args, kwargs)
         return context
 
     lazy.untraced_code.add(optimize_and_note.__code__)
-    torch._dynamo.optimize = optimize_and_note
+    torch._dynamo.optimize = functools.wraps(optimize)(optimize_and_note)
 
 
 class _MadeOnDemand:

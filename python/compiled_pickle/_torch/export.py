@@ -54,7 +54,9 @@ def load_program(version: int, schema: bytes, weights: Any, constants: Any, inpu
     from torch._export.serde import serialize
 
     _check_version(version)
-    return serialize.deserialize(serialize.SerializedArtifact(schema, weights, constants, inputs or b""))
+    return serialize.deserialize(
+        serialize.SerializedArtifact(schema, weights, constants, inputs or b"")
+    )
 
 
 @dataclasses.dataclass
@@ -132,7 +134,9 @@ def _reduce_graph_module(module: Any) -> tuple[Any, tuple[Any, ...]]:
     attributes.update(dict.fromkeys(graphs.REFUSED_METHODS & attributes.keys(), refuse_mode))
     attributes[CHILDREN] = {k: _picklable_child(v) for k, v in attributes[CHILDREN].items()}
     for table in ("_forward_pre_hooks", "_forward_hooks"):
-        attributes[table] = OrderedDict((k, _picklable_hook(v)) for k, v in attributes[table].items())
+        attributes[table] = OrderedDict(
+            (k, _picklable_hook(v)) for k, v in attributes[table].items()
+        )
     graph = module.graph
     ranges = getattr(module, "range_constraints", None)
     return load_graph_module, (

@@ -30,7 +30,7 @@ def _release_thread_pool() -> None:
 
 def _forget_compiler_pool() -> None:
     for name in ("torch._inductor.async_compile", "torch._inductor.codecache"):  # moved in 2.4
-        pool = getattr(getattr(sys.modules.get(name), "AsyncCompile", None), "pool", None)
+        pool: Any = getattr(getattr(sys.modules.get(name), "AsyncCompile", None), "pool", None)
         if hasattr(pool, "cache_clear"):
             pool.cache_clear()
 

@@ -69,6 +69,7 @@ def flatten(graph: Any) -> list[tuple[Any, ...]]:
     """(name, op, target, args, kwargs) for each node."""
     import torch
 
+    higher_order: Any = getattr(torch._ops, "HigherOrderOperator", ())  # 2.1 and later
     positions = {node: Reference(index) for index, node in enumerate(graph.nodes)}
 
     def plain(value: Any) -> Any:
@@ -76,7 +77,7 @@ def flatten(graph: Any) -> list[tuple[Any, ...]]:
             return positions[value]
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             return Operator(str(value))
-        if isinstance(value, getattr(torch._ops, "HigherOrderOperator", ())):  # 2.1 and later
+        if isinstance(value, higher_order):
             return Operator(f"higher_order.{value.name()}")
         return value
 
@@ -133,7 +134,9 @@ def _ranges(program: Any) -> list[Any]:
 
     values = [node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"]
     sizes = [rename((tuple(v.shape), v.dtype)) for v in values if isinstance(v, Tensor)]
-    bounds = sorted(rename((size, r.lower, r.upper)) for size, r in program.range_constraints.items())
+    bounds = sorted(
+        rename((size, r.lower, r.upper)) for size, r in program.range_constraints.items()
+    )
     return [sizes, bounds]
 
 
@@ -168,9 +171,7 @@ RULES: Rules = {
     "torch.fx.graph.Graph": state(_graph_state),
     "torch.fx.graph_module.GraphModule": _graph_module_rule,
     "torch.export.exported_program.ExportedProgram": Rule(Method.ATTRIBUTES, _program_attributes),
-    "torch.export._unlift.GuardsFn": Rule(
-        Method.STATE, guards_code
-    ),
+    "torch.export._unlift.GuardsFn": Rule(Method.STATE, guards_code),
     "torch.utils._pytree.TreeSpec": _tree_rule,
     f"{__name__}.Reference": Rule(Method.STATE, tuple, counts_as=int, is_value=True),
     f"{__name__}.Operator": Rule(Method.STATE, tuple, counts_as=str, is_value=True),

@@ -42,7 +42,9 @@ _served: dict[str, Path] = {}
 class _Note:
     def __init__(self, graph: Graph, loaded: list[Graph]) -> None:
         self.graph = graph
-        self.candidates = [g for g in loaded if (g.frame, g.has_grad) == (graph.frame, graph.has_grad)]
+        self.candidates = [
+            g for g in loaded if (g.frame, g.has_grad) == (graph.frame, graph.has_grad)
+        ]
 
 
 def _compiling_for() -> tuple[Record, Any] | None:
@@ -108,7 +110,9 @@ def _replay_sizes(pgo: Any) -> None:
     def update_from_loaded(tx: Any, name: str, entry: Any, **kwargs: Any) -> Any:
         sizes = update(tx, name, entry, **kwargs)
         if (note := _current()) is not None:
-            covering = [g for g in note.candidates if name in g.sizes and _covers(g.sizes[name], entry)]
+            covering = [
+                g for g in note.candidates if name in g.sizes and _covers(g.sizes[name], entry)
+            ]
             if covering:
                 note.candidates = covering
                 vars(sizes).update(vars(covering[0].sizes[name]))
@@ -153,7 +157,9 @@ def _load_served(cls: Any, key: str) -> Any:
     if (path := _served.get(key)) is None:
         return None
     try:
-        return getattr(cls._load_library(str(path), f"compiled_pickle_{path.stem}"), cls.entry_function)
+        return getattr(
+            cls._load_library(str(path), f"compiled_pickle_{path.stem}"), cls.entry_function
+        )
     except (ImportError, OSError) as error:
         _served.clear()
         warnings.warn(f"recompiling, as the loaded kernels do not link here: {error}", stacklevel=1)

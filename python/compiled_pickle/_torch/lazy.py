@@ -1,6 +1,7 @@
 """The function that a loaded copy is until, and after, its first call compiles it."""
 
 import functools
+import gc
 import os
 import threading
 from collections.abc import Callable
@@ -18,6 +19,7 @@ untraced_code: set[CodeType] = set()
 compile_now: Callable[[Record, Any], Any] | None = None
 
 _lock = threading.RLock()
+_NEVER = 1 << 30
 
 
 def _renew_lock() -> None:
@@ -42,6 +44,16 @@ def compiler() -> Callable[[Record, Any], Any]:
     return compile_now
 
 
+def _defer_full_collections(record: Record) -> tuple[int, ...] | None:
+    """A warm start is mostly imports, and a sixth of it goes on full garbage collections that find
+    nothing. Young objects are still collected. Returns the thresholds to restore."""
+    thresholds = gc.get_threshold()
+    if record.kernels is None or thresholds[2] == _NEVER:
+        return None
+    gc.set_threshold(thresholds[0], thresholds[1], _NEVER)
+    return thresholds
+
+
 def _trampoline(record: Record, original: Any) -> Any:
     compiled = None
 
@@ -51,12 +63,17 @@ def _trampoline(record: Record, original: Any) -> Any:
         if compiled is None:
             if compile_now is None and record.kind == "disable":
                 return original(*args, **kwargs)  # without Dynamo, there is nothing to disable
-            make = compiler()
-            with _lock:
-                if compiled is None:
-                    compiled = make(record, original)
-            if compiled is None:  # torch.compile is switched off, perhaps just for now
-                return original(*args, **kwargs)
+            thresholds = _defer_full_collections(record)
+            try:
+                make = compiler()
+                with _lock:
+                    if compiled is None:
+                        compiled = make(record, original)
+                # None: torch.compile is switched off, perhaps just for now.
+                return (original if compiled is None else compiled)(*args, **kwargs)
+            finally:
+                if thresholds is not None:
+                    gc.set_threshold(*thresholds)
         return compiled(*args, **kwargs)
 
     return call_compiled
@@ -113,7 +130,7 @@ TRAMPOLINE = wrapper_entry(_trampoline(Record("eager", {}), None).__code__, "ori
 
 
 def bind() -> None:
-    untraced_code.update({TRAMPOLINE[0], compiler.__code__})
+    untraced_code.update({TRAMPOLINE[0], compiler.__code__, _defer_full_collections.__code__})
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_renew_lock)
     _core.bind(

@@ -82,7 +82,7 @@ class LoadedModule(torch.nn.Module):
     def __setstate__(self, state: Any) -> None:
         """weights_only=True reaches this, so the state is not trusted. The original may be only
         half loaded."""
-        attributes = vars(self)
+        attributes = self.__dict__
         if not (
             isinstance(attributes.get(RECORD), Record)
             and type(state) is tuple
@@ -109,7 +109,7 @@ class LoadedModule(torch.nn.Module):
 def lazy_module(record: Record, original: Any = None) -> LoadedModule:
     """Without an original, the wrapper awaits __setstate__."""
     wrapper = LoadedModule.__new__(LoadedModule)
-    vars(wrapper).update(vars(torch.nn.Module()), **{RECORD: record})
+    wrapper.__dict__.update(vars(torch.nn.Module()), **{RECORD: record})
     if original is not None:
         wrapper.__setstate__((original, {}))
     return wrapper
@@ -121,7 +121,7 @@ def _promote_waiting() -> None:
             wrapper = _waiting.pop()
         except KeyError:  # another thread took the last
             return
-        vars(wrapper).update(
+        wrapper.__dict__.update(
             training=vars(getattr(wrapper, ORIGINAL)).get("training", True),  # read before 2.4
             _super_module_initialized=True,  # lets `training` be set, 2.9 and later
             _torchdynamo_wrapper_id=id(wrapper),

@@ -125,7 +125,9 @@ def _merge_hooks(wrapper: Any) -> None:
     for name in own:
         outer = {lowest - 1 - abs(key): hook for key, hook in own[name].items()}
         inner = attributes.get(name, {})
-        attributes[name] = OrderedDict({**outer, **inner} if _FORWARD_HOOKS[name] else {**inner, **outer})
+        attributes[name] = OrderedDict(
+            {**outer, **inner} if _FORWARD_HOOKS[name] else {**inner, **outer}
+        )
     vars(wrapper).clear()
     vars(wrapper).update(attributes)
     object.__setattr__(wrapper, "__class__", type(original))

@@ -55,7 +55,9 @@ def _non_default(arguments: dict[str, Any]) -> dict[str, Any]:
         if name in ("fullgraph", "dynamic", "isolate_recompiles") and value is not None:
             value = bool(value)
         is_default = value is None or (name == "options" and not value)
-        if not is_default and not (type(value) in (str, bool) and value == defaults.get(name, False)):
+        if not is_default and not (
+            type(value) in (str, bool) and value == defaults.get(name, False)
+        ):
             kept[name] = value
     return kept
 
@@ -66,7 +68,9 @@ def _callbacks(context: Any) -> Iterator[Any]:
     while callback is not None:
         yield callback
         callback = getattr(callback, "_torchdynamo_orig_backend", None) or getattr(
-            callback, "_torchdynamo_orig_callable", None  # before 2.9
+            callback,
+            "_torchdynamo_orig_callable",
+            None,  # before 2.9
         )
 
 

@@ -19,9 +19,9 @@ def _script_tensors(block: Any) -> list[Any]:
     """The graph's text shortens constants, and freezing turns weights into constants."""
     found = []
     for node in block.nodes():
-        if node.kind() == "prim::Constant" and node.hasAttributes():
-            if "Function" not in node.output().type().kind():
-                found.append(node.output().toIValue())
+        is_constant = node.kind() == "prim::Constant" and node.hasAttributes()
+        if is_constant and "Function" not in node.output().type().kind():
+            found.append(node.output().toIValue())
         for inner in node.blocks():
             found += _script_tensors(inner)
     return found

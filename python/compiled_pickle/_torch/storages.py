@@ -12,7 +12,9 @@ def load_untyped(data: bytes, device: str) -> Any:
 
     if not data:
         return torch.UntypedStorage(0, device=device)
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8).to(device, copy=True).untyped_storage()
+    return (
+        torch.frombuffer(bytearray(data), dtype=torch.uint8).to(device, copy=True).untyped_storage()
+    )
 
 
 def load_typed(untyped: Any, dtype: Any) -> Any:
