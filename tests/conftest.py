@@ -14,6 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # the tests' processes share few cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
@@ -56,7 +57,7 @@ def python(tmp_path):
         if seed is not None:
             environment["PYTHONHASHSEED"] = str(seed)
         done = subprocess.run(
-            [sys.executable, "-B", script, *map(str, args)],
+            [sys.executable, script, *map(str, args)],
             cwd=tmp_path,
             env={**os.environ, "HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment},
             capture_output=True,

@@ -181,7 +181,6 @@ def _closure(compile):
 #: Each takes torch.compile with its arguments bound.
 BUILDERS = {
     "module": lambda compile: compile(Net()),
-    "torch.nn module": lambda compile: compile(nn.Linear(3, 2)),
     "children": _children,
     "forward": _forward,
     "function": lambda compile: compile(scale),
@@ -198,8 +197,9 @@ BUILDERS = {
     "autocast": lambda compile: torch.autocast("cpu")(compile(scale)),
     "decorated forward": lambda compile: _forward(compile, plus_one),
 }
-if TORCH >= (2, 1):
+if TORCH >= (2, 1):  # torch 2.0 does not compile these, loaded or not
     BUILDERS |= {
+        "torch.nn module": lambda compile: compile(nn.Linear(3, 2)),
         "in place": functools.partial(_in_place, Net),
         "in place, own state": functools.partial(_in_place, OwnState),
         "partial": lambda compile: compile(functools.partial(scale, factor=torch.rand(3))),

@@ -115,7 +115,7 @@ def test_an_edited_imported_helper_recomputes(python, tmp_path):
     """
     for factor in (2, 30):
         (tmp_path / "steps.py").write_text(f"def scale(x): return x * {factor}")
-        assert int(python(script).stdout) == factor
+        assert int(python(script, PYTHONDONTWRITEBYTECODE="1").stdout) == factor
 
 
 def test_compiling_with_default_arguments_keeps_the_hash(Hasher):

@@ -64,9 +64,10 @@ PLAIN_PICKLES = """
     namespace = {"__name__": "data", "__import_me": 1, "n_1234567890_c0": 2}
     values = [
         [1, "a", {2.0}, collections.OrderedDict(a=1), namespace, numpy.arange(3)],
-        [shapes.scale, shapes.Net, len, torch.nn.ReLU(), torch.optim.Adam._init_group, shapes.Scaler.halve],
+        [shapes.scale, shapes.Net, len, torch.nn.ReLU(), shapes.Scaler.halve],
     ]
     data = [pickle.dumps(values, protocol) for protocol in range(6)]
+    data.append(pickle.dumps(torch.optim.Adam._init_group))  # which Dynamo has disabled
     data += [pickle._dumps(values), dill.dumps(values), cloudpickle.dumps(values)]
     data += [dill.dumps(shapes.plus_one(shapes.scale)), cloudpickle.dumps(lambda: torch.ones(1))]
     file = io.BytesIO()

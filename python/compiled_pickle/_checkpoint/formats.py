@@ -92,7 +92,7 @@ def _read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
             if max(found[0].file_size, found[0].compress_size) > pickle_scan.MAX_BYTES:
                 raise FormatError("its pickle is over the limit of 1 GiB")
             data = archive.read(found[0])
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         kind = FormatError if b"/data.pkl" in head else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
     scan = pickle_scan.scan(io.BytesIO(data))

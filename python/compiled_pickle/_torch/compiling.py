@@ -1,9 +1,11 @@
 """Calls torch.compile as a record says."""
 
 import inspect
+import itertools
 from typing import Any
 
 import torch
+from torch import _dynamo  # not yet an attribute of torch when this runs
 from torch._dynamo import config, eval_frame, external_utils
 
 from .. import _core
@@ -13,12 +15,13 @@ from .records import compile_defaults
 
 #: How many versions of one code object Dynamo compiles before it gives up. Renamed in 2.7.
 _LIMIT = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
+_copies = itertools.count()
 
 
 def _versions_compiled(original: Any) -> int:
     """How many versions Dynamo holds of the frame that `original` begins with."""
-    if not hasattr(eval_frame, "_debug_get_cache_entry_list"):  # 2.0
-        return 0
+    if not hasattr(eval_frame, "_debug_get_cache_entry_list"):  # 2.0: assume one for each copy
+        return next(_copies)
     owner = getattr(original, "__self__", original)
     entries = (original, getattr(owner, "forward", None), external_utils.wrap_inline(len))
     codes = [getattr(entry, "__code__", None) for entry in entries]
@@ -36,11 +39,11 @@ def _raised_limit(record: Record, original: Any) -> int | None:
 
 
 def _disable(record: Record, original: Any) -> Any:
-    known = inspect.signature(torch._dynamo.disable).parameters
+    known = inspect.signature(_dynamo.disable).parameters
     arguments = record.arguments
     if "reason" not in known:  # before 2.7; it only words a message
         arguments.pop("reason", None)
-    return torch._dynamo.disable(original, **arguments)
+    return _dynamo.disable(original, **arguments)
 
 
 def _compile(record: Record, original: Any, extra: dict[str, Any]) -> Any:

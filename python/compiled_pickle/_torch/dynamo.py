@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-import torch
+from torch import _dynamo  # not yet an attribute of torch when this runs
 from torch._dynamo import eval_frame, external_utils
 
 from .. import _core, _picklers
@@ -35,7 +35,7 @@ def _wrapper_codes() -> tuple[Any, ...]:
 
 def _note_arguments() -> None:
     """Every torch.compile calls this, even one that was imported by name before us."""
-    optimize = torch._dynamo.optimize
+    optimize = _dynamo.optimize
 
     def optimize_and_note(*args: Any, **kwargs: Any) -> Any:
         context = optimize(*args, **kwargs)
@@ -43,7 +43,7 @@ def _note_arguments() -> None:
         return context
 
     lazy.untraced_code.add(optimize_and_note.__code__)
-    torch._dynamo.optimize = functools.wraps(optimize)(optimize_and_note)
+    _dynamo.optimize = functools.wraps(optimize)(optimize_and_note)
 
 
 class _MadeOnDemand:
@@ -62,7 +62,7 @@ class _MadeOnDemand:
         raise AttributeError(self._name)
 
 
-_compile_module: Callable[..., Any] = torch._dynamo.disable(compiling.apply_record)
+_compile_module: Callable[..., Any] = _dynamo.disable(compiling.apply_record)
 
 
 def install() -> None:
@@ -80,4 +80,4 @@ def install() -> None:
         eval_frame.skip_code(code)
     modules.adopt_wrapper_type(wrapper_type)
     _picklers.install()
-    lazy.compile_now = torch._dynamo.disable(compiling.compile_callable)
+    lazy.compile_now = _dynamo.disable(compiling.compile_callable)

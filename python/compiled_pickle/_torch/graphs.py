@@ -111,9 +111,9 @@ def _graph_state(graph: Any) -> Any:
 
 
 def _with_sorted_members(module: Any) -> dict[str, Any]:
-    """The graph refers to them by name, and a deep copy puts them in another order."""
+    """The graph refers to them by name. A deep copy reorders them, and makes constants buffers."""
     tables = {name: dict(sorted(vars(module)[name].items())) for name in MEMBER_TABLES}
-    return vars(module) | tables
+    return vars(module) | tables | tables["_buffers"] | {"_buffers": {}}
 
 
 def _graph_module_rule(cls: type) -> Rule:

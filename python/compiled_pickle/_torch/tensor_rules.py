@@ -92,8 +92,9 @@ def _parts(tensor: Any) -> tuple[Any, ...]:
 def _plain_values(tensor: Any) -> Any:
     """A subclass's own memory as a plain tensor. None if it has none, as a wrapper does not."""
     import torch
+    from torch.utils._mode_utils import no_dispatch
 
-    with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
+    with torch._C.DisableTorchFunctionSubclass(), no_dispatch():
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             try:
                 if tensor.is_meta or tensor.data_ptr() == 0:
