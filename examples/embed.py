@@ -12,7 +12,8 @@ from pathlib import Path
 import compiled_pickle
 import datasets
 import numpy
-from embedding import Embedder, graphs_compiled, read_passages
+import torch
+from embedding import Embedder, read_passages
 
 NEW_HOST = """
 import pickle, sys
@@ -28,6 +29,12 @@ def stored(passages: list[str]) -> datasets.Dataset:
         yield from ({"text": text} for text in passages)
 
     return datasets.Dataset.from_generator(rows, gen_kwargs={"passages": tuple(passages)})
+
+
+def graphs_compiled() -> int:
+    """Torch's own count for this process."""
+    found = torch.compiler.save_cache_artifacts()
+    return len(found[1].inductor_artifacts) if found else 0
 
 
 def show_closest(embedded: datasets.Dataset) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import sys
 from pathlib import Path
 
 import cloudpickle
@@ -12,11 +11,9 @@ import embedding
 from distributed import Client, LocalCluster
 
 
-def embed_shard(model: bytes, texts: list[str]) -> tuple[datasets.Dataset, int]:
-    """Also returns how many graphs Inductor had to build on this worker."""
+def embed_shard(model: bytes, texts: list[str]) -> datasets.Dataset:
     embed = cloudpickle.loads(model)
-    shard = datasets.Dataset.from_dict({"text": texts}).map(embed, batched=True, batch_size=32)
-    return shard, sys.modules["torch._dynamo.utils"].counters["inductor"]["fxgraph_cache_miss"]
+    return datasets.Dataset.from_dict({"text": texts}).map(embed, batched=True, batch_size=32)
 
 
 def main() -> None:
@@ -48,12 +45,10 @@ def main() -> None:
         client = stack.enter_context(Client(cluster))
         model = client.scatter(cloudpickle.dumps(embed), broadcast=True)
         texts = [rows.shard(count, index, contiguous=True)[:]["text"] for index in range(count)]
-        shards, built = zip(
-            *client.gather([client.submit(embed_shard, model, t) for t in texts]), strict=True
-        )
+        shards = client.gather([client.submit(embed_shard, model, part) for part in texts])
 
-    embedded = datasets.concatenate_datasets(list(shards))
-    print(f"{len(embedded)} passages in {count} shards; the workers built {max(built)} graphs.")
+    embedded = datasets.concatenate_datasets(shards)
+    print(f"{len(embedded)} passages in {count} shards.")
     if options.output:
         embedded.to_parquet(options.output)
 

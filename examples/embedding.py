@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,8 @@ def read_passages(path: Path | None) -> list[str]:
         sys.exit(f"{path} is not UTF-8 ({error.reason} at byte {error.start}); save it as UTF-8")
     if "\0" in text:
         sys.exit(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    passages = [" ".join(line.split()) for line in text.split("\n") if line.strip()]
+    lines = unicodedata.normalize("NFC", text).split("\n")
+    passages = [" ".join(line.split()) for line in lines if line.strip()]
     return passages or sys.exit(f"{path} holds no text")
 
 
@@ -57,9 +59,3 @@ class Embedder:
             ]
         sums = (torch.cat(states) * tokens["attention_mask"].unsqueeze(-1)).sum(1)
         return {"embedding": torch.nn.functional.normalize(sums)[: len(batch["text"])].numpy()}
-
-
-def graphs_compiled() -> int:
-    """Dynamo's own count for this process."""
-    utilities = sys.modules.get("torch._dynamo.utils")
-    return utilities.counters["stats"]["unique_graphs"] if utilities else 0

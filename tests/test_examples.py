@@ -36,11 +36,15 @@ def test_the_second_run_hits_the_cache(example):
 
 
 @pytest.mark.inductor
-def test_dask_workers_start_warm(example):
+def test_dask_workers_start_with_no_compiler(example, tmp_path):
     import pyarrow.parquet
+    from distributed import LocalCluster
 
-    output = example("embed_on_dask.py", "text.txt", "--output", "out.parquet")
-    assert "3 passages in 3 shards; the workers built 0 graphs" in output
+    bare = {"PATH": "", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}
+    with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None, env=bare) as cluster:
+        arguments = "--scheduler", cluster.scheduler_address, "--output", "out.parquet"
+        assert "3 passages in 3 shards" in example("embed_on_dask.py", "text.txt", *arguments)
+    assert list((tmp_path / "empty" / "compiled_pickle").glob("*.so"))
     cat, rates, kitten = pyarrow.parquet.read_table("out.parquet")["embedding"].to_numpy()
     assert cat @ cat == pytest.approx(1, abs=1e-4) and cat @ kitten > cat @ rates + 0.3
 

@@ -59,7 +59,7 @@ class _Bindings(TypedDict, total=False):
     thread_count: _Callback
     failure: _Callback
     plan_for: _Callback
-    skipped_class_attributes: frozenset[str]
+    skipped_class_attributes: set[str]
     memo_variables: frozenset[str]
     file_origin: _Callback
     module_origin: _Callback

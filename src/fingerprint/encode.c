@@ -140,7 +140,9 @@ int encode(Graph *graph, uint32_t root, uint8_t digest[DIGEST_SIZE])
         PyErr_NoMemory();
         return -1;
     }
-    int status = colour_sets(graph) < 0 ? -1 : write_node(&encoder, root);
+    bool ready = buffer_reserve(&encoder.texts, 1) == 0 && buffer_reserve(&encoder.stack, 1) == 0 &&
+                 colour_sets(graph) == 0;
+    int status = ready ? write_node(&encoder, root) : -1;
     while (status == 0 && encoder.stack.size > 0) {
         Frame *frame = BUFFER_ITEMS(encoder.stack, Frame) + BUFFER_COUNT(encoder.stack, Frame) - 1;
         const Node *node = node_at(graph, frame->node);

@@ -51,10 +51,20 @@ static PyObject *cell_contents(PyObject *function, Py_ssize_t index)
     return cell == NULL ? NULL : PyCell_GET(cell);
 }
 
+/* Borrowed. The wrapper itself if its entry names no cell there. */
+static PyObject *cell_named_by(const State *state, PyObject *wrapper, Py_ssize_t field)
+{
+    PyObject *entry = entry_for(state, wrapper);
+    if (entry == NULL) {
+        return PyErr_Format(PyExc_ValueError, "%R is no longer a compiled function", wrapper);
+    }
+    PyObject *index = PyTuple_GET_ITEM(entry, field);
+    return index == Py_None ? wrapper : cell_contents(wrapper, PyLong_AsSsize_t(index));
+}
+
 PyObject *wrapped_function(const State *state, PyObject *wrapper)
 {
-    PyObject *index = PyTuple_GET_ITEM(entry_for(state, wrapper), ENTRY_ORIGINAL_CELL);
-    return cell_contents(wrapper, PyLong_AsSsize_t(index));
+    return cell_named_by(state, wrapper, ENTRY_ORIGINAL_CELL);
 }
 
 /* Takes over `original`. The context is a Record already in a loaded copy. */
@@ -85,9 +95,7 @@ static int recognise_function(const State *state, PyObject *function, Wrapper *w
     if (original == NULL) {
         return -1;
     }
-    PyObject *index = PyTuple_GET_ITEM(entry_for(state, function), ENTRY_CONTEXT_CELL);
-    PyObject *context =
-        index == Py_None ? function : cell_contents(function, PyLong_AsSsize_t(index));
+    PyObject *context = cell_named_by(state, function, ENTRY_CONTEXT_CELL);
     return context == NULL ? -1 : fill(state, wrapper, Py_NewRef(original), context);
 }
 

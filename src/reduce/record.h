@@ -14,7 +14,7 @@ typedef struct {
     PyObject_HEAD
     RecordKind kind;
     PyObject *arguments; /* dict of the non-default arguments, sorted by name; never changes */
-    PyObject *kernels;   /* None, or what `_kernels/keeping.py` knows of them */
+    PyObject *kernels;   /* None, or what `_kernels/store.py` knows of them */
 } Record;
 
 int add_record_type(State *state);

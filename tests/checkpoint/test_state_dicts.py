@@ -67,7 +67,7 @@ def test_the_plain_models_keys_and_metadata(kind):
     assert state["0.linear.weight"].data_ptr() == next(model.parameters()).data_ptr()
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(KINDS, repeat=2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(KINDS, repeat=2)))
 def test_every_direction(source, target):
     source = build(source)
     for state in (source.state_dict(), state_dict(source)):
@@ -143,7 +143,7 @@ def namesake(wrap_parent, wrap_child):
     return nn.Sequential(compiled(parent) if wrap_parent else parent)
 
 
-@pytest.mark.parametrize("flags", itertools.product([False, True], repeat=4), ids=str)
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)), ids=str)
 def test_a_real_child_with_the_wrappers_name(flags):
     source = namesake(*flags[:2])
     assert list(state_dict(source)) == ["0.weight", "0._orig_mod.weight"]

@@ -64,7 +64,7 @@ def test_real_models_keep_one_fingerprint(python):
 
 
 VALUES = """
-    import json, compiled_pickle, datasets, pandas as pd, pyarrow as pa, regex, spacy, tiktoken
+    import json, compiled_pickle, datasets, pandas as pd, pyarrow as pa, pydantic, regex, spacy, tiktoken
 
     def encoding(*words):
         ranks = {bytes([i]): i for i in range(256)} | {w: 256 + i for i, w in enumerate(words)}
@@ -96,6 +96,17 @@ VALUES = """
     def table(rows, size):
         return pa.table({"c": pa.chunked_array([rows[i : i + size] for i in range(0, len(rows), size)], pa.array(rows).type)})
 
+    def validated(field):
+        class Settings(pydantic.BaseModel):
+            a: int = 1
+            b: int = 2
+
+            @pydantic.field_validator(field)
+            def double(cls, value):
+                return value * 2
+
+        return Settings()
+
     # Each row: a value, one that is equal, and one that is not.
     triples = {
         "regex": (regex.compile("a"), used(regex.compile("a"), lambda p: p.match("a")), regex.compile("a", regex.I)),
@@ -108,6 +119,7 @@ VALUES = """
         "DataFrame": (frame(4), used(frame(4, piecemeal=True), repr), frame(5)),
         "MultiIndex": (indexed(2), used(indexed(2), lambda s: s.loc["a"]), indexed(3)),
         "Dataset": tuple(datasets.Dataset.from_dict({"n": [n]}) for n in (1, 1, 2)),
+        "pydantic": tuple(map(validated, "aab")),
         "file": tuple(open(__file__, mode) for mode in ("r", "r", "a")),
     }
     found = {name: [compiled_pickle.fingerprint(v) for v in values] for name, values in triples.items()}

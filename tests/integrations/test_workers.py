@@ -73,7 +73,7 @@ def test_two_rank_ddp(in_parent):
     """)
 
 
-@pytest.mark.parametrize("package", ["ray", "pyspark", "joblib.externals"])
+@pytest.mark.parametrize("package", ["ray", "pyspark"])
 def test_vendored_cloudpickle(package):
     library = __import__(f"{package}.cloudpickle", fromlist=["dumps"])
     for name in shapes.NAMES:

@@ -13,7 +13,7 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import _cli, configure, fingerprint, keep_kernels
-from compiled_pickle._kernels import bundle, host, keeping
+from compiled_pickle._kernels import bundle, host, serving
 
 pytestmark = [pytest.mark.inductor, pytest.mark.since((2, 13))]
 
@@ -234,7 +234,7 @@ def test_kernels_that_do_not_fit_are_left_aside(
     else:
         elsewhere = host.this_host() | change
         monkeypatch.setattr(host, "this_host", lambda: elsewhere)
-    monkeypatch.setattr(keeping, "_said", set())
+    monkeypatch.setattr(serving, "_said", set())
     with pytest.warns(UserWarning, match=reason) as said:
         twins = [pickle.loads(data) for _ in range(3)]
     assert len(said) == 1

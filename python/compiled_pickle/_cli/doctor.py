@@ -16,7 +16,7 @@ from typing import Any
 import compiled_pickle
 
 from .. import _hooks
-from .._torch import graph_cache
+from .._torch import graph_cache, inductor
 from .output import say
 
 _LIBRARIES = "compiled-pickle torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
@@ -99,8 +99,7 @@ def _check_export() -> None:
 
 
 def _check_kernel_hooks() -> None:
-    importlib.import_module("torch._inductor.codecache")
-    _expect("keeping kernels" in _hooks.outcomes, "its hooks did not run")
+    _expect(inductor.are_hooks_in_place(), "its hooks did not run")
 
 
 def _checks() -> dict[str, Callable[[], None] | str]:

@@ -9,7 +9,8 @@ def _printable(line: object) -> str:
 
 
 def say(line: object) -> None:
-    print(_printable(line))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(_printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def complain(error: object) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .. import _core
 from .._rules import Method, Rule, Rules
-from .._torch import graphs, module_rules, script_rules, tensor_rules
+from .._torch import graph_rules, module_rules, script_rules, tensor_rules
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS
 from . import array_rules, standard_rules
 from .origins import Origin, module_origin
@@ -26,7 +26,7 @@ rules: Rules = {
     **tensor_rules.RULES,
     **module_rules.RULES,
     **script_rules.RULES,
-    **graphs.RULES,
+    **graph_rules.RULES,
 }
 
 #: Asked, in turn, about a class that has no rule.
@@ -49,6 +49,9 @@ _CLASS_BOOKKEEPING = """
     __annotate_func__ __annotations_cache__ __abstractmethods__ _abc_impl _value2member_map_
     _hashable_values_
 """
+
+#: Integrations add their libraries' own.
+skipped_class_attributes = {*CLASS_MARKS, *_CLASS_BOOKKEEPING.split()}
 
 #: Where the standard library's closures, and their attributes, keep a cache.
 _MEMO_VARIABLES = {"dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
@@ -139,6 +142,6 @@ def plan_for(cls: type) -> Plan:
 
 _core.bind(
     plan_for=plan_for,
-    skipped_class_attributes=CLASS_MARKS.union(_CLASS_BOOKKEEPING.split()),
+    skipped_class_attributes=skipped_class_attributes,
     memo_variables=FUNCTION_MARKS | _MEMO_VARIABLES,
 )

@@ -2,12 +2,25 @@
 
 from .._fingerprint import plans
 from .._hooks import when_imported
-from . import cloudpickle, dask, datasets, dill, joblib, pandas, peft, pyarrow, text, transformers
+from . import (
+    cloudpickle,
+    dask,
+    datasets,
+    dill,
+    joblib,
+    pandas,
+    peft,
+    pyarrow,
+    pydantic,
+    text,
+    transformers,
+)
 
 
 def install() -> None:
-    for integration in (pandas, pyarrow, text, transformers):
+    for integration in (pandas, pyarrow, pydantic, text, transformers):
         plans.rules.update(integration.RULES)
+    pydantic.install()
     transformers.install()
     when_imported("dill", "pickling with dill", dill.install)
     for name in cloudpickle.COPIES:

@@ -6,7 +6,7 @@ Importing it imports no torch. The modules that need torch are imported once tor
 from importlib import import_module
 
 from .._hooks import when_imported
-from . import lazy, names, records
+from . import admission, lazy, names, records
 
 
 def _patch_when_imported(library: str, feature: str, module: str) -> None:
@@ -17,6 +17,7 @@ def install() -> None:
     names.bind()
     lazy.bind()
     records.bind()
+    admission.bind()
     _patch_when_imported("torch", "pickling compiled modules", "modules")
     _patch_when_imported("torch", "recording backends", "backends")
     _patch_when_imported("torch", "forking after parallel kernels", "forking")

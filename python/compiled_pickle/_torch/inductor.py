@@ -226,6 +226,12 @@ def is_bound_to_threads(arguments: dict[str, Any]) -> bool:
     return not dynamic and options.get("cpp.threads", config.cpp.threads) < 1
 
 
+def are_hooks_in_place() -> bool:
+    from torch._inductor.codecache import CppPythonBindingsCodeCache
+
+    return CppPythonBindingsCodeCache.load_pybinding_async.__module__ == __name__
+
+
 def watch(observer: Observer) -> None:
     patches: list[tuple[str, Callable[[Any], None]]] = [
         ("torch._dynamo.output_graph", functools.partial(_begin_with_frames, observer)),

@@ -1,5 +1,6 @@
 """Private names of torch, and the marks that compiling and running leave behind."""
 
+import builtins
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,7 @@ STOCK_WRAPPER = "torch._dynamo.eval_frame.OptimizedModule"  # as stock pickles n
 
 RECORD = "_compiled_pickle_record"  # ours: on a context, and on a loaded module wrapper
 GIVEN = "_compiled_pickle_given"  # ours: the arguments that made a context or a backend
-CARRIER = "_compiled_pickle_kernels"  # ours: see `_kernels/keeping.py`
+CARRIER = "_compiled_pickle_kernels"  # ours: see `_kernels/carriers.py`
 
 #: 2.13 and later set the second on the wrapper, which passes it on to the original.
 MODULE_MARKS = frozenset({IN_PLACE, "_is_torch_compile"})
@@ -90,11 +91,19 @@ _DECORATOR_KEY = "_torchdynamo_orig_callable"
 TELLTALE_KEYS = _NAMESPACE_KEYS | {_DECORATOR_KEY}
 
 
+def _with_real_builtins(item: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Dynamo 2.0 swaps the builtins among the globals for a copy of them."""
+    name, value = item
+    is_copy = name == "__builtins__" and type(value) is dict and value.get("__name__") == "builtins"
+    return (name, vars(builtins)) if is_copy else item
+
+
 def without_marks(items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     """The items of a dict that has one of TELLTALE_KEYS, less Dynamo's."""
     if any(type(name) is str and name == _DECORATOR_KEY for name, _ in items):
         return [item for item in items if item[0] not in COPIED_MARKS]
-    return [item for item in items if not is_global_mark(item[0])]
+    kept = [item for item in items if not is_global_mark(item[0])]
+    return kept if len(kept) == len(items) else list(map(_with_real_builtins, kept))
 
 
 def bind() -> None:

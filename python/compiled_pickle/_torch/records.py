@@ -1,44 +1,13 @@
-"""Makes argument records from Dynamo's contexts, and checks those that are loaded."""
+"""Makes argument records from Dynamo's contexts."""
 
 import inspect
-import pickle
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from .. import _core, _settings
+from .. import _core
 from .._core import Record
 from .names import GIVEN, RECORD
-
-_SAFE_BOOL_OPTIONS = """
-    aggressive_fusion allow_buffer_reuse benchmark_kernel coordinate_descent_check_all_directions
-    coordinate_descent_tuning cpp.dynamic_threads cpp.enable_kernel_profile cpp_wrapper
-    deterministic emulate_precision_casts epilogue_fusion fallback_random force_same_precision
-    freezing fx_graph_cache inplace_buffers layout_optimization max_autotune max_autotune_gemm
-    max_autotune_pointwise memory_planning nan_asserts pattern_matcher permute_fusion
-    prologue_fusion shape_padding size_asserts split_reductions triton.cudagraph_trees
-    triton.cudagraphs
-"""
-_SAFE_INT_OPTIONS = "cpp.min_chunk_size cpp.threads max_fusion_size unroll_reductions_threshold"
-
-#: What an untrusted file may ask for. Other options can name a program (`cpp.cxx`), and other
-#: backends run code of their own. Entries are only ever added: stored files rely on them.
-_SAFE_ARGUMENTS: dict[str, object] = {
-    "backend": frozenset({"inductor", "eager", "aot_eager", "cudagraphs"}),
-    "mode": frozenset(
-        {"default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"}
-    ),
-    "options": {
-        **dict.fromkeys(_SAFE_BOOL_OPTIONS.split(), bool),
-        **dict.fromkeys(_SAFE_INT_OPTIONS.split(), int),
-    },
-    "fullgraph": bool,
-    "dynamic": bool,
-    "recompile_limit": int,
-    "isolate_recompiles": bool,
-    "recursive": bool,  # this and the next are torch.compiler.disable's
-    "reason": str,
-}
 
 
 def compile_defaults() -> dict[str, Any]:
@@ -48,7 +17,7 @@ def compile_defaults() -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
-def _non_default(arguments: dict[str, Any]) -> dict[str, Any]:
+def non_default(arguments: dict[str, Any]) -> dict[str, Any]:
     defaults = {**compile_defaults(), "backend": "inductor", "mode": "default"}
     kept = {}
     for name, value in arguments.items():
@@ -148,7 +117,7 @@ def _compile_arguments(context: Any) -> dict[str, Any]:
         arguments["backend"] = backend if GIVEN in vars(context) else _backend_name(backend)
     if (guard_filter := arguments.pop("guard_filter_fn", None)) is not None:
         arguments["options"] = {**(arguments.get("options") or {}), "guard_filter_fn": guard_filter}
-    return _non_default(arguments)
+    return non_default(arguments)
 
 
 def _disable_record(reason: str | None, *, recursive: bool) -> Record:
@@ -173,34 +142,5 @@ def record_of(context: Any) -> Record | None:
     return vars(context)[RECORD]
 
 
-def _overridden(arguments: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    backend = arguments.get("backend", "inductor")
-    # A mode or options belong to one backend, and torch takes only one of the two.
-    if overrides.get("backend", backend) != backend or overrides.keys() & {"mode", "options"}:
-        arguments = {k: v for k, v in arguments.items() if k not in ("mode", "options")}
-    return _non_default({**arguments, **overrides})
-
-
-def admit(record: Record) -> Record:
-    """The record that a stored one becomes in this process."""
-    import torch
-
-    known = compile_defaults().keys() if record.kind == "compile" else {"recursive", "reason"}
-    on_load = _settings.current.on_load
-    if isinstance(on_load, _settings.Sent):
-        on_load = on_load.open()
-    if record.kind == "compile" and on_load == "eager":
-        return Record("eager", {})
-    if record.kind == "compile" and isinstance(on_load, dict):
-        record = Record("compile", _overridden(record.arguments, on_load))
-    for name in sorted(record.arguments.keys() - known):
-        raise pickle.UnpicklingError(
-            f"cannot load an object compiled with {name}={record.arguments[name]!r}: torch "
-            f"{torch.__version__} has no such argument. Upgrade torch, or drop the argument with "
-            f"compiled_pickle.configure(on_load={{{name!r}: None}})"
-        )
-    return record
-
-
 def bind() -> None:
-    _core.bind(record_of=record_of, admit=admit, safe_arguments=_SAFE_ARGUMENTS)
+    _core.bind(record_of=record_of)

@@ -1,0 +1,57 @@
+"""At each compilation, files the new graph and hands Inductor the loaded ones."""
+
+import pickle
+import warnings
+from typing import Any
+
+from .. import _settings
+from .._core import Record
+from .._torch import inductor
+from .._torch.graph_cache import Graph
+from . import bundle, folders, store
+from .bundle import Stored
+from .signatures import signature
+from .store import kernels_of
+
+_served: dict[Stored, Graph] = {}
+_said: set[str] = set()
+
+
+def say_once(reason: str) -> None:
+    if reason not in _said:
+        _said.add(reason)
+        warnings.warn(
+            f"compiled_pickle: recompiling, not using loaded kernels: {reason}", stacklevel=3
+        )
+
+
+def _serve(stored: Stored) -> Graph:
+    if stored not in _served:
+        folder = folders.private_folder()
+        graph = Graph(*stored[:4], set(stored.artifacts), sizes=pickle.loads(stored.sizes))
+        paths = {key: folders.unpack_library(folder, library) for key, library in stored.libraries}
+        inductor.serve(graph, paths)
+        _served[stored] = graph
+    return _served[stored]
+
+
+def on_compile(record: Record, original: Any, graph: Graph) -> list[Graph]:
+    kernels, name = kernels_of(record), signature(record, original)
+    kernels.signatures[name] = None
+    store.compiled.setdefault(name, []).append(graph)
+    loaded = [*kernels.loaded, *store.carried.get(name, ())]
+    if not loaded or not _settings.current.load_kernels:
+        return []
+    if inductor.is_bound_to_threads(record.arguments):
+        counts = sorted({stored.threads for stored in loaded})
+        loaded = [stored for stored in loaded if stored.gpu or stored.threads == graph.threads]
+        if not loaded:
+            say_once(
+                f"they were built for {counts} threads, and torch uses {graph.threads} here; "
+                "compile with options={'cpp.dynamic_threads': True} to serve any number"
+            )
+    try:
+        return list(map(_serve, loaded))
+    except (bundle.UnusableError, OSError) as error:
+        say_once(str(error))
+        return []
