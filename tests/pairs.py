@@ -198,7 +198,7 @@ SAME |= {
     "unread module attribute": each(
         lambda j: define("def f(): return m.k", m=module(k=1, j=j)), 1, 2
     ),
-    "frozenset constant": edited("def f(w): return w in {?}", "'a', 'b', 'c'", "'c', 'a', 'b'"),
+    "frozenset constant": edited("def f(w): return w in {?}", "'a', 'b', 'c'", "'a', 'c', 'b'"),
     "specialised bytecode": changed(
         lambda: define("def f(a): return len(a) + 1"), lambda f: [f("a") for _ in range(200)]
     ),

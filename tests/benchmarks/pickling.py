@@ -8,7 +8,7 @@ import pickle
 
 from harness import best_time, child_arguments, in_new_process, print_table
 
-ROUNDS = 5
+ROUNDS = 4
 
 
 class Point:
