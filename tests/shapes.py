@@ -230,6 +230,16 @@ def build(name, **arguments):
     return BUILDERS[name](functools.partial(torch.compile, **{"backend": counting, **arguments}))
 
 
+class Stored:
+    """Pickles as any call, as a damaged or foreign file could hold."""
+
+    def __init__(self, function, *arguments):
+        self.reduced = function, arguments
+
+    def __reduce__(self):
+        return self.reduced
+
+
 def through_torch(value):
     file = io.BytesIO()
     torch.save(value, file)

@@ -2,13 +2,13 @@
 
 import json
 import pickle
-import warnings
 from pathlib import Path
 
 import pytest
 import shapes
 import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
+from compiled_pickle._checkpoint.contents import contents
 from stored_pickles import generate, stored_code
 from stored_pickles.generate import X
 
@@ -83,13 +83,16 @@ def test_fingerprints_and_manifests(path):
 
 
 @stored("kernels.pkl")
-def test_kernels_from_any_host_load_or_are_left_aside(path):
-    with warnings.catch_warnings(record=True) as said, configure(on_load={"backend": "eager"}):
-        warnings.simplefilter("always")
+def test_kernels_for_another_host_are_read_and_carried_on(path):
+    with (
+        pytest.warns(UserWarning, match="built for|too old|lacks"),
+        configure(on_load={"backend": "eager"}),
+    ):
         function = pickle.loads(path.read_bytes())
-    assert not any("damaged" in str(each.message) for each in said)
     assert function(X).tolist() == [1, 2]
     assert b"CPKERNEL" in pickle.dumps(function)
+    (found,) = contents(path)["kernels"]
+    assert found["kernels"] == [{"name": "kernel", "bytes": 7}] and not found["fits"]
 
 
 @pytest.mark.since((2, 13))

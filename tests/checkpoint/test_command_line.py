@@ -17,8 +17,8 @@ import shapes
 import torch
 from checkpoint.test_state_dicts import build, compiled, namesake
 from compiled_pickle import _cli, state_dict
-from reduce.test_errors import Stored
 from safetensors.torch import load_file, save_file
+from shapes import Stored
 
 COMMAND = [sys.executable, "-m", "compiled_pickle"]
 

@@ -8,8 +8,7 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import _core, compile_args, configure, is_compiled, load_state_dict, state_dict
-from reduce.test_errors import Stored
-from shapes import Net, X
+from shapes import Net, Stored, X
 from torch import nn
 
 

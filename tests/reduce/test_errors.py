@@ -5,17 +5,7 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import _core, configure
-from shapes import SERIALIZERS, X, observe
-
-
-class Stored:
-    """Pickles as any call, as a damaged or foreign file could hold."""
-
-    def __init__(self, function, *arguments):
-        self.reduced = function, arguments
-
-    def __reduce__(self):
-        return self.reduced
+from shapes import SERIALIZERS, Stored, X, observe
 
 
 def stored_function(*fields):

@@ -13,8 +13,11 @@ from pathlib import Path
 import compiled_pickle
 import numpy as np
 import torch
+from compiled_pickle import _core
+from compiled_pickle._kernels import bundle, keeping
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from shapes import Stored
 from stored_pickles import stored_code as code
 
 X = torch.tensor([2.0, 4.0])
@@ -66,6 +69,31 @@ def known_values():
     }
 
 
+def with_kernels():
+    """A payload in the real format, with placeholders for its native code and for a GPU that no
+    host has."""
+    graph = bundle.Stored(
+        "halve",
+        False,
+        1,
+        "/sm_00",
+        (("inductor", "key", b"entry"),),
+        (("kernel", b"library"),),
+        b"",
+    )
+    record = Stored(_core._safe_record, 1, "compile", {})
+    return Stored(
+        _core._function, Stored(keeping.load_kernels, record, bundle.pack([graph])), code.halve
+    )
+
+
+def exported():
+    program = torch.export.export(code.Gain(), (X,))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # names the folder that this runs in
+    return program
+
+
 def main():
     folder = Path(__file__).with_name("format-1") / f"torch-{torch.__version__[:4].rstrip('.')}"
     folder.mkdir(parents=True)
@@ -80,11 +108,9 @@ def main():
     compiled_pickle.fingerprint(known_values(), manifest=folder / "known.manifest")
     digests = {name: compiled_pickle.fingerprint(value) for name, value in known_values().items()}
     (folder / "fingerprints.json").write_text(json.dumps(digests, indent=2) + "\n")
-    if sys.argv[1:] == ["--kernels"]:
-        function = compiled_pickle.keep_kernels(torch.compile(code.halve))
-        function(X)
-        (folder / "kernels.pkl").write_bytes(pickle.dumps(function))
-        (folder / "export.pkl").write_bytes(pickle.dumps(torch.export.export(code.Gain(), (X,))))
+    if torch.__version__.startswith("2.13"):
+        (folder / "kernels.pkl").write_bytes(pickle.dumps(with_kernels()))
+        (folder / "export.pkl").write_bytes(pickle.dumps(exported()))
 
 
 if __name__ == "__main__":
