@@ -230,6 +230,7 @@ DIFFERENT |= {
     "deque": pair(collections.deque([1]), collections.deque([1], maxlen=1)),
     "shared list": each(functools.partial(twice, list), True, False),
     "attribute": each(lambda k: Plain(k=k), 1, 2),
+    "attribute named like a mark": each(lambda k: Plain(aot_compile=k), True, False),
     "slot": each(Slotted, 1, 2),
     "dataclass": each(Frozen, 1, 2),
     "named tuple": pair(Point(1, 2), (1, 2)),
@@ -564,6 +565,11 @@ SAME |= {
         shapes.Net, lambda m: setattr(m, "forward", torch.compile(m.forward))
     ),
     "decorator over compiled": lambda: (plus_one(scale), plus_one(torch.compile(scale))),
+    "object that decorates": each(
+        lambda compile: functools.update_wrapper(Plain(), compile(scale)),
+        torch.compile,
+        lambda f: f,
+    ),
     "defaults spelled out": lambda: (
         scale,
         torch.compile(scale, backend="inductor", mode="default"),

@@ -91,6 +91,10 @@ static int is_own_method(Graph *graph, Attribute attribute)
 int keep_unless_ignored(Graph *graph, Attribute attribute, void *ignored)
 {
     int drop = PySet_GET_SIZE(ignored) == 0 ? 0 : PySet_Contains(ignored, attribute.name);
+    /* update_wrapper copies a compiled function's marks onto any object that decorates it. */
+    if (drop == 0 && PyFunction_Check(attribute.value)) {
+        drop = PySet_Contains(graph->state->bound.function_marks, attribute.name);
+    }
     if (drop == 0 && (PyFunction_Check(attribute.value) || PyMethod_Check(attribute.value))) {
         drop = is_own_method(graph, attribute);
     }

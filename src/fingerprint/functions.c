@@ -94,6 +94,12 @@ static PyObject *imported_home(const State *state, PyObject *function)
  * cloudpickle has carried, has a name such as "<string>" in place of one. */
 static Origin origin_of_function(Graph *graph, PyObject *function, PyObject *home)
 {
+    /* The running script is the user's, even if `python -m` found it in an installed package. */
+    PyObject *script = PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+    if (home == NULL && script != NULL && PyModule_Check(script) &&
+        PyModule_GetDict(script) == PyFunction_GET_GLOBALS(function)) {
+        return ORIGIN_MAIN;
+    }
     PyObject *filename = ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename;
     bool has_file = PyUnicode_GET_LENGTH(filename) == 0 || PyUnicode_READ_CHAR(filename, 0) != '<';
     return has_file || home == NULL ? origin_of_file(graph, filename)

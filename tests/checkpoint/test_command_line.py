@@ -188,6 +188,18 @@ def test_output_and_dry_run_leave_the_originals(run):
     assert "exists already" in run("repair", "runs/clean.pt", "-o", "one.pt", status=1).err
 
 
+@pytest.mark.since((2, 5))
+def test_a_distributed_checkpoint_is_reported_only_if_it_has_prefixed_keys(run):
+    from torch.distributed import checkpoint
+
+    checkpoint.save({"a": torch.ones(1)}, checkpoint_id="clean")
+    checkpoint.save(prefixed(), checkpoint_id="prefixed")
+    before = snapshot()
+    (line,) = run("repair", ".", status=1).err.splitlines()
+    assert "prefixed/.metadata: a torch.distributed.checkpoint folder" in line
+    assert snapshot() == before
+
+
 def test_a_link_stays_a_link(run):
     torch.save(prefixed(), "epoch.pt")
     os.symlink("epoch.pt", "latest.pt")
@@ -262,11 +274,12 @@ def test_a_kill_half_way(run, number):
     Path("model").write_bytes(start)
     os.truncate("model", len(start) + 2**33)
     before = os.stat("model")
-    process = subprocess.Popen([*COMMAND, "repair", "model"])
+    process = subprocess.Popen([*COMMAND, "repair", "model"], stderr=subprocess.PIPE)
     while process.poll() is None and not any(p.stat().st_size for p in Path().glob(".*.partial")):
         time.sleep(0.005)
     process.send_signal(number)
-    assert process.wait() != 0
+    said = process.communicate()[1]
+    assert process.returncode != 0 and (number == signal.SIGKILL or b"model: interrupted" in said)
     assert (os.stat("model").st_ino, os.stat("model").st_mtime_ns) == (
         before.st_ino,
         before.st_mtime_ns,

@@ -101,3 +101,9 @@ def test_an_edited_helper_is_named(write, tmp_path):
     write("steps.py", SOURCE.format(2).replace("helper(x)\n", "-x\n"))
     lines = explain(tmp_path / "run.manifest", define(USES[1].format("steps")))
     assert lines == ["steps.clean: code differs"]
+
+
+def test_the_running_script_counts_by_value_even_if_it_is_installed(python, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    script = "import sys, compiled_pickle\nk = sys.argv[1]\nprint(compiled_pickle.fingerprint(lambda: k))"
+    assert len({python(script, k, name="site-packages/tool.py").stdout for k in "ab"}) == 2

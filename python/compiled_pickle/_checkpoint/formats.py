@@ -14,8 +14,9 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
+from .._torch.names import ORIGINAL
 from . import pickle_repair, pickle_scan
 from .pickle_repair import renames_of
 from .pickle_scan import FormatError, Item, Scan
@@ -182,6 +183,15 @@ def _read_index(path: Path) -> Checkpoint:
     return Checkpoint("shard index", renames, _splice(0, path.stat().st_size, text.encode()))
 
 
+def _refuse_distributed(path: Path) -> NoReturn:
+    """Its data files are archives laid end to end, at offsets that its .metadata lists."""
+    is_prefixed = path.name == ".metadata" and f"{ORIGINAL}.".encode() in path.read_bytes()
+    raise (FormatError if is_prefixed else ForeignError)(
+        "a torch.distributed.checkpoint folder cannot be mended; convert it with "
+        "torch.distributed.checkpoint.format_utils first"
+    )
+
+
 def is_index(path: Path) -> bool:
     return ".index." in path.name and path.suffix == ".json"
 
@@ -190,6 +200,8 @@ def read(path: Path, *, plain_pickles: bool = False) -> Checkpoint:
     """The format is told by the content, whatever the extension, except for a shard index."""
     if is_index(path):
         return _read_index(path)
+    if path.suffix == ".distcp" or path.name == ".metadata":
+        _refuse_distributed(path)
     with open(path, "rb") as file:
         head = file.read(512)
         if not head:

@@ -104,11 +104,6 @@ def plan(job: Job) -> Plan:
             raise FormatError("it is not a regular file")
         if job.target is not None and job.target.exists() and not job.target.samefile(job.source):
             raise FormatError(f"{job.target} exists already, and is not overwritten")
-        if job.source.name == ".metadata" and job.source.with_name("__0_0.distcp").exists():
-            raise FormatError(
-                "torch.distributed.checkpoint folders cannot be mended; convert it with "
-                "torch.distributed.checkpoint.format_utils first"
-            )
         try:
             return Plan(job, formats.read(job.source), stamp)
         except ForeignError:

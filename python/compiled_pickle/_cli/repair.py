@@ -56,6 +56,9 @@ def run(options: argparse.Namespace) -> int:
         except FileError as error:
             fail(error)
             continue
+        except (KeyboardInterrupt, SystemExit):
+            complain(FileError(group[0].source, "interrupted; run the command again"))
+            raise
         for plan in plans:
             found |= plan.checkpoint is not None
             _report(plan, options.dry_run)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from .. import _core
 from .._rules import Method, Rule, Rules
 from .._torch import graph_rules, module_rules, script_rules, tensor_rules
-from .._torch.names import CLASS_MARKS, FUNCTION_MARKS
+from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
 from . import array_rules, standard_rules
 from .origins import Origin, module_origin
 
@@ -132,8 +132,7 @@ def plan_for(cls: type) -> Plan:
         or _reducing(cls)
     )
     assert rule.method is not None
-    # update_wrapper copies a compiled function's marks onto any object that decorates it.
-    ignored = FUNCTION_MARKS.union(*(each.ignored for each in found))
+    ignored = UNMISTAKABLE_MARKS.union(*(each.ignored for each in found))
     if rule.method in (Method.REDUCE, Method.ATTRIBUTES, Method.MODULE):
         ignored = ignored.union(_memo_names(cls))
     is_value = _is_value(cls) if rule.is_value is None else rule.is_value

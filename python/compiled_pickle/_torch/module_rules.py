@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _core
 from .._rules import IGNORE, Method, Rule, Rules, attributes_of, state
-from .names import IN_PLACE, MEMBER_TABLES
+from .names import IN_PLACE, LIGHTNING_MARK, MEMBER_TABLES
 
 #: Each table of hooks, with the tables that hold its flags by the same ids.
 HOOK_TABLES = {
@@ -41,6 +41,7 @@ _ROLES = {
     **dict.fromkeys(HOOK_TABLES, _HOOK_TABLE),
     **{flags: _IGNORED for tables in HOOK_TABLES.values() for flags in tables},
     "_is_torch_compile": _IGNORED,
+    LIGHTNING_MARK: _IGNORED,
     "_non_persistent_buffers_set": _OPTIONAL,
     "_is_full_backward_hook": _OPTIONAL,
 }

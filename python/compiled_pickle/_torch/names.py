@@ -43,9 +43,12 @@ FUNCTION_MARKS = COPIED_MARKS | {
     "_torchdynamo_disable_msg",
     "_torchdynamo_disable_recursive",
     "__dynamo_disable",
-    LIGHTNING_MARK,
     CARRIER,
 }
+
+#: Those that no attribute of the user's would be named. The others are marks only if they hold
+#: a function.
+UNMISTAKABLE_MARKS = FUNCTION_MARKS - {"get_compiler_config", "aot_compile"}
 
 #: What Dynamo notes on the tensors that it meets, 2.1 and later.
 TENSOR_MARKS = frozenset(
