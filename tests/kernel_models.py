@@ -35,3 +35,8 @@ def check(model, x, backward=False):
         weights = list(model.parameters())
         found, wanted = (torch.autograd.grad(y.sum(), weights) for y in (output, expected))
         torch.testing.assert_close(found, wanted)
+
+
+def check_on_ones(model):
+    """For a pool, which would pass a tensor through a socket with too long a path."""
+    check(model, torch.ones(2, 4))

@@ -58,13 +58,13 @@ BUILD = """
 """
 
 
-def start(source, folder, *, cold=None, **environment):
+def start(source, folder, *, cold=None, first="", **environment):
     """`cold` is a folder for a process with no caches and no compiler."""
     if cold is not None:
         empty = {"PATH": "", "TMPDIR": str(cold), "TORCHINDUCTOR_CACHE_DIR": str(cold / "cache")}
         environment = empty | environment
     return subprocess.Popen(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(source), folder],
+        [sys.executable, "-c", first + PRELUDE + textwrap.dedent(source), folder],
         env=os.environ | environment,
         stderr=subprocess.PIPE,
         text=True,
@@ -119,6 +119,10 @@ def test_every_branch_and_the_backward_pass_start_warm(warm):
     assert "compiled_pickle" not in errors
 
 
+def test_the_order_of_imports_does_not_matter(warm):
+    warm("check(load('other'), X)", first="import multiprocessing")
+
+
 def test_without_kernels_such_a_process_cannot_start(built, tmp_path):
     source = "compiled_pickle.configure(load_kernels=False); check(load('other'), X)"
     assert "compiler" in start(source, built, cold=tmp_path).communicate()[1].lower()
@@ -159,7 +163,7 @@ def test_a_worker_pool_starts_warm(built, warm):
     warm("""
         import multiprocessing
         with multiprocessing.get_context("spawn").Pool(1, torch.set_num_threads, [2]) as pool:
-            pool.apply(check, [load("other"), X])
+            pool.apply(check_on_ones, [load("other")])
     """)
 
 

@@ -153,6 +153,19 @@ def _note_libraries(codecache: Any) -> None:
     codecache.PyCodeCache.load_by_key_path = classmethod(load_by_key_path)
 
 
+def _steady_cache_keys(codecache: Any) -> None:
+    """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
+    first among those that have imported torch, so it differs with the order of imports."""
+    import torch
+
+    override = codecache.FxGraphCachePickler.reducer_override
+
+    def reducer_override(self: Any, obj: Any) -> Any:
+        return (str, (str(obj),)) if type(obj) is torch.memory_format else override(self, obj)
+
+    codecache.FxGraphCachePickler.reducer_override = reducer_override
+
+
 def _load_served(cls: Any, key: str) -> Any:
     if (path := _served.get(key)) is None:
         return None
@@ -237,6 +250,7 @@ def watch(observer: Observer) -> None:
         ("torch._dynamo.output_graph", functools.partial(_begin_with_frames, observer)),
         ("torch._dynamo.pgo", _replay_sizes),
         ("torch.compiler._cache", _note_artifacts),
+        ("torch._inductor.codecache", _steady_cache_keys),
         ("torch._inductor.codecache", _note_libraries),
         ("torch._inductor.codecache", _serve_libraries),
     ]
