@@ -120,8 +120,8 @@ def test_nothing_leaks(name):
     try:
         after(20)
         start = tracemalloc.get_traced_memory()[0]
-        after(200)
-        assert tracemalloc.get_traced_memory()[0] - start < 200 * 256
+        after(1000)
+        assert tracemalloc.get_traced_memory()[0] - start < 1000 * 256
     finally:
         tracemalloc.stop()
 
