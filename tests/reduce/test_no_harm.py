@@ -53,7 +53,8 @@ def test_graph_counts_equal_stock_torchs(python):
     if shapes.TORCH == (2, 5):  # docs/pickling.md has this limit
         del loaded["decorated forward"][1:], stock["decorated forward"][1:]
     if shapes.TORCH == (2, 0):  # its own module wrapper breaks an outer graph, and a copy may not
-        for name in shapes.NAMES:
+        del loaded["autocast"][1:], stock["autocast"][1:]  # docs/pickling.md has this limit
+        for name in set(shapes.NAMES) - {"autocast"}:
             for place in (1, 2):
                 ours, theirs = loaded[name][place], stock[name][place]
                 if isinstance(theirs, str) or (isinstance(ours, list) and ours < theirs):
