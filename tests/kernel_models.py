@@ -24,6 +24,12 @@ def other(x):
     return x.exp() * 3, torch.compiler.is_compiling()
 
 
+def conditional(x):
+    """Inductor cannot cache this graph."""
+    y = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+    return y, torch.compiler.is_compiling()
+
+
 def check(model, x, backward=False):
     """Asserts that the model runs compiled, and computes what its eager twin does."""
     with torch.compiler.set_stance("force_eager"):

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import pickletools
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,8 @@ from pathlib import Path
 import pytest
 import shapes
 import torch
-from compiled_pickle import _cli, configure, fingerprint, keep_kernels
-from compiled_pickle._kernels import bundle, host, serving
+from compiled_pickle import _cli, _core, configure, fingerprint, keep_kernels
+from compiled_pickle._kernels import bundle, host, keeping, serving
 
 pytestmark = [pytest.mark.inductor, pytest.mark.since((2, 13))]
 
@@ -55,6 +56,15 @@ BUILD = """
     check(hidden[0], X)
     check(total, torch.ones(100_000))
     save(hidden, "hidden")
+
+    uncached = compiled_pickle.keep_kernels(torch.compile(conditional))
+    assert uncached(X)[1]
+    save(uncached, "uncached")
+
+    import kernel_extensions
+    extended = [compiled_pickle.keep_kernels(torch.compile(f)) for f in kernel_extensions.FUNCTIONS]
+    kernel_extensions.check_all(extended)
+    save(extended, "extended")
 """
 
 
@@ -167,8 +177,37 @@ def test_a_worker_pool_starts_warm(built, warm):
     """)
 
 
+def test_source_is_generated_anew_where_no_entry_serves(warm):
+    source = """
+        output, is_compiled = load("uncached")(-X)
+        assert is_compiled and output.allclose(X.cos())
+        check(load("other"), X)
+        from kernel_extensions import check_all
+        check_all(load("extended"))
+    """
+    warm(source, CXX="another-compiler")
+
+
 def test_changed_code_never_runs_a_stale_kernel(built):
-    finish(start("check(load('model'), X)", built, EDIT="5"))
+    source = """
+        check(load("model"), X)
+        from kernel_extensions import check_all
+        check_all(load("extended"))
+    """
+    finish(start(source, built, EDIT="5"))
+
+
+def test_a_later_process_never_builds_source_that_is_meant_for_another_cpu(built, tmp_path):
+    scalar = {"cold": tmp_path, "ATEN_CPU_CAPABILITY": "default"}
+    finish(start("check(load('other'), X)", built, **scalar))
+    source = """
+        import contextlib
+        with contextlib.suppress(Exception):  # it has no compiler
+            check(torch.compile(other), X)
+        counts = torch._dynamo.utils.counters["inductor"]
+        assert counts["fxgraph_cache_miss"] and not counts["fxgraph_cache_hit"], counts
+    """
+    finish(start(source, built, **scalar))
 
 
 def test_eight_processes_share_one_folder_and_one_is_killed(built, tmp_path):
@@ -221,7 +260,7 @@ def flip_a_byte(data):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"torch": "2.99"}, "built for torch 2.13"),
+        ({"torch": "2.99"}, "built for torch 2"),
         ({"python": "cpython-399"}, "built for the Python ABI"),
         ({"cpu": ["fpu"]}, "this CPU lacks"),
         (flip_a_byte, "damaged"),
@@ -245,6 +284,24 @@ def test_kernels_that_do_not_fit_are_left_aside(
     kernel_models.check(twins[0], torch.ones(2, 4))
     (tmp_path / "stored").write_bytes(data)
     assert reason in kernels_in(tmp_path / "stored")["reason"]
+
+
+def test_kernels_that_do_not_link_are_left_aside(built):
+    import kernel_models
+
+    graphs = [
+        graph._replace(
+            threads=torch.get_num_threads(),
+            libraries=tuple((key, b"not a library") for key, _ in graph.libraries),
+        )
+        for _, payload, _ in pickletools.genops((built / "other").read_bytes())
+        if isinstance(payload, bytes)
+        for graph in bundle.unpack(payload)
+    ]
+    record = shapes.Stored(keeping.load_kernels, _core.Record("compile", {}), bundle.pack(graphs))
+    twin = pickle.loads(pickle.dumps(shapes.Stored(_core._function, record, kernel_models.other)))
+    with pytest.warns(UserWarning, match=r"recompiling.*\.so"):
+        kernel_models.check(twin, torch.ones(2, 4))
 
 
 def test_kernels_for_another_gpu_do_not_fit():

@@ -16,7 +16,7 @@ from typing import Any
 import compiled_pickle
 
 from .. import _hooks
-from .._torch import graph_cache, inductor
+from .._torch import inductor
 from .output import say
 
 _LIBRARIES = "compiled-pickle torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
@@ -109,7 +109,7 @@ def _checks() -> dict[str, Callable[[], None] | str]:
         is_installed = importlib.util.find_spec(library) is not None
         return functools.partial(check, *arguments) if is_installed else "not installed"
 
-    is_recent = graph_cache.is_supported()
+    is_recent = inductor.is_supported()
     return {
         "pickle": needing("pickle", _check_library, "pickle"),
         "dill": needing("dill", _check_library, "dill"),

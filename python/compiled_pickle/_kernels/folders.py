@@ -39,11 +39,11 @@ def _check_private(folder: Path, *, may_be_sticky: bool) -> None:
 
 def private_folder() -> Path:
     """Our folder within Inductor's cache, once that and all that leads to it are checked."""
-    root, *inner = (folder.resolve() for folder in inductor.cache_folders())
+    root = inductor.cache_folder().resolve()
     for parent in root.parents:
         _check_private(parent, may_be_sticky=True)
     own = root / "compiled_pickle"
-    for folder in (root, *inner, own):
+    for folder in (root, own):
         folder.mkdir(mode=0o700, exist_ok=True)
         _check_private(folder, may_be_sticky=False)
     return own

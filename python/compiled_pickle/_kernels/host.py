@@ -7,7 +7,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from .._torch import graph_cache, inductor
+from .._torch import inductor
+from .._torch.inductor.libraries import gpu_architecture
 
 #: Flags in /proc/cpuinfo that name no instruction a compiler would emit. Any other one counts.
 _NOT_INSTRUCTIONS = re.compile(
@@ -45,7 +46,7 @@ def this_host() -> dict[str, Any]:
 def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
     """Why kernels from that host, for those GPU architectures, cannot run here, or None."""
     here = this_host()
-    if not graph_cache.is_supported():
+    if not inductor.is_supported():
         return f"torch {here['torch']} is too old to load kernels"
     for part, name in (("torch", "torch"), ("python", "the Python ABI")):
         if built_on[part] != here[part]:
@@ -54,6 +55,6 @@ def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
         return "the CPU's features can be compared on Linux only"
     if missing := sorted(set(built_on["cpu"]) - set(here["cpu"])):
         return f"this CPU lacks features that they may use: {' '.join(missing)}"
-    if gpus and gpus != {found := inductor.gpu_architecture()}:
+    if gpus and gpus != {found := gpu_architecture()}:
         return f"they were built for the GPU architecture {min(gpus)}, and here there is {found}"
     return None

@@ -12,8 +12,8 @@ from .. import _core, _settings
 from .._compiled import compiled_parts
 from .._core import Record
 from .._hooks import when_imported
-from .._torch import graph_cache, inductor
-from .._torch.graph_cache import Graph
+from .._torch import inductor
+from .._torch.inductor.notes import Graph
 from .._torch.versions import allow_as
 from . import bundle, carriers, store
 from .bundle import Stored
@@ -48,7 +48,7 @@ def _reduce_kernels(record: Record) -> tuple[Any, ...] | None:
         _stored(g)
         for name in kernels.signatures
         for g in store.compiled.get(name, ())
-        if g.artifacts
+        if g.artifacts or g.libraries
     ]
     unique: dict[Any, Stored] = {}
     for stored in (*kernels.loaded, *own):
@@ -92,8 +92,8 @@ def keep_kernels(obj: T) -> T:
     found = list(compiled_parts(obj))
     if not found:
         raise ValueError(f"this {type(obj).__name__} is not compiled, so it has no kernels to keep")
-    if not graph_cache.is_supported():
-        version = ".".join(map(str, graph_cache.FIRST_VERSION))
+    if not inductor.is_supported():
+        version = ".".join(map(str, inductor.FIRST_VERSION))
         warnings.warn(f"kernels are not kept: that needs torch {version} or later", stacklevel=2)
         return obj
     for part in found:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _settings
 from .._core import Record
 from .._torch import inductor
-from .._torch.graph_cache import Graph
+from .._torch.inductor.notes import Graph
 from . import bundle, folders, store
 from .bundle import Stored
 from .signatures import signature
@@ -28,10 +28,10 @@ def say_once(reason: str) -> None:
 def _serve(stored: Stored) -> Graph:
     if stored not in _served:
         folder = folders.private_folder()
-        graph = Graph(*stored[:4], set(stored.artifacts), sizes=pickle.loads(stored.sizes))
         paths = {key: folders.unpack_library(folder, library) for key, library in stored.libraries}
-        inductor.serve(graph, paths)
-        _served[stored] = graph
+        inductor.serve(stored.artifacts, paths)
+        sizes = pickle.loads(stored.sizes)
+        _served[stored] = Graph(stored.frame, stored.has_grad, stored.threads, sizes=sizes)
     return _served[stored]
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from .._core import Record
-from .._torch.graph_cache import Graph
+from .._torch.inductor.notes import Graph
 from .bundle import Stored
 
 

@@ -1,0 +1,89 @@
+"""Gives each compilation a note, in which the other hooks gather what it leaves."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ..._core import Record
+from ..._hooks import attempt
+from .. import records
+
+FEATURE = "keeping kernels"
+_NOTE = "_compiled_pickle_note"  # on a CompileContext, which a lazy backward pass is given again
+
+
+@dataclasses.dataclass(eq=False)
+class Graph:
+    """One frame as Dynamo compiled it for one kind of input, with its backward pass."""
+
+    frame: str
+    has_grad: bool
+    threads: int
+    gpu: str | None = None  # the architecture, if it runs on one
+    #: Inductor's and AOTAutograd's cache entries: generated source, but nothing built from it.
+    artifacts: set[tuple[str, str, bytes]] = dataclasses.field(default_factory=set)
+    #: Each C++ kernel's shared library, by a digest of its source and flags.
+    libraries: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    #: Which sizes of each input Dynamo took to be dynamic.
+    sizes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
+class Note:
+    graph: Graph
+    candidates: list[Graph]  # the loaded graphs that this one may turn out to be
+
+
+#: Takes a record, its original and a new graph. Returns the loaded graphs that may serve it.
+Observer = Callable[[Record, Any, Graph], list[Graph]]
+
+
+def _compiling_for() -> tuple[Record, Any] | None:
+    """The record and the original of the wrapper whose call is being compiled."""
+    from torch._dynamo import eval_frame
+
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(eval_frame):
+            record, original = records.record_of(frame.f_locals["self"]), frame.f_locals["fn"]
+            if getattr(original, "__globals__", {}).get("__name__", "").endswith("external_utils"):
+                original = getattr(original, "__wrapped__", original)
+            return record and (record, original)
+        frame = frame.f_back
+    return None
+
+
+def _compile_context() -> Any:
+    import torch
+
+    return torch._guards.CompileContext.try_get()
+
+
+def current() -> Note | None:
+    """The note of the compilation under way."""
+    return getattr(_compile_context(), _NOTE, None)
+
+
+def _begin(output: Any, observer: Observer) -> None:
+    import torch
+
+    context = _compile_context()
+    if context is not None and current() is None and (found := _compiling_for()):
+        frame, has_grad = output.code_options["co_name"], torch.is_grad_enabled()
+        graph = Graph(frame, has_grad, torch.get_num_threads())
+        alike = [g for g in observer(*found, graph) if (g.frame, g.has_grad) == (frame, has_grad)]
+        setattr(context, _NOTE, Note(graph, alike))
+
+
+def install(observer: Observer, output_graph: Any) -> None:
+    initialise = output_graph.OutputGraph.__init__
+
+    @functools.wraps(initialise)
+    def begin(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        attempt(FEATURE, lambda: _begin(self, observer))
+
+    output_graph.OutputGraph.__init__ = begin
