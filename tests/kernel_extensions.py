@@ -60,7 +60,9 @@ def decomposition(x):
 
 
 def inner_graph(x):
-    return checkpoint(lambda y: amplify(y), x, use_reentrant=False), torch.compiler.is_compiling()
+    return checkpoint(
+        lambda y: amplify(y).sin(), x, use_reentrant=False
+    ), torch.compiler.is_compiling()
 
 
 def subclass(x):
