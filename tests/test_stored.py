@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import compiled_pickle
 import pytest
 import shapes
 import torch
@@ -80,6 +81,22 @@ def test_fingerprints_and_manifests(path):
     assert {name: fingerprint(v) for name, v in values.items()} == json.loads(path.read_text())
     values["tensor"][0] = 1
     assert explain(path.with_name("known.manifest"), values) == ["dict['tensor']: values differ"]
+
+
+def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
+    homes = {
+        "_checkpoint.state_dicts": ["load_state_dict", "state_dict"],
+        "_compiled": ["compile_args", "is_compiled", "unwrap"],
+        "_configure": ["configure"],
+        "_fingerprint.digests": ["fingerprint"],
+        "_fingerprint.explain": ["explain"],
+        "_fingerprint.plans": ["register"],
+        "_kernels.keeping": ["keep_kernels"],
+        "_stable_pickler": ["dumps"],
+    }
+    assert {
+        name: getattr(compiled_pickle, name).__module__ for name in compiled_pickle.__all__
+    } == {name: f"compiled_pickle.{home}" for home, names in homes.items() for name in names}
 
 
 @stored("kernels.pkl")

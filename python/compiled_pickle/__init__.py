@@ -1,7 +1,7 @@
 """Pickle, copy and fingerprint anything made by torch.compile. The import is all it takes."""
 
 from . import _integrations, _torch
-from ._checkpoint import state_dicts as _state_dicts
+from ._checkpoint import portable as _portable
 from ._checkpoint.state_dicts import load_state_dict, state_dict
 from ._compiled import compile_args, is_compiled, unwrap
 from ._configure import configure
@@ -29,4 +29,4 @@ __all__ = [
 _torch.install()
 _integrations.install()
 _keeping.install()
-_state_dicts.install_when_wanted()
+_portable.install_when_wanted()

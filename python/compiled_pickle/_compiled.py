@@ -6,7 +6,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from . import _core
-from ._torch import parts
+from ._torch import eager, parts
 
 
 class Part(NamedTuple):
@@ -60,7 +60,7 @@ def unwrap(obj: Any) -> Any:
         value = pending.pop()
         if _core.recognise(value) or parts.compiled_methods(value):
             stale.append(id(value))
-        for part in parts.held_by(value, is_root=value is obj):
+        for part in eager.held_by(value, is_root=value is obj):
             holders.setdefault(id(part), []).append(id(value))
             if id(part) not in values:
                 values[id(part)] = part
@@ -79,7 +79,7 @@ def unwrap(obj: Any) -> Any:
             memo[id(value)] = MethodType(*copy.deepcopy((value.__func__, value.__self__), memo))
     twin = copy.deepcopy(obj, memo)
     for value in copied:
-        parts.finish_eager_copy(memo.get(id(value)))
+        eager.finish_copy(memo.get(id(value)))
     return twin
 
 

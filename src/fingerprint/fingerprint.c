@@ -6,7 +6,7 @@
 #include "fingerprint/order.h"
 #include "fingerprint/walk.h"
 
-/* Which values the caller wants a digest of. `digests.py` has the same order. */
+/* Which values the caller wants a digest of. `scopes.py` has the same order. */
 enum { SCOPE_ANY, SCOPE_TORCH, SCOPE_CODE };
 
 /* Reading the data can fail too, but a value that has failed already is refused before that. */

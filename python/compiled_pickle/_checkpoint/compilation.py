@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
-from .._torch import lazy, loading
+from .._torch import lazy, loading, parts
 from .._torch.names import CHILDREN, IN_PLACE
 
 #: The key in a module's entry of the state dict's metadata. See docs/formats.md.
@@ -66,7 +66,7 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
             raise pickle.UnpicklingError("malformed compile record: it has no shape or arguments")
     parent, name, module = None, "", model
     for name in filter(None, path.split(".")):
-        parent = loading.innermost(module)
+        parent = parts.innermost(module)
         module = loading.children_of(parent).get(name)
         if module is None:  # strict=False allows it, and strict=True reports its keys
             return None
@@ -78,7 +78,7 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
         return (
             None if _core.recognise(module) else partial(_compile_method, module, "forward", record)
         )
-    module = loading.innermost(module)
+    module = parts.innermost(module)
     if shape == _IN_PLACE:
         return partial(_compile_in_place, module, record)
     method = entry.get("name")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .._files import replacing
-from . import formats
-from .formats import Checkpoint, ForeignError
+from . import formats, json_files
+from .checkpoint import Checkpoint, ForeignError, copy
 from .pickle_scan import FormatError
 
 #: In a folder, an unreadable file is reported if it is named like a checkpoint.
@@ -65,7 +65,7 @@ def jobs_for(path: Path, target: Path | None, report: Callable[[FileError], None
 
 def _shards_of(index: Path) -> list[str]:
     try:
-        return formats.shards_of(index)
+        return json_files.shards_of(index)
     except (OSError, FormatError):  # its own job reports that
         return []
 
@@ -75,7 +75,7 @@ def grouped(jobs: list[Job]) -> list[list[Job]]:
     remaining = {job.source.absolute(): job for job in jobs}
     groups = []
     for folder in dict.fromkeys(source.parent for source in remaining):
-        for index in filter(formats.is_index, sorted(folder.glob("*.json"))):
+        for index in filter(json_files.is_index, sorted(folder.glob("*.json"))):
             members = [*(folder / name for name in _shards_of(index)), index]
             named = [remaining.pop(member) for member in members if member in remaining]
             if len(members) == 1 or not named:
@@ -136,9 +136,8 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
             with blaming(source), open(source, "rb") as original, watched(original, each) as read:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = replacements.enter_context(replacing(target, mode=0o600))
-                (each.checkpoint.write if each.checkpoint and each.renames else formats.copy)(
-                    read, file
-                )
+                write = each.checkpoint.write if each.checkpoint and each.renames else copy
+                write(read, file)
                 file.flush()
                 os.fsync(file.fileno())
                 _copy_ownership(source, file)

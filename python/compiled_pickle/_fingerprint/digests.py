@@ -7,9 +7,7 @@ import xxhash
 from .. import _core
 from . import bytecode, paths, plans  # noqa: F401 - each binds its part of the core
 from .manifest import Manifest
-
-# The scopes of `fingerprint.c`: which values the caller wants a digest of.
-_ANY, TORCH, CODE = range(3)
+from .scopes import Scope
 
 
 def fingerprint(
@@ -30,14 +28,9 @@ def fingerprint(
         described = Manifest.of(obj, compile_args=compile_args)
         described.save(manifest)
         return described.fingerprint
-    digest = _core.fingerprint(obj, compile_args, _ANY)
+    digest = _core.fingerprint(obj, compile_args, Scope.ANY)
     assert digest is not None
     return digest
-
-
-def fingerprint_within(scope: int, obj: object) -> str | None:
-    """None for a value that does not reach PyTorch or, in the scope CODE, any code."""
-    return _core.fingerprint(obj, True, scope)
 
 
 def _thread_count() -> int:

@@ -11,6 +11,7 @@ import xxhash
 from .. import _core
 from .._files import replacing
 from .paths import Step, root_name, step_text
+from .scopes import Scope
 
 SUFFIX = ".manifest"
 _FORMAT = "compiled_pickle manifest"
@@ -45,7 +46,7 @@ def _key_text(key: object) -> str:
     if (type(key) is str and _NAME_LIKE.fullmatch(key)) or (type(key) is int and abs(key) < 1000):
         return repr(key)
     try:
-        return f"#{_core.fingerprint(key, True, 0)}"[:13]
+        return f"#{_core.fingerprint(key, True, Scope.ANY)}"[:13]
     except _core.FingerprintError:  # an imported module's, which counts by name
         return type(key).__name__
 
@@ -74,7 +75,7 @@ class Manifest(NamedTuple):
 
     @classmethod
     def of(cls, value: object, *, compile_args: bool = True) -> "Manifest":
-        digest = _core.fingerprint(value, compile_args, 0)
+        digest = _core.fingerprint(value, compile_args, Scope.ANY)
         assert digest is not None
         root, raw = _core.describe(value, compile_args)
         order, positions, nodes = [root], {root: 0}, []

@@ -6,6 +6,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
+from .._torch.parts import innermost
 from .origins import Origin, module_origin
 
 _MAX_STEPS_SHOWN = 40
@@ -52,8 +53,7 @@ def join(root: str, steps: list[str]) -> str:
 
 
 def root_name(value: Any) -> str:
-    while found := _core.recognise(value):
-        value = found[1]
+    value = innermost(value)
     if not isinstance(value, FunctionType | MethodType | type):
         return type(value).__name__
     name = str(getattr(value, "__qualname__", type(value).__name__))

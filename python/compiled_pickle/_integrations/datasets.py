@@ -5,7 +5,8 @@ import warnings
 from typing import Any
 
 from .. import _core, _settings
-from .._fingerprint.digests import CODE, TORCH, fingerprint_within
+from .._fingerprint.scopes import Scope
+from .._torch.parts import innermost
 from . import datasets_misses
 
 
@@ -15,7 +16,7 @@ def _fingerprint(value: object) -> str | None:
     if mode == "off":
         return None
     try:
-        return fingerprint_within(CODE if mode == "all" else TORCH, value)
+        return _core.fingerprint(value, True, Scope.CODE if mode == "all" else Scope.TORCH)
     except _core.FingerprintError as error:
         # Datasets catches this and says only that it used a random hash.
         warnings.warn(f"Datasets cannot cache this: {error}", stacklevel=2)
@@ -35,10 +36,8 @@ def install(datasets: Any) -> None:
     @functools.wraps(own_update)
     def update(self: Any, value: Any) -> None:
         # Datasets adds the value's type, which differs between a wrapper and its original.
-        if _settings.current.datasets != "off" and (found := _core.recognise(value)):
-            while inner := _core.recognise(found[1]):
-                found = inner
-            self.m.update(f"=={type(found[1])}=={self.hash(value)}".encode())
+        if _settings.current.datasets != "off" and _core.recognise(value):
+            self.m.update(f"=={type(innermost(value))}=={self.hash(value)}".encode())
         else:
             own_update(self, value)
 

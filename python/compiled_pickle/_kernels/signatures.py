@@ -31,8 +31,7 @@ def _module_outline(module: Any) -> tuple[Any, ...]:
 
 
 def _outline(value: Any, depth: int = 5) -> Any:
-    while found := _core.recognise(value):
-        value = found[1]
+    value = parts.innermost(value)
     if value is None or type(value) in (int, float, str, bool):
         return value
     if depth == 0:
@@ -41,9 +40,8 @@ def _outline(value: Any, depth: int = 5) -> Any:
         modules = (module for module in value.modules() if not _core.recognise(module))
         return tuple(map(_module_outline, modules))
     if parts.is_tensor_or_module(value):
-        return str(value.dtype), None if "Uninitialized" in type(value).__name__ else str(
-            value.shape
-        )
+        is_lazy = "Uninitialized" in type(value).__name__
+        return str(value.dtype), None if is_lazy else str(value.shape)
     if isinstance(value, MethodType):
         owner = _outline(value.__self__, depth - 1)
         return (

@@ -19,6 +19,7 @@ def install() -> None:
     records.bind()
     admission.bind()
     _patch_when_imported("torch", "pickling compiled modules", "modules")
+    _patch_when_imported("torch", "dropping Dynamo's marks from tensors", "tensor_marks")
     _patch_when_imported("torch", "recording backends", "backends")
     _patch_when_imported("torch", "forking after parallel kernels", "forking")
     _patch_when_imported("torch._dynamo", "recognising compiled objects", "dynamo")

@@ -48,7 +48,7 @@ def _defer_full_collections(record: Record) -> tuple[int, ...] | None:
     """A warm start is mostly imports, and a sixth of it goes on full garbage collections that find
     nothing. Young objects are still collected. Returns the thresholds to restore."""
     thresholds = gc.get_threshold()
-    if record.kernels is None or thresholds[2] == _NEVER:
+    if not getattr(record.kernels, "loaded", None) or thresholds[2] == _NEVER:
         return None
     gc.set_threshold(thresholds[0], thresholds[1], _NEVER)
     return thresholds

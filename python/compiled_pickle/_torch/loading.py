@@ -41,12 +41,6 @@ def originals(model: Any, prefix: str = "") -> set[str] | None:
     return wrapped if has_namesake else None
 
 
-def innermost(module: Any) -> Any:
-    while found := _core.recognise(module):
-        module = found[1]
-    return module
-
-
 def _is_own_member(wrapper: Any, name: str) -> bool:
     return name != ORIGINAL and any(name in vars(wrapper)[table] for table in MEMBER_TABLES)
 

@@ -2,7 +2,6 @@
 is imported."""
 
 import copy
-import functools
 import pickle
 import weakref
 from collections.abc import Sized
@@ -13,7 +12,7 @@ import torch
 from .. import _core
 from .._core import Record
 from .lazy import lazy_function
-from .names import CHILDREN, ORIGINAL, RECORD, TENSOR_MARKS, WRAPPER_INTERNALS
+from .names import CHILDREN, ORIGINAL, RECORD, WRAPPER_INTERNALS
 
 _waiting: "weakref.WeakSet[LoadedModule]" = weakref.WeakSet()
 _wrapper_type: type | None = None
@@ -137,19 +136,6 @@ def adopt_wrapper_type(wrapper_type: type) -> None:
     _promote_waiting()
 
 
-def _drop_tensor_marks() -> None:
-    get_state = torch._utils._get_obj_state  # what a tensor's pickle holds besides its values
-
-    @functools.wraps(get_state)
-    def get_state_without_marks(tensor: Any) -> Any:
-        state = get_state(tensor)
-        if type(state) is dict and not TENSOR_MARKS.isdisjoint(state):
-            return {name: value for name, value in state.items() if name not in TENSOR_MARKS}
-        return state
-
-    torch._utils._get_obj_state = get_state_without_marks
-
-
 def install() -> None:
     _core.bind(
         module_type=torch.nn.Module,
@@ -158,7 +144,6 @@ def install() -> None:
         lazy_module=lazy_module,
     )
     _core.set_method(torch.nn.Module, "__reduce_ex__", _core.reduce_module)
-    _drop_tensor_marks()
     if hasattr(torch.serialization, "add_safe_globals"):  # 2.4 and later
         # Each of the others needs a Record, and only _safe_record can make one from such a file.
         torch.serialization.add_safe_globals(

@@ -23,13 +23,19 @@ def load_typed(untyped: Any, dtype: Any) -> Any:
     return torch.storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
 
 
+def as_byte_tensor(storage: Any) -> Any:
+    import torch
+
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
 def reduce_storage(value: object) -> tuple[Any, ...] | None:
     """None for anything but a storage."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.storage.TypedStorage):
         return load_typed, (value._untyped_storage, value.dtype)
     if torch is not None and isinstance(value, torch.UntypedStorage):
-        values = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+        values = as_byte_tensor(value)
         data = bytearray(len(values))
         if data:  # Tensor.numpy() would forbid resizing the storage ever after
             torch.frombuffer(data, dtype=torch.uint8).copy_(values)

@@ -7,6 +7,7 @@ from typing import Any
 from .. import _core
 from .._rules import Method, Rule, Rules, attributes_of, state
 from .names import TENSOR_MARKS
+from .storages import as_byte_tensor
 
 _PIECE_BYTES = 2 * 1024 * 1024
 
@@ -148,16 +149,10 @@ def _tensor_rule(cls: type) -> Rule:
     return Rule(Method.TENSOR, ignored=ignored_attributes, is_value=False)
 
 
-def _storage_bytes(storage: Any) -> Any:
-    import torch
-
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
 RULES: Rules = {
     "torch.Tensor": _tensor_rule,
     "torch._C.Generator": state(lambda generator: generator.get_state()),
-    "torch.storage.UntypedStorage": state(_storage_bytes),
+    "torch.storage.UntypedStorage": state(as_byte_tensor),
     "torch.storage.TypedStorage": state(lambda typed: (typed.dtype, typed._untyped_storage)),
     "torch.Size": state(tuple, is_value=True),
     **dict.fromkeys(
