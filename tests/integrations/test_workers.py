@@ -55,6 +55,23 @@ def test_executors_joblib_and_dask(in_parent):
     """)
 
 
+def test_joblibs_reused_workers_follow_the_settings(python):
+    python("""
+        import joblib, compiled_pickle
+
+        def datasets_setting():
+            return compiled_pickle._settings.current.datasets
+
+        def in_worker():
+            return joblib.Parallel(2)([joblib.delayed(datasets_setting)()])[0]
+
+        assert in_worker() == "torch"
+        with compiled_pickle.configure(datasets="off"):
+            assert in_worker() == "off"
+        assert in_worker() == "torch"
+    """)
+
+
 def test_two_rank_ddp(in_parent):
     in_parent("""
         import os

@@ -26,6 +26,7 @@ def install() -> None:
     for name in cloudpickle.COPIES:
         when_imported(name, f"pickling with {name}", cloudpickle.install)
     when_imported("datasets", "fingerprints in Datasets", datasets.install)
-    when_imported("joblib.hashing", "fingerprints in joblib", joblib.install)
+    when_imported("joblib.hashing", "fingerprints in joblib", joblib.hash_by_fingerprint)
+    when_imported("joblib._parallel_backends", "settings in joblib's workers", joblib.renew_workers)
     when_imported("dask", "fingerprints in dask", dask.install)
     when_imported("peft.utils.integrations", "portable state dicts in PEFT", peft.install)
