@@ -52,17 +52,16 @@ class Amplifying(torch.Tensor):
 
 
 def backward_formula(x):
-    return triple(x), torch.compiler.is_compiling()
+    return triple(x).sin(), torch.compiler.is_compiling()
 
 
 def decomposition(x):
-    return torch.ops.kernel_extensions.amplify(x), torch.compiler.is_compiling()
+    return torch.ops.kernel_extensions.amplify(x).sin(), torch.compiler.is_compiling()
 
 
 def inner_graph(x):
-    return checkpoint(
-        lambda y: amplify(y).sin(), x, use_reentrant=False
-    ), torch.compiler.is_compiling()
+    y = checkpoint(lambda y: amplify(y).sin(), x, use_reentrant=False)
+    return y, torch.compiler.is_compiling()
 
 
 def subclass(x):
@@ -74,7 +73,7 @@ FUNCTIONS = backward_formula, decomposition, inner_graph, subclass
 
 def check_all(compiled):
     for eager, function in zip(FUNCTIONS, compiled, strict=True):
-        x = torch.ones(4, requires_grad=eager is not subclass)
+        x = torch.ones(4, requires_grad=eager is backward_formula)
         outputs = [f(Amplifying(x) if eager is subclass else x) for f in (function, eager)]
         assert outputs[0][1], eager
         torch.testing.assert_close(outputs[0][0], outputs[1][0])

@@ -14,7 +14,8 @@ from pathlib import Path
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 MODELS = ["MLP", "branching", "MiniLM"]
-STARTS = ["eager", "cold", "load_cache_artifacts", "keep_kernels"]
+STARTS = ["eager", "imports", "cold", "load_cache_artifacts", "keep_kernels"]
+ROUNDS = 3
 
 
 def build(name):
@@ -43,7 +44,8 @@ def prepare(name, folder):
     compiled = torch.compile(model)
     with torch.no_grad():
         compiled(inputs)
-    for start, value in (("eager", model), ("cold", compiled), ("load_cache_artifacts", compiled)):
+    for start in STARTS[:-1]:
+        value = model if start in ("eager", "imports") else compiled
         Path(folder, start).write_bytes(pickle.dumps((value, inputs)))
     Path(folder, "keep_kernels").write_bytes(
         pickle.dumps((compiled_pickle.keep_kernels(compiled), inputs))
@@ -61,6 +63,8 @@ def first_result(start, folder):
     if start == "load_cache_artifacts":
         torch.compiler.load_cache_artifacts(Path(folder, "artifacts").read_bytes())
     model, inputs = pickle.loads(Path(folder, start).read_bytes())
+    if start == "imports":  # what any start through torch.compile costs, with nothing traced
+        torch.compile(torch.sin)
     with torch.no_grad():
         model(inputs)
         finished = time.time()
@@ -95,8 +99,8 @@ def main():
     for name in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             run("prepare", name, folder)
-            repeats = {"eager": 3, "keep_kernels": 3}
-            found = {s: min(measure(s, folder) for _ in range(repeats.get(s, 1))) for s in STARTS}
+            rounds = [[measure(start, folder) for start in STARTS] for _ in range(ROUNDS)]
+            found = dict(zip(STARTS, map(min, zip(*rounds, strict=True)), strict=True))
             added = (
                 Path(folder, "keep_kernels").stat().st_size - Path(folder, "cold").stat().st_size
             )
