@@ -129,6 +129,14 @@ def test_every_branch_and_the_backward_pass_start_warm(warm):
     assert "compiled_pickle" not in errors
 
 
+def test_templates_that_a_warm_start_left_unparsed_still_render(warm):
+    warm("""
+        check(load("other"), X)
+        from torch._inductor.codegen.common import KernelTemplate
+        assert KernelTemplate._template_from_string("{{ n + 1 }}").render(n=1) == "2"
+    """)
+
+
 def test_the_order_of_imports_does_not_matter(warm):
     warm("check(load('other'), X)", first="import multiprocessing")
 

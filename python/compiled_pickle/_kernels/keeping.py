@@ -70,7 +70,9 @@ def load_kernels(record: Record, *payloads: bytes) -> Record:
             reasons.append(str(error))
             if not isinstance(error, bundle.DamagedError):
                 kernels.foreign.append(payload)
-    if reasons and not kernels.loaded:
+    if kernels.loaded:
+        inductor.expect_kernels()
+    elif reasons:
         say_once(reasons[0])
     return record
 

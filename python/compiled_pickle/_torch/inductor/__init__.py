@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._hooks import when_imported
 from ..versions import release
-from . import entries, libraries, notes, sizes, toolchain
+from . import entries, libraries, notes, sizes, templates, toolchain
 from .notes import FEATURE, Observer
 
 #: The first torch whose caches these hooks are known to fit.
@@ -37,6 +37,12 @@ def is_bound_to_threads(arguments: dict[str, Any]) -> bool:
     options = arguments.get("options", {})
     dynamic = options.get("cpp.dynamic_threads", config.cpp.dynamic_threads)
     return not dynamic and options.get("cpp.threads", config.cpp.threads) < 1
+
+
+@functools.cache
+def expect_kernels() -> None:
+    """Call once kernels have been loaded. It imports nothing."""
+    when_imported("torch._inductor.codegen.common", "deferring templates", templates.install)
 
 
 def serve(artifacts: Iterable[tuple[str, str, bytes]], paths: dict[str, Path]) -> None:
