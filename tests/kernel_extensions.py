@@ -16,6 +16,16 @@ def triple(x: torch.Tensor) -> torch.Tensor:
 triple.register_fake(torch.empty_like)
 triple.register_autograd(lambda context, gradient: gradient * GAIN)
 
+DTYPE = torch.float32 if GAIN == 1 else torch.float64
+
+
+@torch.library.custom_op("kernel_extensions::convert", mutates_args=())
+def convert(x: torch.Tensor) -> torch.Tensor:
+    return x.to(DTYPE, copy=True)
+
+
+convert.register_fake(lambda x: torch.empty_like(x, dtype=DTYPE))
+
 library = torch.library.Library("kernel_extensions", "FRAGMENT")
 library.define("amplify(Tensor x) -> Tensor")
 library.impl("amplify", lambda x: x * GAIN, "CompositeImplicitAutograd")
@@ -55,6 +65,10 @@ def backward_formula(x):
     return triple(x).sin(), torch.compiler.is_compiling()
 
 
+def output_dtype(x):
+    return convert(x).sin(), torch.compiler.is_compiling()
+
+
 def decomposition(x):
     return torch.ops.kernel_extensions.amplify(x).sin(), torch.compiler.is_compiling()
 
@@ -68,7 +82,7 @@ def subclass(x):
     return x.sin(), torch.compiler.is_compiling()
 
 
-FUNCTIONS = backward_formula, decomposition, inner_graph, subclass
+FUNCTIONS = backward_formula, output_dtype, decomposition, inner_graph, subclass
 
 
 def check_all(compiled):

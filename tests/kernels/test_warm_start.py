@@ -125,6 +125,8 @@ def test_every_branch_and_the_backward_pass_start_warm(warm):
         check(model, -X, backward=True)
         check(model, X, backward=True)
         check(functions[1], X)
+        from kernel_extensions import check_all
+        check_all(load("extended"))
     """)
     assert "compiled_pickle" not in errors
 
@@ -190,8 +192,6 @@ def test_source_is_generated_anew_where_no_entry_serves(warm):
         output, is_compiled = load("uncached")(-X)
         assert is_compiled and output.allclose(X.cos())
         check(load("other"), X)
-        from kernel_extensions import check_all
-        check_all(load("extended"))
     """
     warm(source, CXX="another-compiler")
 

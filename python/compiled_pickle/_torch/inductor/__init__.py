@@ -56,9 +56,9 @@ def serve(artifacts: Iterable[tuple[str, str, bytes]], paths: dict[str, Path]) -
 
 
 def are_hooks_in_place() -> bool:
-    from torch._inductor.codecache import GuardedCache
+    from torch._inductor.codecache import FxGraphCache
 
-    return GuardedCache.iterate_over_candidates.__module__ == entries.__name__
+    return FxGraphCache.iterate_over_candidates.__module__ == entries.__name__
 
 
 def _patch_caches(codecache: Any) -> None:
@@ -75,6 +75,6 @@ def watch(observer: Observer) -> None:
             when_imported("torch._dynamo.output_graph", FEATURE, begin)
             when_imported("torch._dynamo.pgo", FEATURE, sizes.install)
             when_imported("torch._inductor.codecache", FEATURE, _patch_caches)
-            when_imported(_AUTOGRAD_CACHE, FEATURE, entries.check_autograd_keys)
+            when_imported(_AUTOGRAD_CACHE, FEATURE, entries.install_autograd)
 
     when_imported("torch._dynamo", FEATURE, install)

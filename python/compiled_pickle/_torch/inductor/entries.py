@@ -12,12 +12,8 @@ from typing import Any
 
 from . import notes, opaque
 
-_AUTOGRAD = "aot_autograd"
-_AUTOTUNE = "autotune"  # the best configuration of a Triton kernel
-_KINDS = ("inductor", _AUTOGRAD, _AUTOTUNE)
-
-#: The caches that are served. AOTAutograd's joins once its keys are checked.
-_kinds_by_cache = {"FxGraphCache": "inductor"}
+# The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
+_KINDS = _INDUCTOR, _AUTOGRAD, _AUTOTUNE = "inductor", "aot_autograd", "autotune"
 
 #: The contents of the loaded entries, by kind and key.
 _served: dict[tuple[str, str], list[bytes]] = {}
@@ -33,31 +29,29 @@ def serve(artifacts: Iterable[tuple[str, str, bytes]]) -> None:
             _served.setdefault((kind, key), []).append(content)
 
 
-def _look_up_served(cache: Any) -> None:
+def _look_up_served(cache: Any, kind: str) -> None:
     look_up = cache.iterate_over_candidates.__func__
 
     def iterate_over_candidates(cls: type, local: bool, remote: Any, key: str) -> Iterator[Any]:
-        for content in _served.get((_kinds_by_cache.get(cls.__name__, ""), key), ()):
+        for content in _served.get((kind, key), ()):
             yield pickle.loads(content), content, True
         yield from look_up(cls, local, remote, key)
 
     cache.iterate_over_candidates = classmethod(iterate_over_candidates)
 
 
-def check_autograd_keys(autograd_cache: Any) -> None:
-    """An entry that could be stale is passed over. AOTAutograd then traces the code as it is now,
-    and Inductor's entry is found by the graph that comes of that."""
-    key_of = autograd_cache.autograd_cache_key
+def _pass_over_stale(module: Any, key_function: str, kind: str, bypass: type[Exception]) -> None:
+    """Where a loaded entry could be stale, torch does that step again on the code as it is now."""
+    key_of = getattr(module, key_function)
 
     @functools.wraps(key_of)
-    def autograd_cache_key(mod: Any, example_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        key, details = key_of(mod, example_inputs, *args, **kwargs)
-        if (_AUTOGRAD, key) in _served and opaque.reaches_other_code(mod, example_inputs):
-            raise autograd_cache.BypassAOTAutogradCache("the loaded entry could be stale")
+    def checked_key(graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        key, details = key_of(graph, inputs, *args, **kwargs)
+        if (kind, key) in _served and opaque.reaches_other_code(graph, inputs):
+            raise bypass("the loaded entry could be stale")
         return key, details
 
-    autograd_cache.autograd_cache_key = autograd_cache_key
-    _kinds_by_cache["AOTAutogradCache"] = _AUTOGRAD
+    setattr(module, key_function, checked_key)
 
 
 def _note_artifacts() -> None:
@@ -90,4 +84,10 @@ def _steady_keys(pickler: Any) -> None:
 def install(codecache: Any) -> None:
     _steady_keys(codecache.FxGraphCachePickler)
     _note_artifacts()
-    _look_up_served(codecache.GuardedCache)
+    _pass_over_stale(codecache, "compiled_fx_graph_hash", _INDUCTOR, codecache.BypassFxGraphCache)
+    _look_up_served(codecache.FxGraphCache, _INDUCTOR)
+
+
+def install_autograd(cache: Any) -> None:
+    _pass_over_stale(cache, "autograd_cache_key", _AUTOGRAD, cache.BypassAOTAutogradCache)
+    _look_up_served(cache.AOTAutogradCache, _AUTOGRAD)

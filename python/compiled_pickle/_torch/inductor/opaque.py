@@ -1,12 +1,20 @@
-"""Finds graphs that lead to code which AOTAutograd's cache key does not cover.
+"""Finds graphs that lead to code which torch's cache keys do not cover.
 
-The key names a custom operator or a tensor subclass, while the entry holds what tracing made of its
-backward formula, its decomposition or its __torch_dispatch__. After an edit, the entry is stale.
+A key only names a custom operator or a tensor subclass, while the entry holds what tracing made of
+its output's dtype, its backward formula or its __torch_dispatch__. An edit leaves the entry stale.
 """
 
 from typing import Any
 
-_OWN_NAMESPACES = ("aten.", "prims.")
+_OWN_NAMESPACES = (
+    "aten.",
+    "prims.",
+    "inductor.",
+    "mkl.",
+    "mkldnn.",
+    "onednn.",
+    "_c10d_functional.",
+)
 _OWN_PACKAGES = ("torch", "builtins", "math", "operator", "_operator")
 
 
@@ -14,12 +22,15 @@ def _is_own(code: Any) -> bool:
     return str(getattr(code, "__module__", None)).partition(".")[0] in _OWN_PACKAGES
 
 
-def _is_own_target(target: Any) -> bool:
-    import torch
+def _is_own_call(node: Any) -> bool:
+    """A higher-order operator may be given the one that it calls."""
+    from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(target).startswith(_OWN_NAMESPACES)
-    return _is_own(type(target) if isinstance(target, torch._ops.HigherOrderOperator) else target)
+    target = node.target
+    operators = [v for v in (target, *node.args) if isinstance(v, OpOverload | OpOverloadPacket)]
+    if operators:
+        return all(str(operator).startswith(_OWN_NAMESPACES) for operator in operators)
+    return _is_own(type(target) if isinstance(target, HigherOrderOperator) else target)
 
 
 def _is_own_module(module: Any) -> bool:
@@ -27,16 +38,16 @@ def _is_own_module(module: Any) -> bool:
 
     if not isinstance(module, torch.fx.GraphModule):
         return _is_own(type(module))
-    return all(_is_own_target(n.target) for n in module.graph.nodes if n.op == "call_function")
+    return all(_is_own_call(node) for node in module.graph.nodes if node.op == "call_function")
 
 
 def reaches_other_code(root: Any, inputs: Any) -> bool:
-    """Whether tracing Dynamo's graph, or a graph within it, could run code besides torch's."""
+    """Whether compiling the graph, or a graph within it, could run code besides torch's."""
     import torch
 
     plain = (
         *(torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor),
-        *(int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool),
+        *(int, float, bool, type(None), torch.SymInt, torch.SymFloat, torch.SymBool),
     )
     is_plain = all(type(value) in plain for value in inputs)
     return not (is_plain and all(map(_is_own_module, root.modules())))
