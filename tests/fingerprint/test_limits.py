@@ -206,6 +206,20 @@ def test_threads_and_fork():
         assert set(results) == {expected}
 
 
+def test_a_second_walk_may_begin_while_a_tensor_is_being_read():
+    """As another thread's does, whenever torch releases the GIL."""
+    tensor = torch.ones(2)
+    expected = fingerprint(tensor)
+
+    class Interrupting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            assert fingerprint(tensor) == expected
+            return function(*args, **kwargs or {})
+
+    with Interrupting():
+        assert fingerprint(tensor) == expected
+
+
 def test_hashing_changes_nothing():
     tensor, masked, generator = torch.ones(2), np.ma.array([1]), torch.Generator()
     instance, items = pairs.define("class C: pass\nf = C()"), iter([1, 2])

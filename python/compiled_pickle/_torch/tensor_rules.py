@@ -1,5 +1,6 @@
 """What the C walk asks of tensors, and how it reads those that are not plain memory."""
 
+import functools
 from collections.abc import Iterator
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -124,11 +125,10 @@ def _subclass_attributes(tensor: Any) -> dict[str, Any]:
     return {**attributes_of(tensor), **found, "data": _plain_values(tensor)}
 
 
-def _tensor_rule(cls: type) -> Rule:
+@functools.cache
+def _bind() -> None:
     import torch
 
-    if cls not in (torch.Tensor, torch.nn.Parameter):
-        return Rule(Method.ATTRIBUTES, _subclass_attributes, ignored_attributes, is_value=False)
     _core.bind(
         tensor_checks=(
             (attrgetter("layout"), torch.strided),
@@ -146,6 +146,14 @@ def _tensor_rule(cls: type) -> Rule:
         tensor_parts=_parts,
         tensor_pieces=_pieces,
     )
+
+
+def _tensor_rule(cls: type) -> Rule:
+    import torch
+
+    if cls not in (torch.Tensor, torch.nn.Parameter):
+        return Rule(Method.ATTRIBUTES, _subclass_attributes, ignored_attributes, is_value=False)
+    _bind()
     return Rule(Method.TENSOR, ignored=ignored_attributes, is_value=False)
 
 
