@@ -36,6 +36,11 @@ def amplify(x):
     return x * GAIN
 
 
+@torch.compiler.allow_in_graph
+def amplify_with(operator, x):
+    return operator(x) * GAIN
+
+
 class Amplifying(torch.Tensor):
     """Its sine is a plain tensor, amplified."""
 
@@ -78,11 +83,16 @@ def inner_graph(x):
     return y, torch.compiler.is_compiling()
 
 
+def given_operator(x):
+    y = checkpoint(lambda y: amplify_with(torch.ops.aten.cos.default, y), x, use_reentrant=False)
+    return y, torch.compiler.is_compiling()
+
+
 def subclass(x):
     return x.sin(), torch.compiler.is_compiling()
 
 
-FUNCTIONS = backward_formula, output_dtype, decomposition, inner_graph, subclass
+FUNCTIONS = backward_formula, output_dtype, decomposition, inner_graph, given_operator, subclass
 
 
 def check_all(compiled):

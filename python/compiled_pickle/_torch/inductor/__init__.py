@@ -47,7 +47,7 @@ def expect_kernels() -> None:
 
 def serve(artifacts: Iterable[tuple[str, str, bytes]], paths: dict[str, Path]) -> None:
     """Torch looks entries up by a digest of the graph and of its settings, and we kernels by a
-    digest of their source. So neither can be served to code that has changed.
+    digest of their source. `opaque.py` finds the graphs whose digest leaves code out.
 
     Raises OSError, and serves nothing, if a library does not link.
     """

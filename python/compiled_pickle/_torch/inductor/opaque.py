@@ -23,14 +23,16 @@ def _is_own(code: Any) -> bool:
 
 
 def _is_own_call(node: Any) -> bool:
-    """A higher-order operator may be given the one that it calls."""
+    """Both the target and any operator that it is given must be torch's."""
     from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-    target = node.target
-    operators = [v for v in (target, *node.args) if isinstance(v, OpOverload | OpOverloadPacket)]
-    if operators:
-        return all(str(operator).startswith(_OWN_NAMESPACES) for operator in operators)
-    return _is_own(type(target) if isinstance(target, HigherOrderOperator) else target)
+    def is_own(callee: Any) -> bool:
+        if isinstance(callee, OpOverload | OpOverloadPacket):
+            return str(callee).startswith(_OWN_NAMESPACES)
+        return _is_own(type(callee) if isinstance(callee, HigherOrderOperator) else callee)
+
+    given = (value for value in node.args if isinstance(value, OpOverload | OpOverloadPacket))
+    return all(map(is_own, (node.target, *given)))
 
 
 def _is_own_module(module: Any) -> bool:
