@@ -69,7 +69,8 @@ def test_peft(tmp_path, save_compiled, load_compiled):
     assert same_weights(source, model)
 
 
-def test_lightning(tmp_path):
+def test_lightning(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", torch.compile)  # undoes the import's wrapping afterwards
     import lightning
 
     class Task(lightning.LightningModule):
