@@ -268,7 +268,7 @@ def flip_a_byte(data):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"torch": "2.99"}, "built for torch 2"),
+        ({"torch": "2.99"}, "built for torch {}.{}".format(*shapes.TORCH)),
         ({"python": "cpython-399"}, "built for the Python ABI"),
         ({"cpu": ["fpu"]}, "this CPU lacks"),
         (flip_a_byte, "damaged"),

@@ -1,6 +1,5 @@
 """Notes and serves the native code of kernels."""
 
-import ctypes
 from collections.abc import Callable
 from pathlib import Path
 from types import BuiltinFunctionType
@@ -26,6 +25,8 @@ _served: dict[str, Path] = {}
 
 def serve(paths: dict[str, Path]) -> None:
     """Raises OSError if one does not link, as it may need a newer C++ runtime than this host's."""
+    import ctypes
+
     for path in paths.values():
         ctypes.CDLL(str(path))
     _served.update(paths)
