@@ -16,8 +16,9 @@ settings.load_profile("seeded")
 os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the tests' processes share few cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+TESTS = Path(__file__).parent
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    filter(None, [str(TESTS), str(TESTS / "support"), os.environ.get("PYTHONPATH")])
 )
 
 

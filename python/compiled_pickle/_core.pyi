@@ -68,7 +68,7 @@ class _Bindings(TypedDict, total=False):
     opcodes: bytes
     names_in_source: _Callback
     array_parts: _Callback
-    # Modules and tensors in the walk: `_torch/module_rules.py` and `_torch/tensor_rules.py`.
+    # Modules and tensors in the walk: `_torch/rules/modules.py` and `_torch/rules/tensors.py`.
     module_roles: dict[str, int]
     with_plain_hooks: _Callback
     tensor_checks: tuple[tuple[_Callback, object], ...]  # what a dense tensor answers

@@ -84,7 +84,7 @@ def run(action, *arguments):
             *arguments,
             TMPDIR=empty,
             TORCHINDUCTOR_CACHE_DIR=os.path.join(empty, "cache"),
-            PYTHONPATH=str(Path(__file__).parents[1]),
+            PYTHONPATH=str(Path(__file__).parents[1] / "support"),
         )
 
 

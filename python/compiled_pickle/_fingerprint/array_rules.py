@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from .. import _core
-from .._rules import Method, Rule, Rules, attributes_of, state
+from .rules import Method, Rule, Rules, attributes_of, state
 
 
 def _parts(array: Any) -> tuple[Any, ...]:

@@ -10,11 +10,11 @@ from operator import methodcaller
 from typing import Any, TypeVar
 
 from .. import _core
-from .._rules import Method, Rule, Rules
-from .._torch import graph_rules, module_rules, script_rules, tensor_rules
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
+from .._torch.rules import graphs, modules, scripts, tensors
 from . import array_rules, standard_rules
 from .origins import Origin, module_origin
+from .rules import Method, Rule, Rules
 
 T = TypeVar("T")
 Plan = tuple[Method, Callable[[Any], Any] | None, frozenset[str], type, bool]
@@ -23,10 +23,10 @@ Plan = tuple[Method, Callable[[Any], Any] | None, frozenset[str], type, bool]
 rules: Rules = {
     **standard_rules.RULES,
     **array_rules.RULES,
-    **tensor_rules.RULES,
-    **module_rules.RULES,
-    **script_rules.RULES,
-    **graph_rules.RULES,
+    **tensors.RULES,
+    **modules.RULES,
+    **scripts.RULES,
+    **graphs.RULES,
 }
 
 #: Asked, in turn, about a class that has no rule.

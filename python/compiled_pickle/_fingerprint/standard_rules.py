@@ -4,7 +4,7 @@ import weakref
 from operator import attrgetter
 from typing import Any
 
-from .._rules import IGNORE, Method, Rule, Rules, attributes_of, state
+from .rules import IGNORE, Method, Rule, Rules, attributes_of, state
 
 
 def _fields(*names: str) -> Rule:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core, _stable_pickler
 from .._fingerprint import plans
-from .._rules import Rule, state
+from .._fingerprint.rules import Rule, state
 from .._torch.names import TELLTALE_KEYS, without_marks
 
 

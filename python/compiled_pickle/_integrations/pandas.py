@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._rules import Method, Rule, Rules
+from .._fingerprint.rules import Method, Rule, Rules
 
 
 def _values(series: Any) -> Any:

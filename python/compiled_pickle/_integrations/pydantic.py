@@ -1,7 +1,7 @@
 """What pydantic builds from a model's fields and validators holds the class's address."""
 
 from .._fingerprint import plans
-from .._rules import Rule, Rules
+from .._fingerprint.rules import Rule, Rules
 
 RULES: Rules = {"pydantic:Decorator": Rule(ignored=["cls_ref"])}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._rules import Method, Rule, Rules, state
+from .._fingerprint.rules import Method, Rule, Rules, state
 
 
 def _pattern_state(pattern: Any) -> tuple[Any, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _stable_pickler
-from .._rules import Method, Rule, Rules
-from .._torch import module_rules, tensor_rules
+from .._fingerprint.rules import Method, Rule, Rules
+from .._torch.rules import modules, tensors
 
 
 class _Backend:
@@ -50,6 +50,6 @@ RULES: Rules = {
 
 def install() -> None:
     # The first call with output_hidden_states=True leaves these hooks on every layer.
-    module_rules.passive_hook_modules.add("transformers.utils.output_capturing")
-    tensor_rules.ignored_attributes.add("_is_hf_initialized")
+    modules.passive_hook_modules.add("transformers.utils.output_capturing")
+    tensors.ignored_attributes.add("_is_hf_initialized")
     _stable_pickler.per_process_attributes["_original_object_hash"] = 0

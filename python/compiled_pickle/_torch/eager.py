@@ -8,7 +8,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import _core
-from .._rules import attributes_of
+from .._fingerprint.rules import attributes_of
 from .names import CHILDREN, ORIGINAL
 from .parts import called_by, compiled_methods, is_module
 

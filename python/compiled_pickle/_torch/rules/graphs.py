@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from .._rules import Method, Rule, Rules, state
-from . import graphs
-from .graphs import DERIVED, REFUSED_METHODS, Operator, flatten, guards_code
-from .names import MEMBER_TABLES
+from ..._fingerprint.rules import Method, Rule, Rules, state
+from .. import graphs
+from ..graphs import DERIVED, REFUSED_METHODS, Operator, flatten, guards_code
+from ..names import MEMBER_TABLES
 
 
 def _graph_state(graph: Any) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from .. import _core
-from .._rules import IGNORE, Method, Rule, Rules, attributes_of, state
-from .names import IN_PLACE, LIGHTNING_MARK, MEMBER_TABLES
+from ... import _core
+from ..._fingerprint.rules import IGNORE, Method, Rule, Rules, attributes_of, state
+from ..names import IN_PLACE, LIGHTNING_MARK, MEMBER_TABLES
 
 #: Each table of hooks, with the tables that hold its flags by the same ids.
 HOOK_TABLES = {

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from .._rules import Method, Rule, Rules, state
-from .module_rules import HOOK_TABLES
+from ..._fingerprint.rules import Method, Rule, Rules, state
+from .modules import HOOK_TABLES
 
 
 def _script_code(scripted: Any) -> str:

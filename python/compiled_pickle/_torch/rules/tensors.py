@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from operator import attrgetter, methodcaller
 from typing import Any
 
-from .. import _core
-from .._rules import Method, Rule, Rules, attributes_of, state
-from .names import TENSOR_MARKS
-from .storages import as_byte_tensor
+from ... import _core
+from ..._fingerprint.rules import Method, Rule, Rules, attributes_of, state
+from ..names import TENSOR_MARKS
+from ..storages import as_byte_tensor
 
 _PIECE_BYTES = 2 * 1024 * 1024
 

@@ -1,0 +1,1 @@
+"""What counts in the fingerprints of torch's own types."""
