@@ -16,7 +16,7 @@ import torch
 from compiled_pickle import _core
 from compiled_pickle._kernels import bundle, keeping
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("", "support")]
 from shapes import Stored
 from stored_pickles import stored_code as code
 
