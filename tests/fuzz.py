@@ -25,8 +25,8 @@ import shapes
 import torch
 import xxhash
 from compiled_pickle import _core, explain, fingerprint, load_state_dict, state_dict
-from compiled_pickle._checkpoint import contents, formats, repair
-from compiled_pickle._checkpoint.pickle_scan import FormatError
+from compiled_pickle._checkpoint.files import contents, formats, repair
+from compiled_pickle._checkpoint.files.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
 

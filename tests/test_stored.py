@@ -9,7 +9,7 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
-from compiled_pickle._checkpoint.contents import contents
+from compiled_pickle._checkpoint.files.contents import contents
 from stored_pickles import generate, stored_code
 from stored_pickles.generate import X
 
@@ -88,6 +88,7 @@ def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
         "_checkpoint.state_dicts": ["load_state_dict", "state_dict"],
         "_compiled": ["compile_args", "is_compiled", "unwrap"],
         "_configure": ["configure"],
+        "_core": ["FingerprintError"],
         "_fingerprint.digests": ["fingerprint"],
         "_fingerprint.explain": ["explain"],
         "_fingerprint.plans": ["register"],

@@ -1,18 +1,21 @@
 """Pickle, copy and fingerprint anything made by torch.compile. The import is all it takes."""
 
-from . import _integrations, _torch
+from . import _bindings, _integrations, _patches
 from ._checkpoint import portable as _portable
 from ._checkpoint.state_dicts import load_state_dict, state_dict
 from ._compiled import compile_args, is_compiled, unwrap
 from ._configure import configure
+from ._core import FingerprintError
 from ._fingerprint.digests import fingerprint
 from ._fingerprint.explain import explain
 from ._fingerprint.plans import register
-from ._kernels import keeping as _keeping
 from ._kernels.keeping import keep_kernels
 from ._stable_pickler import dumps
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "FingerprintError",
     "compile_args",
     "configure",
     "dumps",
@@ -26,7 +29,7 @@ __all__ = [
     "unwrap",
 ]
 
-_torch.install()
+_bindings.bind()
+_patches.install()
 _integrations.install()
-_keeping.install()
 _portable.install_when_wanted()

@@ -6,7 +6,8 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from . import _core
-from ._torch import eager, parts
+from ._torch import parts
+from ._torch.pickling import eager
 
 
 class Part(NamedTuple):

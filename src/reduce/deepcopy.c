@@ -4,6 +4,8 @@
 #include "reduce/functions.h"
 #include "reduce/recognise.h"
 
+#include <frameobject.h>
+
 static PyObject *deep_copy(const State *state, PyObject *object, PyObject *memo)
 {
     return PyObject_CallFunctionObjArgs(state->deepcopy, object, memo, NULL);
@@ -140,6 +142,42 @@ static PyObject *copy_decorator(const State *state, PyObject *function, PyObject
     return copy;
 }
 
+static bool is_running(PyObject *code)
+{
+    PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
+    bool found = false;
+    while (frame != NULL && !found) {
+        PyCodeObject *running = PyFrame_GetCode(frame);
+        found = (PyObject *)running == code;
+        Py_DECREF(running);
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    Py_XDECREF(frame);
+    return found;
+}
+
+/* Whether `original` is a method of a module whose own __deepcopy__ is running, and has not put
+ * its result in the memo. Copying the method would then copy the module again, perhaps without
+ * end. The function is shared for now, and finish_copy() replaces it. -1 on error. */
+static int awaits_owner(const State *state, PyObject *original, PyObject *memo)
+{
+    if (!PyMethod_Check(original)) {
+        return 0;
+    }
+    PyObject *owner = PyMethod_GET_SELF(original), *copier;
+    if (!is_instance(owner, state->bound.module_type) || copied_meanwhile(owner, memo) != NULL) {
+        return 0;
+    }
+    if (PyErr_Occurred() ||
+        optional_attribute((PyObject *)Py_TYPE(owner), state->name.__deepcopy__, &copier) < 0) {
+        return -1;
+    }
+    bool found =
+        copier != NULL && PyFunction_Check(copier) && is_running(PyFunction_GET_CODE(copier));
+    Py_XDECREF(copier);
+    return found;
+}
+
 static PyObject *deepcopy_function(PyObject *module, PyObject *args)
 {
     const State *state = state_of(module);
@@ -153,12 +191,76 @@ static PyObject *deepcopy_function(PyObject *module, PyObject *args)
     if (found <= 0) {
         return found < 0 ? NULL : copy_decorator(state, function, memo);
     }
-    PyObject *copy = copy_wrapper(state, function, &wrapper, memo);
+    PyObject *copy = NULL;
+    int awaits = awaits_owner(state, wrapper.original, memo);
+    if (awaits >= 0) {
+        copy = awaits ? Py_NewRef(function) : copy_wrapper(state, function, &wrapper, memo);
+    }
     clear_wrapper(&wrapper);
     return copy;
 }
 
+/* 1 for a module that has a compiled function among its attributes. -1 on error. */
+static int holds_compiled(const State *state, PyObject *object)
+{
+    if (!is_instance(object, state->bound.module_type) || is_module_wrapper(state, object)) {
+        return 0;
+    }
+    PyObject *attributes = PyObject_GenericGetDict(object, NULL), *key, *value;
+    if (attributes == NULL) {
+        return -1;
+    }
+    bool found = false;
+    for (Py_ssize_t at = 0; !found && PyDict_Next(attributes, &at, &key, &value);) {
+        found = is_function_wrapper(state, value);
+    }
+    Py_DECREF(attributes);
+    return found;
+}
+
+/* The fields of the tuple that finish_copy() is bound to. */
+enum { FINISH_MODULE, FINISH_CALLBACK, FINISH_NEXT };
+
+/* Wraps copy._keep_alive(x, memo), which deepcopy calls once it has copied x by any means. */
+static PyObject *finish_copy(PyObject *hook, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords)
+{
+    const State *state = state_of(PyTuple_GET_ITEM(hook, FINISH_MODULE));
+    int found = count < 2 ? 0 : holds_compiled(state, args[0]);
+    if (found < 0) {
+        return NULL;
+    }
+    if (found > 0) {
+        PyObject *done =
+            PyObject_Vectorcall(PyTuple_GET_ITEM(hook, FINISH_CALLBACK), args, 2, NULL);
+        if (done == NULL) {
+            return NULL;
+        }
+        Py_DECREF(done);
+    }
+    return PyObject_Vectorcall(PyTuple_GET_ITEM(hook, FINISH_NEXT), args, (size_t)count, keywords);
+}
+
+static PyMethodDef finish_method = {"_keep_alive", (PyCFunction)(void (*)(void))finish_copy,
+                                    METH_FASTCALL | METH_KEYWORDS, NULL};
+
+static PyObject *copy_hook(PyObject *module, PyObject *args)
+{
+    PyObject *callback, *next;
+    if (!PyArg_ParseTuple(args, "OO:copy_hook", &callback, &next)) {
+        return NULL;
+    }
+    PyObject *hook = PyTuple_Pack(3, module, callback, next);
+    if (hook == NULL) {
+        return NULL;
+    }
+    PyObject *function = PyCFunction_New(&finish_method, hook);
+    Py_DECREF(hook);
+    return function;
+}
+
 PyMethodDef deepcopy_methods[] = {
+    {"copy_hook", copy_hook, METH_VARARGS, NULL},
     {"deepcopy_function", deepcopy_function, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

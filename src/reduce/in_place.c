@@ -4,6 +4,21 @@
 
 #include "reduce/recognise.h"
 
+int is_compiled_in_place(const State *state, PyObject *object)
+{
+    if (!is_instance(object, state->bound.module_type) || is_module_wrapper(state, object)) {
+        return 0;
+    }
+    PyObject *attributes = PyObject_GenericGetDict(object, NULL);
+    if (attributes == NULL) {
+        return -1;
+    }
+    PyObject *compiled = PyDict_GetItem(attributes, state->bound.in_place_name);
+    bool found = compiled != NULL && is_function_wrapper(state, compiled);
+    Py_DECREF(attributes);
+    return found;
+}
+
 static int is_call_method(const State *state, PyObject *original)
 {
     if (!PyMethod_Check(original)) {
@@ -19,6 +34,9 @@ static PyObject *with_constructor(const State *state, Record *record, PyObject *
 {
     PyObject *create = PyTuple_GET_ITEM(reduced, 0), *args = PyTuple_GET_ITEM(reduced, 1);
     bool has_state = PyTuple_GET_SIZE(reduced) > 2 && PyTuple_GET_ITEM(reduced, 2) != Py_None;
+    /* With a sixth item, pickle calls that function and never __setstate__. */
+    has_state =
+        has_state && (PyTuple_GET_SIZE(reduced) < 6 || PyTuple_GET_ITEM(reduced, 5) == Py_None);
     bool usual = create == state->new_object && has_state && PyTuple_Check(args) &&
                  PyTuple_GET_SIZE(args) == 1;
     PyObject *head = usual ? Py_BuildValue("N(OO)", own_function(state, "_in_place"), record,
@@ -89,7 +107,7 @@ static int compile_after_state(const State *state, Record *record, PyObject *mod
     return status;
 }
 
-/* Takes over `module`, which is NULL after an error. */
+/* Steals the reference to `module`, which is NULL after an error. */
 static PyObject *finish(const State *state, Record *record, PyObject *module, bool has_state)
 {
     if (module != NULL && record->kind != RECORD_EAGER &&

@@ -9,6 +9,9 @@
 PyObject *reduce_in_place(const State *state, PyObject *module, PyObject *compiled,
                           PyObject *reduced);
 
+/* 1 for a module that Module.compile() was called on, 0 for any other object, -1 on error. */
+int is_compiled_in_place(const State *state, PyObject *object);
+
 extern PyMethodDef in_place_methods[];
 
 #endif

@@ -57,28 +57,53 @@ static PyObject *unmarked(const State *state, PyObject *tuple, int levels)
     return copy;
 }
 
+/* A new reference to `reduced`, the module's own reduction, without the attributes that compiling
+ * set, and with a step that repeats Module.compile() if that was called. */
+static PyObject *keep_compiled(const State *state, PyObject *module, PyObject *reduced)
+{
+    if (!PyTuple_Check(reduced) || PyTuple_GET_SIZE(reduced) < 2) {
+        return Py_NewRef(reduced);
+    }
+    PyObject *attributes = PyObject_GenericGetDict(module, NULL), *result = NULL;
+    if (attributes == NULL) {
+        return NULL;
+    }
+    int marked = has_marks(state, attributes);
+    if (marked == 0) {
+        result = Py_NewRef(reduced);
+    } else if (marked > 0) {
+        result = unmarked(state, reduced, 2);
+        PyObject *compiled = PyDict_GetItem(attributes, state->bound.in_place_name);
+        if (result != NULL && compiled != NULL) {
+            Py_SETREF(result, reduce_in_place(state, module, compiled, result));
+        }
+    }
+    Py_DECREF(attributes);
+    return result;
+}
+
 static PyObject *reduce_plain(const State *state, PyObject *module, PyObject *protocol)
 {
     PyObject *parent = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type,
                                                     state->bound.module_type, module, NULL);
-    PyObject *reduced =
-        parent == NULL ? NULL
-                       : PyObject_CallMethodOneArg(parent, state->name.__reduce_ex__, protocol);
-    Py_XDECREF(parent);
-    if (reduced == NULL || !PyTuple_Check(reduced) || PyTuple_GET_SIZE(reduced) < 2) {
-        return reduced;
+    if (parent == NULL) {
+        return NULL;
     }
-    PyObject *attributes = PyObject_GenericGetDict(module, NULL);
-    int marked = attributes == NULL ? -1 : has_marks(state, attributes);
-    if (marked != 0) {
-        Py_SETREF(reduced, marked < 0 ? NULL : unmarked(state, reduced, 2));
-        PyObject *compiled = PyDict_GetItem(attributes, state->bound.in_place_name);
-        if (reduced != NULL && compiled != NULL) {
-            Py_SETREF(reduced, reduce_in_place(state, module, compiled, reduced));
-        }
+    PyObject *reduced = PyObject_CallMethodOneArg(parent, state->name.__reduce_ex__, protocol);
+    Py_DECREF(parent);
+    if (reduced != NULL) {
+        Py_SETREF(reduced, keep_compiled(state, module, reduced));
     }
-    Py_XDECREF(attributes);
     return reduced;
+}
+
+static PyObject *finish_reduction(PyObject *self, PyObject *args)
+{
+    PyObject *module, *reduced;
+    if (!PyArg_ParseTuple(args, "OO:keep_compiled", &module, &reduced)) {
+        return NULL;
+    }
+    return keep_compiled(state_of(self), module, reduced);
 }
 
 static PyObject *reduce_module(PyObject *self, PyObject *args)
@@ -106,6 +131,11 @@ static PyObject *load_module(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!|O:_module", state->record_type, &record, &original)) {
         return NULL;
     }
+    if (original != NULL && !is_instance(original, state->bound.module_type)) {
+        return PyErr_Format(state->unpickling_error,
+                            "malformed compiled module: it wraps a %s, not a module",
+                            Py_TYPE(original)->tp_name);
+    }
     if (original != NULL && record->kind == RECORD_EAGER) {
         return Py_NewRef(original);
     }
@@ -127,6 +157,7 @@ static PyObject *wrapper_state(PyObject *self, PyObject *module)
 
 PyMethodDef module_methods[] = {
     {"reduce_module", reduce_module, METH_VARARGS, NULL},
+    {"keep_compiled", finish_reduction, METH_VARARGS, NULL},
     {"wrapper_state", wrapper_state, METH_O, NULL},
     {"_module", load_module, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -58,7 +58,7 @@ PyObject *under_wrappers(const State *state, PyObject *object)
     return current;
 }
 
-/* Takes over `object`. NULL with no exception set if it is no decorator. */
+/* Steals the reference to `object`. NULL with no exception set if it is no decorator. */
 static PyObject *under_decorator(const State *state, PyObject *object)
 {
     PyObject *decorator = under_wrappers(state, object), *inner = NULL;

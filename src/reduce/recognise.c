@@ -67,7 +67,7 @@ PyObject *wrapped_function(const State *state, PyObject *wrapper)
     return cell_named_by(state, wrapper, ENTRY_ORIGINAL_CELL);
 }
 
-/* Takes over `original`. The context is a Record already in a loaded copy. */
+/* Steals the reference to `original`. The context is a Record already in a loaded copy. */
 static int fill(const State *state, Wrapper *wrapper, PyObject *original, PyObject *context)
 {
     PyObject *record = is_record(state, context)

@@ -16,7 +16,8 @@ import torch
 from compiled_pickle import _core
 from compiled_pickle._kernels import bundle, keeping
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("", "support")]
+sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from shapes import Stored
 from stored_pickles import stored_code as code
 

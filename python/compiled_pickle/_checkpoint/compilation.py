@@ -7,7 +7,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
-from .._torch import lazy, loading, parts
+from .._pickling import lazy
+from .._torch import parts, state_dicts
 from .._torch.names import CHILDREN, IN_PLACE
 
 #: The key in a module's entry of the state dict's metadata. See docs/formats.md.
@@ -67,7 +68,7 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
     parent, name, module = None, "", model
     for name in filter(None, path.split(".")):
         parent = parts.innermost(module)
-        module = loading.children_of(parent).get(name)
+        module = state_dicts.children_of(parent).get(name)
         if module is None:  # strict=False allows it, and strict=True reports its keys
             return None
     if record.kind == "eager":

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core import plain_key
 from .._torch import parts
-from .._torch.loading import METADATA
+from .._torch.state_dicts import METADATA
 
 _PARALLEL = "module."  # what DistributedDataParallel and DataParallel put before every key
 

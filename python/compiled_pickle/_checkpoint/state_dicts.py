@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import _core
+from .. import _core, _patches
 from .._core import plain_key
-from .._torch import loading
-from .._torch.loading import METADATA
+from .._torch import state_dicts as loading
 from .._torch.names import ORIGINAL
+from .._torch.state_dicts import METADATA
 from . import compilation, key_matching
 
 #: True while the outermost module's state_dict() runs: it alone rewrites the keys.
@@ -74,7 +74,9 @@ def load_plain(
         paths = (path[:-1] for path, _ in loading.walk(model))
         local = {path: metadata.get(plain_key(path, wrapped, of_module=True)) for path in paths}
         metadata.update({path: dict(entry) for path, entry in local.items() if entry})
-    loading.accept_plain_keys()
+    _patches.announce(_patches.Event.PLAIN_KEYS)
+    if not _patches.is_on("plain_keys"):  # so the keys must be those that torch expects
+        plain = key_matching.renamed(plain, {k: loading.wrapped_name(model, k) for k in plain})
     token = loading.loading_plain.set(True)
     try:
         result = load(plain)

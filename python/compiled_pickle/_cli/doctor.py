@@ -1,6 +1,7 @@
-"""compiled-pickle doctor: uses each hook as a user would."""
+"""compiled-pickle doctor: tries each feature as a user would, and reports on every patch."""
 
 import argparse
+import contextlib
 import copy
 import functools
 import importlib
@@ -15,11 +16,26 @@ from typing import Any
 
 import compiled_pickle
 
-from .. import _hooks
+from .. import _patches
 from .._torch import inductor
 from .output import say
 
-_LIBRARIES = "compiled-pickle torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
+_LIBRARIES = "torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
+
+#: The features that each check depends on.
+_NEEDS = {
+    "pickle": "modules pickle",
+    "dill": "modules dill",
+    "cloudpickle": "modules cloudpickle",
+    "torch.save": "modules pickle",
+    "deepcopy": "modules deepcopy",
+    "fingerprint": "",
+    "Datasets": "datasets",
+    "joblib": "joblib",
+    "dask": "dask",
+    "state dicts": "portable_state_dicts",
+    "torch.export": "export",
+}
 _runs: list[None] = []
 
 
@@ -98,10 +114,6 @@ def _check_export() -> None:
     _expect(pickle.loads(pickle.dumps(program)).module()(-torch.ones(1)) == 0, "another result")
 
 
-def _check_kernel_hooks() -> None:
-    _expect(inductor.are_hooks_in_place(), "its hooks did not run")
-
-
 def _checks() -> dict[str, Callable[[], None] | str]:
     """Each check, or why it does not apply."""
 
@@ -122,7 +134,6 @@ def _checks() -> dict[str, Callable[[], None] | str]:
         "dask": needing("dask", _check_hash, "dask.base", "tokenize"),
         "state dicts": _check_state_dicts,
         "torch.export": _check_export if is_recent else "needs a newer torch",
-        "kernel hooks": _check_kernel_hooks if is_recent else "needs a newer torch",
     }
 
 
@@ -133,23 +144,64 @@ def _version(library: str) -> str:
         return "not installed"
 
 
+def _apply_every_patch() -> None:
+    """Import each installed library that is patched, so that every patch is tried."""
+    for event in _patches.Event:
+        _patches.announce(event)
+    for module in dict.fromkeys(p.module for patches in _patches.TABLE.values() for p in patches):
+        with contextlib.suppress(Exception):  # not installed, or not in this version
+            importlib.import_module(module)
+
+
+def _report_features() -> bool:
+    """Print a line for each feature, and return whether one has failed."""
+    say(f"Features, by their names in {_patches.DISABLE_VARIABLE}:")
+    for name, feature in _patches.features.items():
+        applied = dict.fromkeys(patch.target for patch, _ in feature.applied)
+        if feature.fault:
+            say(f"FAILED {name}: {feature.fault}")
+        elif feature.is_disabled:
+            say(f"off    {name}: disabled by {_patches.DISABLE_VARIABLE}")
+        elif applied:
+            say(f"on     {name}")
+            for target in applied:
+                say(f"         {target}")
+        else:
+            say(f"--     {name}: nothing installed here needs it")
+    return any(feature.fault for feature in _patches.features.values())
+
+
+def _run_checks() -> bool:
+    """Print a line for each check, and return whether one has failed."""
+    say("Checks:")
+    has_failed = False
+    for name, check in _checks().items():
+        if disabled := [each for each in _NEEDS[name].split() if _is_disabled(each)]:
+            check = f"needs the feature '{disabled[0]}'"
+        if isinstance(check, str):
+            say(f"--     {name}: {check}")
+            continue
+        try:
+            check()
+        except Exception as error:
+            say(f"FAILED {name}: {type(error).__name__}: {error}")
+            has_failed = True
+        else:
+            say(f"ok     {name}")
+    return has_failed
+
+
+def _is_disabled(feature: str) -> bool:
+    return feature in _patches.features and _patches.features[feature].is_disabled
+
+
 def run(options: argparse.Namespace) -> int:
     say(f"Python {platform.python_version()} on {platform.platform()}")
+    say(f"compiled-pickle {compiled_pickle.__version__}")
     for library in _LIBRARIES.split():
         say(f"{library} {_version(library)}")
-    failures = {}
     with warnings.catch_warnings(), compiled_pickle.configure(datasets="torch", on_load=None):
         warnings.simplefilter("ignore")
-        for name, check in _checks().items():
-            try:
-                if isinstance(check, str):
-                    say(f"--     {name}: {check}")
-                else:
-                    check()
-                    say(f"ok     {name}")
-            except Exception as error:
-                failures[name] = f"{type(error).__name__}: {error}"
-    failures.update({name: fault for name, fault in _hooks.outcomes.items() if fault})
-    for name, fault in failures.items():
-        say(f"FAILED {name}: {fault}")
-    return 1 if failures else 0
+        has_failed = _run_checks()
+        _apply_every_patch()
+    return 1 if _report_features() or has_failed else 0

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._checkpoint import repair
-from .._checkpoint.repair import FileError, Job, Plan
+from .._checkpoint.files import repair
+from .._checkpoint.files.repair import FileError, Job, Plan
 from .output import complain, say
 
 

@@ -1,15 +1,13 @@
 """One module for each library. Importing these imports none of the libraries."""
 
 from .._fingerprint import plans
-from .._hooks import when_imported
+from .._patches import when_imported
 from . import (
-    cloudpickle,
     dask,
     datasets,
     dill,
     joblib,
     pandas,
-    peft,
     pyarrow,
     pydantic,
     text,
@@ -22,11 +20,8 @@ def install() -> None:
         plans.rules.update(integration.RULES)
     pydantic.install()
     transformers.install()
-    when_imported("dill", "pickling with dill", dill.install)
-    for name in cloudpickle.COPIES:
-        when_imported(name, f"pickling with {name}", cloudpickle.install)
+    dill.add_rules()
     when_imported("datasets", "fingerprints in Datasets", datasets.install)
     when_imported("joblib.hashing", "fingerprints in joblib", joblib.hash_by_fingerprint)
     when_imported("joblib._parallel_backends", "settings in joblib's workers", joblib.renew_workers)
     when_imported("dask", "fingerprints in dask", dask.install)
-    when_imported("peft.utils.integrations", "portable state dicts in PEFT", peft.install)

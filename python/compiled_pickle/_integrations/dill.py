@@ -1,35 +1,48 @@
 """dill, and through it multiprocess and Datasets' workers."""
 
-import functools
 import sys
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from .. import _core, _stable_pickler
+from .. import _core, _patches, _stable_pickler
 from .._fingerprint import plans
 from .._fingerprint.rules import Rule, state
+from .._pickling import picklers
 from .._torch.names import TELLTALE_KEYS, without_marks
 
 
-def _stop_at_wrappers(detect: Any) -> None:
-    """dill gathers globals from all the functions that it can reach, Dynamo's among them. The
-    original is pickled on its own, with its own globals."""
-    find_globals = detect.globalvars
-
-    @functools.wraps(find_globals)
-    def globalvars(func: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        if _core.recognise(func.__func__ if type(func) is MethodType else func):
-            return {}
-        found = find_globals(func, *args, **kwargs)
-        return dict(sorted(found.items())) if _stable_pickler.is_running.get() else found
-
-    detect.globalvars = globalvars
+def reducer_override(place: _patches.Place) -> Any:
+    return picklers.reducer_override(place, sys.modules["dill._dill"]._locate_function)
 
 
-def _drop_marks(pickler: Any) -> None:
-    """Every dict passes through here, the globals of a function stored by value included."""
-    hook = _core.items_hook(TELLTALE_KEYS, without_marks, pickler._batch_setitems)
-    _core.set_method(pickler, "_batch_setitems", hook)
+def batch_setitems(place: _patches.Place) -> Any:
+    """Every dict passes through this method, including the globals of a function."""
+    return _core.as_method(_core.items_hook(TELLTALE_KEYS, without_marks, place.get()))
+
+
+def globalvars(find: Callable[..., Any], /, func: Any, *args: Any, **kwargs: Any) -> Any:
+    """dill gathers globals from all the functions that it can reach, Dynamo's and ours among them.
+    A compiled function's original is pickled on its own, with its own globals."""
+    function = func.__func__ if type(func) is MethodType else func
+    if _core.recognise(function):
+        return {}
+    original = _patches.original_of(function)
+    found = find(func if original is function else original, *args, **kwargs)
+    return dict(sorted(found.items())) if _stable_pickler.is_running.get() else found
+
+
+def save_as_unpatched(place: _patches.Place) -> Callable[[Any, Any], None]:
+    """Make Datasets hash a patched function to the bytes that the library's own would give."""
+    save_function = place.get()
+
+    def save(pickler: Any, function: Any) -> None:
+        if (unpatched := _patches.as_if_unpatched(function)) is function:
+            save_function(pickler, function)
+        else:
+            pickler.save(unpatched)
+
+    return save
 
 
 def _registered_rule(cls: type) -> Rule | None:
@@ -42,9 +55,5 @@ def _registered_rule(cls: type) -> Rule | None:
     return None
 
 
-def install(dill: Any) -> None:
-    hook = _core.pickler_hook(dill._dill._locate_function, None)
-    _core.set_method(dill.Pickler, "reducer_override", hook)
-    _stop_at_wrappers(dill.detect)
-    _drop_marks(dill.Pickler)
+def add_rules() -> None:
     plans.fallbacks.append(_registered_rule)

@@ -43,10 +43,6 @@ def load_carrier(records: list[Record], names: list[list[str]]) -> _Carrier:
     return _Carrier(records)
 
 
-def ignore_carrier(*arguments: object) -> None:
-    """What weights_only=True calls in place of `load_carrier`."""
-
-
 def load_function(module: str, qualname: str, carrier: _Carrier) -> Any:
     function = attrgetter(qualname)(import_module(module))
     vars(function)[CARRIER] = carrier

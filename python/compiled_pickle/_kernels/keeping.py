@@ -6,22 +6,44 @@ Stored pickles name `load_kernels`.
 import functools
 import pickle
 import warnings
+from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import _core, _settings
+from .. import _patches, _settings
 from .._compiled import compiled_parts
 from .._core import Record
-from .._hooks import when_imported
 from .._torch import inductor
-from .._torch.inductor.notes import Graph
-from .._torch.versions import allow_as
+from .._torch.inductor.notes import FEATURE, Graph
 from . import bundle, carriers, store
 from .bundle import Stored
-from .serving import on_compile, say_once
+from .serving import say_once
 from .signatures import signature
 from .store import kernels_of
 
 T = TypeVar("T")
+
+
+def _read_libraries(graph: Graph) -> bool:
+    """Read a graph's libraries into memory. Return False, with a warning, if one is gone."""
+    try:
+        for key, library in list(graph.libraries.items()):
+            if isinstance(library, Path):
+                graph.libraries[key] = library.read_bytes()
+    except OSError as error:
+        warnings.warn(
+            f"the kernels of {graph.frame} are not kept, as Inductor's cache no longer has them "
+            f"({error}). Call keep_kernels before the cache is cleared",
+            stacklevel=3,
+        )
+        return False
+    return True
+
+
+def _keepable_graphs(kernels: store.Kernels) -> list[Graph]:
+    if not _patches.is_on(FEATURE):  # what was noted may be incomplete
+        return []
+    graphs = (graph for graph in store.graphs_of(kernels) if graph.artifacts or graph.libraries)
+    return list(filter(_read_libraries, graphs))
 
 
 def _stored(graph: Graph) -> Stored:
@@ -31,7 +53,7 @@ def _stored(graph: Graph) -> Stored:
         graph.threads,
         graph.gpu,
         tuple(sorted(graph.artifacts)),
-        tuple(sorted(graph.libraries.items())),
+        tuple((k, v) for k, v in sorted(graph.libraries.items()) if isinstance(v, bytes)),
         pickle.dumps(graph.sizes),
     )
 
@@ -40,16 +62,11 @@ def _stored(graph: Graph) -> Stored:
 _pack = functools.lru_cache(maxsize=4)(bundle.pack)
 
 
-def _reduce_kernels(record: Record) -> tuple[Any, ...] | None:
+def reduce_kernels(record: Record) -> tuple[Any, ...] | None:
     kernels = kernels_of(record)
     if not kernels.is_kept:
         return None
-    own = [
-        _stored(g)
-        for name in kernels.signatures
-        for g in store.compiled.get(name, ())
-        if g.artifacts or g.libraries
-    ]
+    own = list(map(_stored, _keepable_graphs(kernels)))
     unique: dict[Any, Stored] = {}
     for stored in (*kernels.loaded, *own):
         unique.setdefault((stored.frame, stored.artifacts, stored.libraries), stored)
@@ -71,14 +88,9 @@ def load_kernels(record: Record, *payloads: bytes) -> Record:
             if not isinstance(error, bundle.DamagedError):
                 kernels.foreign.append(payload)
     if kernels.loaded:
-        inductor.expect_kernels()
+        _patches.announce(_patches.Event.KERNELS_LOADED)
     elif reasons:
         say_once(reasons[0])
-    return record
-
-
-def _ignore_kernels(record: Record, *payloads: object) -> Record:
-    """What weights_only=True calls in place of `load_kernels`."""
     return record
 
 
@@ -98,19 +110,12 @@ def keep_kernels(obj: T) -> T:
         version = ".".join(map(str, inductor.FIRST_VERSION))
         warnings.warn(f"kernels are not kept: that needs torch {version} or later", stacklevel=2)
         return obj
+    if not _patches.is_on(FEATURE):
+        warnings.warn(f"new kernels are not kept: the feature '{FEATURE}' is off", stacklevel=2)
     for part in found:
         kernels = kernels_of(part.record)
         kernels.is_kept = True
         kernels.signatures[signature(part.record, part.original)] = None
+        _keepable_graphs(kernels)
     carriers.attach(obj)
     return obj
-
-
-def install() -> None:
-    _core.bind(reduce_kernels=_reduce_kernels, reduce_carrying=carriers.reduce_carrying)
-    inductor.watch(on_compile)
-    stand_ins: dict[str, Any] = {
-        bundle.LOADER: _ignore_kernels,
-        f"{carriers.__name__}.load_carrier": carriers.ignore_carrier,
-    }
-    when_imported("torch", "ignoring kernels under weights_only", lambda _: allow_as(stand_ins))

@@ -2,12 +2,14 @@
 
 import pickle
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from .. import _settings
 from .._core import Record
 from .._torch import inductor
-from .._torch.inductor.notes import Graph
+from .._torch.inductor import notes
+from .._torch.inductor.notes import Graph, Note
 from . import bundle, folders, store
 from .bundle import Stored
 from .signatures import signature
@@ -35,10 +37,9 @@ def _serve(stored: Stored) -> Graph:
     return _served[stored]
 
 
-def on_compile(record: Record, original: Any, graph: Graph) -> list[Graph]:
-    kernels, name = kernels_of(record), signature(record, original)
-    kernels.signatures[name] = None
-    store.compiled.setdefault(name, []).append(graph)
+def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
+    kernels, name, graph = kernels_of(record), signature(record, original), note.graph
+    store.add(record, name, note)
     loaded = [*kernels.loaded, *store.carried.get(name, ())]
     if not loaded or not _settings.current.load_kernels:
         return []
@@ -55,3 +56,8 @@ def on_compile(record: Record, original: Any, graph: Graph) -> list[Graph]:
     except (bundle.UnusableError, OSError) as error:
         say_once(str(error))
         return []
+
+
+def begin_graph(initialise: Callable[..., None], output: Any, /, *args: Any, **kwargs: Any) -> None:
+    initialise(output, *args, **kwargs)
+    notes.begin(output, _on_compile)

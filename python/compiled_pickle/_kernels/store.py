@@ -1,9 +1,10 @@
 """The graphs that this process knows of."""
 
 import dataclasses
+import weakref
 
 from .._core import Record
-from .._torch.inductor.notes import Graph
+from .._torch.inductor.notes import Graph, Note
 from .bundle import Stored
 
 
@@ -13,12 +14,14 @@ class Kernels:
 
     is_kept: bool = False
     signatures: dict[str, None] = dataclasses.field(default_factory=dict)
+    #: The graphs compiled for it, which outlive `torch.compiler.reset()` here.
+    own: dict[Graph, None] = dataclasses.field(default_factory=dict)
     loaded: list[Stored] = dataclasses.field(default_factory=list)
     foreign: list[bytes] = dataclasses.field(default_factory=list)  # for other hosts
 
 
-#: Every graph that this process has compiled, by signature. No model is kept alive by it.
-compiled: dict[str, list[Graph]] = {}
+#: The signature of each graph that Dynamo still holds.
+compiled: weakref.WeakKeyDictionary[Note, str] = weakref.WeakKeyDictionary()
 #: Loaded graphs for code that is compiled under another record than the one that brought them.
 carried: dict[str, list[Stored]] = {}
 
@@ -27,3 +30,22 @@ def kernels_of(record: Record) -> Kernels:
     if record.kernels is None:
         record.kernels = Kernels()
     return record.kernels
+
+
+def add(record: Record, signature: str, note: Note) -> None:
+    """File a new graph. A record that is not kept forgets those that Dynamo has dropped."""
+    kernels = kernels_of(record)
+    if not kernels.is_kept and kernels.own:
+        held = {each.graph for each in list(compiled)}
+        kernels.own = {graph: None for graph in kernels.own if graph in held}
+    kernels.signatures[signature] = kernels.own[note.graph] = None
+    note.graph.is_kept = kernels.is_kept
+    compiled[note] = signature
+
+
+def graphs_of(kernels: Kernels) -> list[Graph]:
+    """Return a record's own graphs, and adopt those compiled for others of its architecture."""
+    for note, signature in list(compiled.items()):
+        if signature in kernels.signatures:
+            kernels.own[note.graph] = None
+    return list(kernels.own)

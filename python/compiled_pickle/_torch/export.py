@@ -11,10 +11,10 @@ import math
 import pickle
 import sys
 from collections import OrderedDict
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
-from .._hooks import when_imported
+from .._patches import Place
 from . import graphs
 from .names import CHILDREN, MODULE_MARKS
 
@@ -173,12 +173,13 @@ def _copy_program(program: Any, memo: dict[int, Any] | None = None) -> Any:
     return vars(copy)["_reconstruct"](program, memo, *object.__reduce_ex__(program, 4))
 
 
-def _patch_module(unlift: ModuleType) -> None:
-    unlift._StatefulGraphModule.__reduce__ = _reduce_graph_module
+def program_reducer(place: Place) -> Any:
+    return _reduce_program
 
 
-def install() -> None:
-    program = sys.modules["torch.export.exported_program"].ExportedProgram
-    program.__reduce_ex__ = _reduce_program
-    program.__copy__ = program.__deepcopy__ = _copy_program
-    when_imported(_UNLIFT, "pickling exported modules", _patch_module)
+def program_copier(place: Place) -> Any:
+    return _copy_program
+
+
+def module_reducer(place: Place) -> Any:
+    return _reduce_graph_module

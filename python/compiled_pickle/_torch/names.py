@@ -50,12 +50,15 @@ FUNCTION_MARKS = COPIED_MARKS | {
 #: a function.
 UNMISTAKABLE_MARKS = FUNCTION_MARKS - {"get_compiler_config", "aot_compile"}
 
-#: What Dynamo notes on the tensors that it meets, 2.1 and later.
+#: The hints that Dynamo, `mark_dynamic` and its kin leave on a tensor. None changes a result.
 TENSOR_MARKS = frozenset(
     {
         "_dynamo_static_input_type",
         "_dynamo_weak_dynamic_indices",
         "_dynamo_propagated_dynamic_indices",
+        "_dynamo_hint_overrides",
+        "_has_dynamo_dim_marking",
+        "_specialize_on",
     }
 )
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from .. import _core
 from .._core import Record
 from .names import GIVEN, RECORD
 
@@ -140,7 +139,3 @@ def record_of(context: Any) -> Record | None:
             return None
         vars(context).setdefault(RECORD, record)
     return vars(context)[RECORD]
-
-
-def bind() -> None:
-    _core.bind(record_of=record_of)

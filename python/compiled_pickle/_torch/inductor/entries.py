@@ -5,11 +5,13 @@ assumes the vector width of the host that generated it, and its key does not say
 that found it on disk, without its libraries, would build it for another width.
 """
 
-import functools
+import itertools
 import pickle
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ... import _patches
 from . import notes, opaque
 
 # The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
@@ -29,65 +31,87 @@ def serve(artifacts: Iterable[tuple[str, str, bytes]]) -> None:
             _served.setdefault((kind, key), []).append(content)
 
 
-def _look_up_served(cache: Any, kind: str) -> None:
-    look_up = cache.iterate_over_candidates.__func__
-
-    def iterate_over_candidates(cls: type, local: bool, remote: Any, key: str) -> Iterator[Any]:
-        for content in _served.get((kind, key), ()):
-            yield pickle.loads(content), content, True
-        yield from look_up(cls, local, remote, key)
-
-    cache.iterate_over_candidates = classmethod(iterate_over_candidates)
+def _served_first(kind: str, key: str, on_disk: Iterator[Any]) -> Iterator[Any]:
+    loaded = [(pickle.loads(content), content, True) for content in _served.get((kind, key), ())]
+    return itertools.chain(loaded, on_disk) if loaded else on_disk
 
 
-def _pass_over_stale(module: Any, key_function: str, kind: str, bypass: type[Exception]) -> None:
-    """Where a loaded entry could be stale, torch does that step again on the code as it is now."""
-    key_of = getattr(module, key_function)
-
-    @functools.wraps(key_of)
-    def checked_key(graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        key, details = key_of(graph, inputs, *args, **kwargs)
-        if (kind, key) in _served and opaque.reaches_other_code(graph, inputs):
-            raise bypass("the loaded entry could be stale")
-        return key, details
-
-    setattr(module, key_function, checked_key)
-
-
-def _note_artifacts() -> None:
-    from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
-
-    record = CacheArtifactManager.record_artifact
-
-    def record_artifact(artifact_type: str, key: str, content: Any) -> None:
-        record(artifact_type, key, content)
-        if artifact_type in _KINDS and (note := notes.current()):
-            artifact = CacheArtifactFactory.encode_create(artifact_type, key, content)
-            note.graph.artifacts.add((artifact_type, key, artifact.content))
-
-    CacheArtifactManager.record_artifact = staticmethod(record_artifact)
+def inductor_candidates(
+    find: Callable[..., Any],
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    return _served_first(_INDUCTOR, key, find(cls, local, remote_cache, key, *args, **kwargs))
 
 
-def _steady_keys(pickler: Any) -> None:
+def autograd_candidates(
+    find: Callable[..., Any],
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    return _served_first(_AUTOGRAD, key, find(cls, local, remote_cache, key, *args, **kwargs))
+
+
+def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[Exception]) -> None:
+    """Where a loaded entry could be stale, make torch do that step again on the present code."""
+    if (kind, key) in _served and opaque.reaches_other_code(graph, inputs):
+        raise _patches.Intended from bypass("the loaded entry could be stale")
+
+
+def checked_inductor_key(
+    key_of: Callable[..., Any], /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from torch._inductor.codecache import BypassFxGraphCache
+
+    found = key_of(gm, example_inputs, *args, **kwargs)
+    _bypass_if_stale(_INDUCTOR, found[0], gm, example_inputs, BypassFxGraphCache)
+    return found
+
+
+def checked_autograd_key(
+    key_of: Callable[..., Any], /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
+
+    found = key_of(mod, example_inputs, *args, **kwargs)
+    _bypass_if_stale(_AUTOGRAD, found[0], mod, example_inputs, BypassAOTAutogradCache)
+    return found
+
+
+def note_artifact(
+    record: Callable[..., Any],
+    /,
+    cls: type,
+    artifact_type: str,
+    key: str,
+    content: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    from torch.compiler._cache import CacheArtifactFactory
+
+    result = record(cls, artifact_type, key, content, *args, **kwargs)
+    if artifact_type in _KINDS and (note := notes.current()):
+        artifact = CacheArtifactFactory.encode_create(artifact_type, key, content)
+        note.graph.artifacts.add((artifact_type, key, artifact.content))
+    return result
+
+
+def reduce_memory_format(
+    reduce: Callable[..., Any], /, self: Any, obj: Any, *args: Any, **kwargs: Any
+) -> Any:
     """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
     first among those that have imported torch, so it differs with the order of imports."""
-    import torch
-
-    override = pickler.reducer_override
-
-    def reducer_override(self: Any, obj: Any) -> Any:
-        return (str, (str(obj),)) if type(obj) is torch.memory_format else override(self, obj)
-
-    pickler.reducer_override = reducer_override
-
-
-def install(codecache: Any) -> None:
-    _steady_keys(codecache.FxGraphCachePickler)
-    _note_artifacts()
-    _pass_over_stale(codecache, "compiled_fx_graph_hash", _INDUCTOR, codecache.BypassFxGraphCache)
-    _look_up_served(codecache.FxGraphCache, _INDUCTOR)
-
-
-def install_autograd(cache: Any) -> None:
-    _pass_over_stale(cache, "autograd_cache_key", _AUTOGRAD, cache.BypassAOTAutogradCache)
-    _look_up_served(cache.AOTAutogradCache, _AUTOGRAD)
+    if type(obj) is sys.modules["torch"].memory_format:
+        return str, (str(obj),)
+    return reduce(self, obj, *args, **kwargs)

@@ -7,6 +7,7 @@ from typing import Any
 
 import xxhash
 
+from ... import _patches
 from . import notes
 
 _LIBRARY = "_compiled_pickle_library"  # on a kernel's extension module
@@ -42,60 +43,57 @@ def gpu_architecture() -> str | None:
     )
 
 
-def _note_module(graph: notes.Graph, module: Any) -> None:
+def _note_libraries(graph: notes.Graph, module: Any) -> None:
     import torch
 
     for value in list(vars(module).values()):
         if isinstance(value, BuiltinFunctionType):
-            graph.libraries.update(getattr(value.__self__, _LIBRARY, {}))
+            for key, path in getattr(value.__self__, _LIBRARY, {}).items():
+                is_wanted = graph.is_kept and path.exists()
+                graph.libraries[key] = path.read_bytes() if is_wanted else path
     if torch.cuda.is_initialized() and b"cuda" in Path(module.__file__).read_bytes():
         graph.gpu = gpu_architecture()
 
 
-def _note_modules(cache: Any) -> None:
+def note_module(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Generated modules are cached in memory, so this is the only step that every graph takes."""
-    load = cache.load_by_key_path.__func__
-
-    def load_by_key_path(cls: type, *args: Any, **kwargs: Any) -> Any:
-        if (note := notes.current()) is None:
-            return load(cls, *args, **kwargs)
-        try:
-            module = load(cls, *args, **kwargs)
-        except BaseException:
-            note.graph.artifacts.clear()  # they must not travel without their libraries
-            raise
-        _note_module(note.graph, module)
-        return module
-
-    cache.load_by_key_path = classmethod(load_by_key_path)
+    if (note := notes.current()) is None:
+        return load(*args, **kwargs)
+    try:
+        module = load(*args, **kwargs)
+    except BaseException:
+        note.graph.artifacts.clear()  # they must not travel without their libraries
+        raise
+    _note_libraries(note.graph, module)
+    return module
 
 
 def _load_served(cache: Any, path: Path) -> Any:
-    library = cache._load_library(str(path), f"compiled_pickle_{path.stem}")
-    return getattr(library, cache.entry_function)
+    try:
+        library = cache._load_library(str(path), f"compiled_pickle_{path.stem}")
+        return getattr(library, cache.entry_function)
+    except Exception as error:
+        _patches.turn_off(notes.FEATURE, error)
+        # The entry's source may be for another CPU, and must not be built here. Torch takes this
+        # error for a damaged entry, and generates its own.
+        raise OSError(f"cannot load the kernel {path}") from error
 
 
-def _look_up_served(cache: Any, config: Any) -> None:
-    build = cache.load_pybinding_async.__func__
+def load_or_build(build: Callable[..., Any], /, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    from torch._inductor import config
 
-    def load_pybinding_async(cls: Any, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        flags = [getattr(config.cpp, name, None) for name in _FLAG_SETTINGS]
-        named = sorted(item for item in kwargs.items() if item[0] != "submit_fn")
-        key = xxhash.xxh3_128_hexdigest(ascii((cls.__name__, args, named, flags)).encode())
-        built = None if key in _served else build(cls, *args, **kwargs)
+    flags = [getattr(config.cpp, name, None) for name in _FLAG_SETTINGS]
+    named = sorted(item for item in kwargs.items() if item[0] != "submit_fn")
+    key = xxhash.xxh3_128_hexdigest(ascii((cls.__name__, args, named, flags)).encode())
+    built = None if key in _served else build(cls, *args, **kwargs)
 
-        def finished() -> Any:
-            function = _load_served(cls, _served[key]) if built is None else built()
+    def finished() -> Any:
+        function = _load_served(cls, _served[key]) if built is None else built()
+        try:
             library = function.__self__
-            if key not in vars(library).setdefault(_LIBRARY, {}):
-                vars(library)[_LIBRARY][key] = Path(library.__file__).read_bytes()
-            return function
+            vars(library).setdefault(_LIBRARY, {})[key] = Path(library.__file__)
+        except Exception as error:
+            _patches.turn_off(notes.FEATURE, error)
+        return function
 
-        return finished
-
-    cache.load_pybinding_async = classmethod(load_pybinding_async)
-
-
-def install(codecache: Any) -> None:
-    _note_modules(codecache.PyCodeCache)
-    _look_up_served(codecache.CppPythonBindingsCodeCache, codecache.config)
+    return finished

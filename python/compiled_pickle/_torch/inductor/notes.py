@@ -1,17 +1,16 @@
 """Gives each compilation a note, in which the other hooks gather what it leaves."""
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from ..._core import Record
-from ..._hooks import attempt
 from .. import records
 
-FEATURE = "keeping kernels"
+FEATURE = "kernels"
 _NOTE = "_compiled_pickle_note"  # on a CompileContext, which a lazy backward pass is given again
 
 
@@ -23,22 +22,29 @@ class Graph:
     has_grad: bool
     threads: int
     gpu: str | None = None  # the architecture, if it runs on one
+    is_kept: bool = False
     #: Inductor's and AOTAutograd's cache entries: generated source, but nothing built from it.
     artifacts: set[tuple[str, str, bytes]] = dataclasses.field(default_factory=set)
-    #: Each C++ kernel's shared library, by a digest of its source and flags.
-    libraries: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    #: Each C++ kernel's shared library, by a digest of its source and flags. It is read from disk
+    #: only once the graph is to be kept.
+    libraries: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)
     #: Which sizes of each input Dynamo took to be dynamic.
     sizes: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Note:
+    """Lives for as long as Dynamo keeps the code that it compiled."""
+
     graph: Graph
     candidates: list[Graph]  # the loaded graphs that this one may turn out to be
 
+    def __call__(self) -> None:
+        """Dynamo calls its cleanup hooks when it drops them. It is enough to be dropped."""
 
-#: Takes a record, its original and a new graph. Returns the loaded graphs that may serve it.
-Observer = Callable[[Record, Any, Graph], list[Graph]]
+
+#: Takes a record, its original and a new note. Returns the loaded graphs that may serve it.
+Observer = Callable[[Record, Any, Note], list[Graph]]
 
 
 def _compiling_for() -> tuple[Record, Any] | None:
@@ -67,23 +73,16 @@ def current() -> Note | None:
     return getattr(_compile_context(), _NOTE, None)
 
 
-def _begin(output: Any, observer: Observer) -> None:
+def begin(output: Any, observer: Observer) -> None:
+    """Give a note to the compilation that has made the `OutputGraph`, unless it has one."""
     import torch
 
     context = _compile_context()
     if context is not None and current() is None and (found := _compiling_for()):
         frame, has_grad = output.code_options["co_name"], torch.is_grad_enabled()
-        graph = Graph(frame, has_grad, torch.get_num_threads())
-        alike = [g for g in observer(*found, graph) if (g.frame, g.has_grad) == (frame, has_grad)]
-        setattr(context, _NOTE, Note(graph, alike))
-
-
-def install(observer: Observer, output_graph: Any) -> None:
-    initialise = output_graph.OutputGraph.__init__
-
-    @functools.wraps(initialise)
-    def begin(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        attempt(FEATURE, lambda: _begin(self, observer))
-
-    output_graph.OutputGraph.__init__ = begin
+        note = Note(Graph(frame, has_grad, torch.get_num_threads()), [])
+        loaded = observer(*found, note)
+        note.candidates = [g for g in loaded if (g.frame, g.has_grad) == (frame, has_grad)]
+        setattr(context, _NOTE, note)
+    if (running := current()) is not None:
+        output.cleanups.append(running)

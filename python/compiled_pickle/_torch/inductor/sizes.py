@@ -6,7 +6,7 @@ covers the inputs. Any choice gives right results.
 """
 
 import copy
-import functools
+from collections.abc import Callable
 from typing import Any
 
 from . import notes
@@ -18,20 +18,14 @@ def _covers(saved: Any, seen: Any) -> bool:
     return bool(merged == saved)
 
 
-def install(pgo: Any) -> None:
-    update = pgo.update_automatic_dynamic
-
-    @functools.wraps(update)
-    def update_from_loaded(tx: Any, name: str, entry: Any, **kwargs: Any) -> Any:
-        sizes = update(tx, name, entry, **kwargs)
-        if (note := notes.current()) is not None:
-            covering = [
-                g for g in note.candidates if name in g.sizes and _covers(g.sizes[name], entry)
-            ]
-            if covering:
-                note.candidates = covering
-                vars(sizes).update(vars(covering[0].sizes[name]))
-            note.graph.sizes[name] = copy.copy(sizes)
-        return sizes
-
-    pgo.update_automatic_dynamic = update_from_loaded
+def update_from_loaded(
+    update: Callable[..., Any], /, tx: Any, name: str, entry: Any, *args: Any, **kwargs: Any
+) -> Any:
+    sizes = update(tx, name, entry, *args, **kwargs)
+    if (note := notes.current()) is not None:
+        covering = [g for g in note.candidates if name in g.sizes and _covers(g.sizes[name], entry)]
+        if covering:
+            note.candidates = covering
+            vars(sizes).update(vars(covering[0].sizes[name]))
+        note.graph.sizes[name] = copy.copy(sizes)
+    return sizes

@@ -7,8 +7,8 @@ from typing import Any
 
 
 class _Unparsed:
-    def __init__(self, parse: Callable[[str], Any], source: str) -> None:
-        self._parsed = functools.cache(lambda: parse(source))
+    def __init__(self, parse: Callable[[], Any]) -> None:
+        self._parsed = functools.cache(parse)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # copy asks for such names before __init__ has run
@@ -16,6 +16,5 @@ class _Unparsed:
         return getattr(self._parsed(), name)
 
 
-def install(common: Any) -> None:
-    parse = common.KernelTemplate._template_from_string
-    common.KernelTemplate._template_from_string = staticmethod(functools.partial(_Unparsed, parse))
+def parse_later(parse: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return _Unparsed(functools.partial(parse, *args, **kwargs))

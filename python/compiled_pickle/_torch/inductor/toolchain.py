@@ -5,32 +5,26 @@ differs, as under another $CXX. On the way it asks about the compiler. It is tol
 supports this CPU, and then finds its kernels if they were built by such a one for a CPU like this.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 from . import notes
 
 
-def _answer(owner: Any, name: str, assumed: bool) -> None:
+def _ask_or_assume(ask: Callable[[], bool], assumed: bool) -> bool:
     from torch._inductor.exc import InvalidCxxCompiler
 
-    ask = getattr(owner, name)
-
-    @functools.wraps(ask)
-    def ask_or_assume(*args: Any) -> bool:
-        try:
-            return ask(*args)
-        except InvalidCxxCompiler:
-            if (note := notes.current()) is None or not note.candidates:
-                raise
-            return assumed
-
-    setattr(owner, name, ask_or_assume)
+    try:
+        return ask()
+    except InvalidCxxCompiler:
+        if (note := notes.current()) is None or not note.candidates:
+            raise
+        return assumed
 
 
-def install() -> None:
-    from torch._inductor import cpp_builder, cpu_vec_isa
+def assume_true(ask: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
+    return _ask_or_assume(lambda: ask(*args, **kwargs), True)
 
-    _answer(cpu_vec_isa.VecISA, "check_build", True)
-    _answer(cpp_builder, "is_gcc", True)
-    _answer(cpp_builder, "is_msvc_cl", False)
+
+def assume_false(ask: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
+    return _ask_or_assume(lambda: ask(*args, **kwargs), False)

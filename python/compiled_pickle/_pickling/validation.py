@@ -3,9 +3,9 @@
 import pickle
 from typing import Any
 
-from .. import _core, _settings
+from .. import _settings
 from .._core import Record
-from .records import compile_defaults, non_default
+from .._torch.records import compile_defaults, non_default
 
 _SAFE_BOOL_OPTIONS = """
     aggressive_fusion allow_buffer_reuse benchmark_kernel coordinate_descent_check_all_directions
@@ -20,7 +20,7 @@ _SAFE_INT_OPTIONS = "cpp.min_chunk_size cpp.threads max_fusion_size unroll_reduc
 
 #: What an untrusted file may ask for. Other options can name a program (`cpp.cxx`), and other
 #: backends run code of their own. Entries are only ever added: stored files rely on them.
-_SAFE_ARGUMENTS: dict[str, object] = {
+SAFE_ARGUMENTS: dict[str, object] = {
     "backend": frozenset({"inductor", "eager", "aot_eager", "cudagraphs"}),
     "mode": frozenset(
         {"default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"}
@@ -47,7 +47,7 @@ def _overridden(arguments: dict[str, Any], overrides: dict[str, Any]) -> dict[st
 
 
 def admit(record: Record) -> Record:
-    """The record that a stored one becomes in this process."""
+    """Return the record that a stored one becomes in this process."""
     import torch
 
     known = compile_defaults().keys() if record.kind == "compile" else {"recursive", "reason"}
@@ -65,7 +65,3 @@ def admit(record: Record) -> Record:
             f"compiled_pickle.configure(on_load={{{name!r}: None}})"
         )
     return record
-
-
-def bind() -> None:
-    _core.bind(admit=admit, safe_arguments=_SAFE_ARGUMENTS)

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .. import _core
-from .._fingerprint.rules import attributes_of
-from .names import CHILDREN, ORIGINAL
-from .parts import called_by, compiled_methods, is_module
+from ... import _core
+from ..._fingerprint.rules import attributes_of
+from ..names import CHILDREN, ORIGINAL
+from ..parts import called_by, compiled_methods, is_module
 
 #: Each table of forward hooks, and whether a wrapper's run before its original's.
 _FORWARD_HOOKS = {

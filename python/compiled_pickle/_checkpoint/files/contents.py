@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from .._kernels import bundle
-from .._torch.loading import METADATA
-from .._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
+from ..._kernels import bundle
+from ..._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
+from ..._torch.state_dicts import METADATA
+from ..compilation import KEY
 from . import formats
-from .compilation import KEY
 from .pickle_scan import Item, paths
 
 _CORE = "compiled_pickle._core."

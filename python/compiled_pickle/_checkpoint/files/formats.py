@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 from typing import NoReturn
 
-from .._torch.names import ORIGINAL
+from ..._torch.names import ORIGINAL
 from .checkpoint import Checkpoint, ForeignError
 from .json_files import MAX_JSON_BYTES, is_index, read_index, read_safetensors
 from .pickle_scan import FormatError

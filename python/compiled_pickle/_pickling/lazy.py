@@ -1,25 +1,30 @@
-"""The function that a loaded copy is until, and after, its first call compiles it."""
+"""Lazy functions: what a loaded compiled function is. Its first call compiles it."""
 
 import functools
 import gc
 import os
+import pickle
 import threading
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from .. import _core, _picklers
+from .. import _patches
 from .._core import Record
-from .names import CALL, IN_PLACE, without_copied_marks
+from .._torch.names import CALL, IN_PLACE, without_copied_marks
+from .._torch.pickling import function_marks
+from . import untrusted
 
-#: Code of ours that Dynamo must skip, as it skips its own wrappers. `dynamo.py` tells it so.
-untraced_code: set[CodeType] = set()
-
-#: Set by `dynamo.py`. Compiles an original as a record says, out of Dynamo's sight.
-compile_now: Callable[[Record, Any], Any] | None = None
+#: Compiles an original as a record says, unseen by Dynamo. None until Dynamo is imported.
+_compile_now: Callable[[Record, Any], Any] | None = None
 
 _lock = threading.RLock()
 _NEVER = 1 << 30
+
+
+def set_compiler(compile_now: Callable[[Record, Any], Any]) -> None:
+    global _compile_now
+    _compile_now = compile_now
 
 
 def _renew_lock() -> None:
@@ -29,8 +34,8 @@ def _renew_lock() -> None:
 
 def _import_dynamo() -> None:
     with _lock:  # two threads that import Dynamo at once can each see half of it
-        import torch._dynamo  # noqa: F401
-    if compile_now is None:
+        function_marks.import_dynamo()
+    if _compile_now is None:
         raise RuntimeError(
             "cannot compile a loaded object: this torch's Dynamo was not recognised. Run "
             "`compiled-pickle doctor`, or load under compiled_pickle.configure(on_load='eager')"
@@ -38,10 +43,10 @@ def _import_dynamo() -> None:
 
 
 def compiler() -> Callable[[Record, Any], Any]:
-    if compile_now is None:
+    if _compile_now is None:
         _import_dynamo()
-    assert compile_now is not None
-    return compile_now
+    assert _compile_now is not None
+    return _compile_now
 
 
 def _defer_full_collections(record: Record) -> tuple[int, ...] | None:
@@ -61,7 +66,9 @@ def _trampoline(record: Record, original: Any) -> Any:
     def call_compiled(*args: Any, **kwargs: Any) -> Any:
         nonlocal compiled
         if compiled is None:
-            if compile_now is None and record.kind == "disable":
+            if untrusted.current.get() is not None:
+                return untrusted.call(original, *args, **kwargs)
+            if _compile_now is None and record.kind == "disable":
                 return original(*args, **kwargs)  # without Dynamo, there is nothing to disable
             thresholds = _defer_full_collections(record)
             try:
@@ -79,16 +86,12 @@ def _trampoline(record: Record, original: Any) -> Any:
     return call_compiled
 
 
-def _inlined(original: Any) -> Any:
-    """What Dynamo traces in place of the wrapper, which must be a function or a method."""
-    if isinstance(original, FunctionType | MethodType):
-        return original
-    return lambda *args, **kwargs: original(*args, **kwargs)
-
-
 def lazy_function(record: Record, original: Any) -> Any:
-    """Must not look into `original`, unless it is a function: it may be only half loaded."""
-    _picklers.install()
+    """Return a function that compiles `original` when it is first called.
+
+    This must not look into `original` unless it is a function, as it may be only half loaded.
+    """
+    _patches.announce(_patches.Event.COMPILED_OBJECT)
     function = _trampoline(record, original)
     source = original.__func__ if isinstance(original, MethodType) else original
     if isinstance(source, FunctionType):
@@ -96,20 +99,13 @@ def lazy_function(record: Record, original: Any) -> Any:
         vars(function).update(without_copied_marks(vars(source)))
     elif not callable(original):
         raise TypeError(f"a compiled function cannot wrap a {type(original).__name__}")
-    # The attributes by which Dynamo knows its own wrappers.
-    marks = {"_torchdynamo_orig_callable": original, "_torchdynamo_wrapper_id": id(function)}
-    if record.kind == "disable":
-        marks["_torchdynamo_disable"] = True
-        marks["_torchdynamo_disable_msg"] = record.arguments.get("reason")
-        marks["_torchdynamo_disable_recursive"] = record.arguments.get("recursive", True)
-    else:
-        marks["_torchdynamo_inline"] = _inlined(original)
-        marks["_is_torch_compile"] = True
+    marks = function_marks.for_lazy_function(record, original, function, compiler)
     vars(function).update(marks, __wrapped__=original)
     return function
 
 
 def compile_in_place(record: Record, module: Any) -> None:
+    """Do what `Module.compile()` does, lazily."""
     import torch
 
     if not hasattr(torch.nn.Module, IN_PLACE):
@@ -117,22 +113,21 @@ def compile_in_place(record: Record, module: Any) -> None:
             f"cannot restore Module.compile() on a {type(module).__name__}: torch "
             f"{torch.__version__} lacks it. Load under compiled_pickle.configure(on_load='eager')"
         )
+    if untrusted.current.get() is not None and CALL in vars(module):
+        raise pickle.UnpicklingError(f"malformed compiled module: it replaces its own {CALL}")
     vars(module)[IN_PLACE] = lazy_function(record, getattr(module, CALL))
 
 
 def wrapper_entry(code: CodeType, original: str, context: str | None) -> tuple[Any, ...]:
-    """An entry of the `wrapper_codes` binding, from the names of two closure variables."""
+    """Return an entry of the `wrapper_codes` binding, from the names of two closure variables."""
     cells = code.co_freevars
     return code, cells.index(original), None if context is None else cells.index(context)
 
 
 TRAMPOLINE = wrapper_entry(_trampoline(Record("eager", {}), None).__code__, "original", "record")
 
+#: Dynamo must skip this code, as it skips that of its own wrappers.
+UNTRACED_CODE = (TRAMPOLINE[0], compiler.__code__, _defer_full_collections.__code__)
 
-def bind() -> None:
-    untraced_code.update({TRAMPOLINE[0], compiler.__code__, _defer_full_collections.__code__})
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_renew_lock)
-    _core.bind(
-        wrapper_codes=(TRAMPOLINE,), lazy_function=lazy_function, compile_in_place=compile_in_place
-    )
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -1,7 +1,6 @@
 """Where state dicts meet wrappers: their places in a model, and the patches on nn.Module."""
 
 import contextvars
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,28 +69,10 @@ def wrapped_name(model: Any, name: str) -> str:
     return ".".join(segments)
 
 
-@functools.cache
-def accept_plain_keys() -> None:
-    """Patch the step of loading that each module does for itself."""
-    import torch
-
-    load_own = torch.nn.Module._load_from_state_dict
-
-    @functools.wraps(load_own)
-    def load_from_state_dict(self: Any, state: Any, prefix: str, *args: Any, **kwargs: Any) -> Any:
-        if loading_plain.get() and _core.recognise(self):
-            _pass_to_original(self, state, prefix)
-        return load_own(self, state, prefix, *args, **kwargs)
-
-    torch.nn.Module._load_from_state_dict = load_from_state_dict
-
-
-def accept_plain_names(module: Any, is_wanted: Callable[[], bool]) -> None:
-    """torch.distributed.checkpoint.state_dict insists that a wrapper's keys have its segment."""
-    get_names = module._get_fqns
-
-    @functools.wraps(get_names)
-    def get_fqns(model: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        return get_names(model, wrapped_name(model, name) if is_wanted() else name, *args, **kwargs)
-
-    module._get_fqns = get_fqns
+def load_own_keys(
+    load: Callable[..., Any], /, self: Any, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+) -> Any:
+    """Wrap the step of loading that each module does for itself."""
+    if loading_plain.get() and _core.recognise(self):
+        _pass_to_original(self, state_dict, prefix)
+    return load(self, state_dict, prefix, *args, **kwargs)

@@ -1,6 +1,9 @@
-"""Teaches the core Dynamo's wrappers, and Dynamo ours. Imported once Dynamo is."""
+"""Tells the C core how to recognise Dynamo's wrappers, and tells Dynamo to skip ours.
 
-import functools
+This module is imported when Dynamo is.
+"""
+
+import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -8,9 +11,10 @@ from typing import Any
 from torch import _dynamo  # not yet an attribute of torch when this runs
 from torch._dynamo import eval_frame, external_utils
 
-from .. import _core, _picklers
-from . import compiling, lazy, modules
-from .names import CONTEXT, GIVEN, ORIGINAL, RECORD
+from ... import _core, _patches
+from ..._pickling import lazy, picklers
+from ..names import CONTEXT, ORIGINAL, RECORD
+from . import arguments, compiling, modules
 
 
 def _nested_code(function: Any, *names: str) -> CodeType | None:
@@ -33,21 +37,13 @@ def _wrapper_codes() -> tuple[Any, ...]:
     return tuple(entries)
 
 
-def _note_arguments() -> None:
-    """Every torch.compile calls this, even one that was imported by name before us."""
-    optimize = _dynamo.optimize
-
-    def optimize_and_note(*args: Any, **kwargs: Any) -> Any:
-        context = optimize(*args, **kwargs)
-        vars(context)[GIVEN] = (args, kwargs)
-        return context
-
-    lazy.untraced_code.add(optimize_and_note.__code__)
-    _dynamo.optimize = functools.wraps(optimize)(optimize_and_note)
-
-
 class _MadeOnDemand:
-    """An attribute that compiling gives a wrapper, for a loaded one that has not been compiled."""
+    """An attribute that torch.compile sets on a module's wrapper, for one that was loaded.
+
+    torch.compile must not find two of them, or it could not compile a copy again. Before 2.10 it
+    follows `_torchdynamo_orig_callable` and returns a bare function, and it refuses a module that
+    has `get_compiler_config`. Stock torch's copies lack both.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -55,29 +51,38 @@ class _MadeOnDemand:
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         if wrapper is None:
             return self
-        if RECORD in vars(wrapper):
+        asker = sys._getframe(1).f_code
+        if RECORD in vars(wrapper) and asker not in _COMPILING_AGAIN:
             real = _compile_module(vars(wrapper)[RECORD], getattr(wrapper, ORIGINAL))
+            if self._name == CONTEXT and CONTEXT in vars(real):
+                return vars(wrapper).setdefault(CONTEXT, vars(real)[CONTEXT])
             if self._name in vars(real):
-                return vars(wrapper).setdefault(self._name, vars(real)[self._name])
+                return vars(real)[self._name]
         raise AttributeError(self._name)
 
 
+#: The code that asks on torch.compile's behalf. The first does so for a wrapper around the copy.
+_COMPILING_AGAIN = (
+    eval_frame.OptimizedModule.__getattr__.__code__,
+    eval_frame.innermost_fn.__code__,
+)
 _compile_module: Callable[..., Any] = _dynamo.disable(compiling.apply_record)
 
 
-def install() -> None:
+def made_on_demand(place: _patches.Place) -> Any:
+    return _MadeOnDemand(place.name)
+
+
+def bind() -> None:
     inline = getattr(external_utils, "wrap_inline", None)  # 2.1 and later
     _core.bind(
         wrapper_codes=_wrapper_codes(),
         inline_code=inline and _nested_code(inline, "inner"),
     )
-    _note_arguments()
-    wrapper_type = eval_frame.OptimizedModule
-    wrapper_type.__deepcopy__ = modules.deepcopy_wrapper
-    for name in (CONTEXT, "_torchdynamo_orig_callable", "get_compiler_config"):
-        setattr(wrapper_type, name, _MadeOnDemand(name))
-    for code in (*lazy.untraced_code, _MadeOnDemand.__get__.__code__):
+    untraced = (arguments.note_backend, arguments.note_context, _MadeOnDemand.__get__)
+    codes = [function.__code__ for function in (*untraced, *picklers.UNTRACED)]
+    for code in (*codes, *lazy.UNTRACED_CODE, _patches.WRAPPER_CODE):
         eval_frame.skip_code(code)
-    modules.adopt_wrapper_type(wrapper_type)
-    _picklers.install()
-    lazy.compile_now = _dynamo.disable(compiling.compile_callable)
+    modules.adopt_wrapper_type(eval_frame.OptimizedModule)
+    lazy.set_compiler(_dynamo.disable(compiling.compile_callable))
+    _patches.announce(_patches.Event.COMPILED_OBJECT)

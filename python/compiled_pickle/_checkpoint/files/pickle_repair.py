@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from .._core import plain_key
-from .._torch.loading import METADATA
-from .compilation import KEY
+from ..._core import plain_key
+from ..._torch.state_dicts import METADATA
+from ..compilation import KEY
 from .pickle_scan import FormatError, Item, Scan
 
 

@@ -35,6 +35,6 @@ def _forget_compiler_pool() -> None:
             pool.cache_clear()
 
 
-def install() -> None:
+def register_handlers() -> None:
     if sys.platform == "linux":
         os.register_at_fork(before=_release_thread_pool, after_in_child=_forget_compiler_pool)

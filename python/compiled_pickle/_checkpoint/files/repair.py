@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._files import replacing
+from ..._files import replacing
 from . import formats, json_files
 from .checkpoint import Checkpoint, ForeignError, copy
 from .pickle_scan import FormatError

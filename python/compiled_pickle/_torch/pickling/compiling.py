@@ -8,10 +8,10 @@ import torch
 from torch import _dynamo  # not yet an attribute of torch when this runs
 from torch._dynamo import config, eval_frame, external_utils
 
-from .. import _core
-from .._core import Record
-from .names import CONTEXT, RECORD
-from .records import compile_defaults
+from ... import _core
+from ..._core import Record
+from ..names import CONTEXT, RECORD
+from ..records import compile_defaults
 
 #: How many versions of one code object Dynamo compiles before it gives up. Renamed in 2.7.
 _LIMIT = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"

@@ -1,5 +1,4 @@
-"""Patches nn.Module's reduction, and holds the wrapper that a loaded module has before Dynamo
-is imported."""
+"""The wrapper that a loaded module has until Dynamo is imported, and how wrappers are copied."""
 
 import copy
 import pickle
@@ -9,10 +8,11 @@ from typing import Any
 
 import torch
 
-from .. import _core
-from .._core import Record
-from .lazy import lazy_function
-from .names import CHILDREN, ORIGINAL, RECORD, WRAPPER_INTERNALS
+from ... import _core
+from ..._core import Record
+from ..._patches import Place
+from ..._pickling import lazy, untrusted
+from ..names import CHILDREN, CONTEXT, ORIGINAL, RECORD, WRAPPER_INTERNALS
 
 _waiting: "weakref.WeakSet[LoadedModule]" = weakref.WeakSet()
 _wrapper_type: type | None = None
@@ -32,7 +32,7 @@ def deepcopy_wrapper(wrapper: Any, memo: dict[Any, Any]) -> Any:
 
 
 class LoadedModule(torch.nn.Module):
-    """Acts as Dynamo's OptimizedModule, and becomes one as soon as Dynamo is imported."""
+    """Behaves as Dynamo's OptimizedModule, and becomes one as soon as Dynamo is imported."""
 
     __deepcopy__ = deepcopy_wrapper
 
@@ -61,6 +61,9 @@ class LoadedModule(torch.nn.Module):
         original = vars(self).get(CHILDREN, {}).get(ORIGINAL)
         if original is None:
             raise AttributeError(name)
+        if name in (CONTEXT, "get_compiler_config") and self in _waiting:
+            lazy.compiler()  # imports Dynamo, which makes this an OptimizedModule
+            return getattr(self, name)
         return original if name == ORIGINAL else getattr(original, name)
 
     def _owns(self, name: str) -> bool:
@@ -86,32 +89,64 @@ class LoadedModule(torch.nn.Module):
             isinstance(attributes.get(RECORD), Record)
             and type(state) is tuple
             and len(state) == 2
-            and isinstance(state[0], torch.nn.Module)
+            and issubclass(type(state[0]), torch.nn.Module)
             and type(state[1]) is dict
             and all(type(name) is str and not name.startswith("__") for name in state[1])
             and WRAPPER_INTERNALS.isdisjoint(state[1])
+            and isinstance(state[1].get(CHILDREN, {}), dict)
         ):
             raise pickle.UnpicklingError(
                 "malformed compiled module: it needs a record, a module and plain attributes"
             )
         original, own = state
-        attributes[CHILDREN][ORIGINAL] = original
-        is_eager = attributes[RECORD].kind == "eager"
-        if not is_eager:
-            attributes["forward"] = lazy_function(attributes[RECORD], original)
+        if attributes[RECORD].kind != "eager":
+            attributes["forward"] = lazy.lazy_function(attributes[RECORD], original)
         attributes.update(own)
-        if not is_eager:
-            _waiting.add(self)
-            _promote_waiting()
+        # A new dict, as the file could go on to change its own.
+        attributes[CHILDREN] = type(attributes[CHILDREN])(attributes[CHILDREN])
+        attributes[CHILDREN][ORIGINAL] = original
+        if type(self) is LoadedModule:
+            _await_dynamo(self)
+
+
+class UnfinishedModule(LoadedModule):
+    """What a wrapper is while an untrusted file is loaded. The file can neither call it, nor reach
+    `OptimizedModule.__setstate__`, which checks nothing."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return untrusted.call(super().__call__, *args, **kwargs)
+
+
+def _finish(wrapper: Any) -> None:
+    seen, inner = set(), wrapper
+    while isinstance(inner, LoadedModule):
+        if id(inner) in seen:
+            raise pickle.UnpicklingError("malformed compiled module: it wraps itself")
+        seen.add(id(inner))
+        inner = vars(inner)[CHILDREN][ORIGINAL]
+    object.__setattr__(wrapper, "__class__", LoadedModule)
+    _await_dynamo(wrapper)
 
 
 def lazy_module(record: Record, original: Any = None) -> LoadedModule:
-    """Without an original, the wrapper awaits __setstate__."""
-    wrapper = LoadedModule.__new__(LoadedModule)
+    """Return a wrapper that compiles on its first call. If no original is given, it wraps an empty
+    module until `__setstate__` is called."""
+    load = untrusted.current.get()
+    wrapper = object.__new__(LoadedModule if load is None else UnfinishedModule)
     wrapper.__dict__.update(vars(torch.nn.Module()), **{RECORD: record})
-    if original is not None:
+    if original is None:
+        vars(wrapper)[CHILDREN][ORIGINAL] = torch.nn.Module()
+    else:
         wrapper.__setstate__((original, {}))
+    if load is not None:
+        load.last_steps.append(lambda: _finish(wrapper))
     return wrapper
+
+
+def _await_dynamo(wrapper: LoadedModule) -> None:
+    if vars(wrapper)[RECORD].kind != "eager":
+        _waiting.add(wrapper)
+        _promote_waiting()
 
 
 def _promote_waiting() -> None:
@@ -123,29 +158,30 @@ def _promote_waiting() -> None:
         wrapper.__dict__.update(
             training=vars(getattr(wrapper, ORIGINAL)).get("training", True),  # read before 2.4
             _super_module_initialized=True,  # lets `training` be set, 2.9 and later
-            _torchdynamo_wrapper_id=id(wrapper),
         )
         object.__setattr__(wrapper, "__class__", _wrapper_type)
 
 
 def adopt_wrapper_type(wrapper_type: type) -> None:
-    """Dynamo knows its wrappers by their exact type."""
+    """Turn loaded wrappers into Dynamo's own, which it recognises by their exact type."""
     global _wrapper_type
-    _core.bind(wrapper_types=(wrapper_type, LoadedModule))
+    _core.bind(wrapper_types=(wrapper_type, LoadedModule, UnfinishedModule))
     _wrapper_type = wrapper_type
     _promote_waiting()
 
 
-def install() -> None:
+def reduce_method(place: Place) -> Any:
+    return _core.as_method(_core.reduce_module)
+
+
+def deepcopy_method(place: Place) -> Any:
+    return deepcopy_wrapper
+
+
+def bind() -> None:
     _core.bind(
         module_type=torch.nn.Module,
         module_defaults=frozenset(vars(torch.nn.Module())),
-        wrapper_types=(LoadedModule,),
+        wrapper_types=(LoadedModule, UnfinishedModule),
         lazy_module=lazy_module,
     )
-    _core.set_method(torch.nn.Module, "__reduce_ex__", _core.reduce_module)
-    if hasattr(torch.serialization, "add_safe_globals"):  # 2.4 and later
-        # Each of the others needs a Record, and only _safe_record can make one from such a file.
-        torch.serialization.add_safe_globals(
-            [_core._safe_record, _core._module, _core._forward, _core._in_place, LoadedModule]
-        )

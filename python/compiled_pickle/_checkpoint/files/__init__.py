@@ -1,0 +1,1 @@
+"""Reads and repairs checkpoint files without unpickling them, for `inspect` and `repair`."""

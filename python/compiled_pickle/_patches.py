@@ -1,0 +1,737 @@
+"""Every change that this package makes to another library, and the one way to make it.
+
+`TABLE` lists the patches by feature. A patch is applied when its library is imported, and some wait
+for an event as well. If one cannot be applied, those of its feature that were are undone, and one
+warning says that the feature is off. Functions are named by text, so that this module imports no
+library and any module of the package can import it.
+"""
+
+import dataclasses
+import enum
+import functools
+import inspect
+import os
+import pkgutil
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import wrapt
+
+from . import _core
+from ._torch.versions import release
+
+DISABLE_VARIABLE = "COMPILED_PICKLE_DISABLE"
+
+
+class Event(enum.Enum):
+    """What a patch can wait for. See `announce`."""
+
+    COMPILED_OBJECT = "Dynamo is imported, or a compiled object is loaded"
+    KERNELS_LOADED = "kernels are first loaded"
+    PLAIN_KEYS = "plain keys are first loaded"
+    PORTABLE = "`portable_state_dicts` is first on"
+
+
+@dataclasses.dataclass(frozen=True)
+class Patch:
+    """One row of the table. It gives exactly one of `wrap`, `make` and `run`, each as
+    "module:function" within this package.
+
+    Attributes:
+        target: What is changed, as "module:attribute" or "module:Class.attribute".
+        reason: Why, for the manual and for `doctor`.
+        wrap: Is called as `wrap(original, /, *args, **kwargs)` in place of the target, whether that
+            is a function or any kind of method. The parameters that it names must be the target's
+            first ones; one that is positional-only may have another name there.
+        make: Takes the target's `Place`, and returns what to put there.
+        run: Makes a change that is not an assignment. It may return a function that undoes it.
+        parameters: For `make` and `run`, the first parameters that the target must have.
+        key: The target is a dict, and the item with this key is what is changed.
+        aliases: Other names of the target, which get the same replacement.
+        after: The module whose import applies the patch, if it is not the target's own.
+        event: What must also have happened.
+        since: The first torch that needs the patch.
+        is_optional: Versions of the library that lack the target do not need the patch.
+        fails_safe: An error of `wrap`'s own turns the feature off, and the original is used.
+        outlives_failure: Stays in force after such an error, as work under way depends on it.
+    """
+
+    target: str
+    reason: str
+    wrap: str = ""
+    make: str = ""
+    run: str = ""
+    parameters: str = ""
+    key: object = None
+    aliases: tuple[str, ...] = ()
+    after: str = ""
+    event: Event | None = None
+    since: tuple[int, int] | None = None
+    is_optional: bool = False
+    fails_safe: bool = False
+    outlives_failure: bool = False
+
+    @property
+    def module(self) -> str:
+        """The module whose import applies the patch."""
+        return self.after or self.target.partition(":")[0]
+
+
+class ClassMethodBody:
+    """The `__func__` of a patched class method. dill and cloudpickle cannot find such a function
+    by its name, and would store it by value, together with this module's state."""
+
+    __slots__ = ("__dict__", "__weakref__", "_name", "_patched")
+    __wrapped__: Any
+
+    def __init__(self, patched: Any, name: str) -> None:
+        self._patched, self._name = patched, name
+        functools.update_wrapper(self, patched.__wrapped__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._patched(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{self._name}.__func__",)
+
+
+#: Other packages' own copies of cloudpickle are patched as it is.
+_CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
+_COMPILED = functools.partial(Patch, event=Event.COMPILED_OBJECT)
+_KERNELS = functools.partial(Patch, since=(2, 13), fails_safe=True)
+_WRAPPER = "torch._dynamo.eval_frame:OptimizedModule"
+_CODECACHE = "torch._inductor.codecache"
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+
+TABLE: dict[str, list[Patch]] = {
+    "modules": [
+        Patch(
+            "torch:nn.Module.__reduce_ex__",
+            "Pickles a compiled module with its arguments and hooks, and keeps `Module.compile()`",
+            make="_torch.pickling.modules:reduce_method",
+        ),
+        Patch(
+            f"{_WRAPPER}.__deepcopy__",
+            "The original's own `__deepcopy__` would make an eager copy",
+            make="_torch.pickling.modules:deepcopy_method",
+            after="torch._dynamo",
+        ),
+        *(
+            Patch(
+                f"{_WRAPPER}.{name}",
+                "Gives a loaded module the attributes that `torch.compile` would have set",
+                make="_torch.pickling.dynamo:made_on_demand",
+                after="torch._dynamo",
+            )
+            for name in ("dynamo_ctx", "get_compiler_config", "_torchdynamo_orig_callable")
+        ),
+    ],
+    "compile_args": [
+        Patch(
+            "torch:_TorchCompileInductorWrapper.__init__",
+            "Notes the mode and options as they were given",
+            wrap="_torch.pickling.arguments:note_backend",
+        ),
+        Patch(
+            "torch:_TorchCompileWrapper.__init__",
+            "Notes the backend, mode and options as they were given",
+            wrap="_torch.pickling.arguments:note_backend",
+            since=(2, 1),
+        ),
+        Patch(
+            "torch._dynamo:optimize",
+            "Notes the other arguments, even after an earlier `from torch import compile`",
+            wrap="_torch.pickling.arguments:note_context",
+            aliases=("torch._dynamo.eval_frame:optimize",),
+        ),
+    ],
+    "tensor_marks": [
+        Patch(
+            "torch:_utils._get_obj_state",
+            "Leaves the attributes that Dynamo set on a tensor out of its pickle",
+            wrap="_torch.pickling.tensor_marks:state_without_marks",
+        ),
+        Patch(
+            "torch._dynamo:decorators.mark_static_address",
+            "Tells Dynamo's own calls from yours, whose marks are kept",
+            wrap="_torch.pickling.tensor_marks:note_own_mark",
+            aliases=("torch._dynamo:mark_static_address",),
+            is_optional=True,
+            fails_safe=True,
+        ),
+    ],
+    "pickle": [
+        *(
+            row
+            for pickler in ("Pickler", "_Pickler")
+            for row in (
+                _COMPILED(
+                    f"pickle:{pickler}.reducer_override",
+                    "A function is stored by name before `copyreg` is asked",
+                    make="_pickling.picklers:standard_override",
+                ),
+                _COMPILED(
+                    f"pickle:{pickler}.dump",
+                    "Serves a subclass that has its own `reducer_override`, and names the "
+                    "argument of `torch.compile` that cannot be pickled",
+                    wrap="_pickling.picklers:dump",
+                ),
+            )
+        ),
+        _COMPILED(
+            "pickle:Pickler",
+            "Tests that the C pickler finds the new method, which CPython does not promise",
+            run="_pickling.picklers:check_c_pickler",
+        ),
+    ],
+    "deepcopy": [
+        _COMPILED(
+            "copy:_deepcopy_dispatch",
+            "A copy would share a compiled method, and so run the original's weights",
+            make="_pickling.copying:function_copier",
+            key=FunctionType,
+        ),
+        _COMPILED(
+            "copy:_atomic_types",
+            "The same, on Python 3.14",
+            make="_pickling.copying:without_functions",
+            is_optional=True,
+        ),
+        _COMPILED(
+            "copy:_keep_alive",
+            "Compiles the copy of a module whose own `__deepcopy__` left it eager",
+            make="_pickling.copying:copy_finisher",
+            parameters="x, memo",
+        ),
+        _COMPILED(
+            "torch.fx:GraphModule.__copy__",
+            "The same, for `copy.copy`",
+            wrap="_pickling.copying:shallow_copy",
+        ),
+    ],
+    "weights_only": [
+        Patch(
+            "torch:serialization.get_safe_globals",
+            "Adds the loaders of compiled modules to the safe list",
+            run="_torch.pickling.weights_only:allow_loaders",
+            since=(2, 4),
+        ),
+        Patch(
+            "torch:_weights_only_unpickler.Unpickler.load",
+            "Keeps compiled objects from running until the load is over",
+            wrap="_torch.pickling.weights_only:load",
+            since=(2, 4),
+        ),
+        Patch(
+            "torch:_weights_only_unpickler._get_user_allowed_globals",
+            "Skips kernels during a load, while torch's scanner still reports them",
+            wrap="_torch.pickling.weights_only:allowed_globals",
+            since=(2, 4),
+        ),
+    ],
+    "fork": [
+        Patch(
+            "os:register_at_fork",
+            "A forked child would wait forever on its parent's OpenMP and Inductor threads",
+            run="_torch.pickling.forking:register_handlers",
+            after="torch",
+            is_optional=True,
+        ),
+    ],
+    "export": [
+        Patch(
+            "torch.export.exported_program:ExportedProgram.__reduce_ex__",
+            "An exported program cannot be pickled otherwise",
+            make="_torch.export:program_reducer",
+        ),
+        *(
+            Patch(
+                f"torch.export.exported_program:ExportedProgram.{name}",
+                "Keeps copies of an exported program from going through its pickle",
+                make="_torch.export:program_copier",
+            )
+            for name in ("__copy__", "__deepcopy__")
+        ),
+        Patch(
+            "torch.export._unlift:_StatefulGraphModule.__reduce__",
+            "Torch would trace an exported module again, which fails on control flow",
+            make="_torch.export:module_reducer",
+        ),
+    ],
+    "kernels": [
+        _KERNELS(
+            "torch._dynamo.output_graph:OutputGraph.__init__",
+            "Notes which compiled object a graph belongs to",
+            wrap="_kernels.serving:begin_graph",
+        ),
+        _KERNELS(
+            "torch._dynamo.pgo:update_automatic_dynamic",
+            "Makes the same sizes dynamic as in the process that built the kernels",
+            wrap="_torch.inductor.sizes:update_from_loaded",
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:PyCodeCache.load_by_key_path",
+            "Notes the shared libraries that a graph uses",
+            wrap="_torch.inductor.libraries:note_module",
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:CppPythonBindingsCodeCache.load_pybinding_async",
+            "Uses a loaded library in place of building one",
+            wrap="_torch.inductor.libraries:load_or_build",
+            outlives_failure=True,
+        ),
+        _KERNELS(
+            "torch.compiler._cache:CacheArtifactManager.record_artifact",
+            "Notes a graph's cache entries",
+            wrap="_torch.inductor.entries:note_artifact",
+            after=_CODECACHE,
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:FxGraphCachePickler.reducer_override",
+            "Torch's cache keys depend on the order of imports. Fixing that makes Inductor's "
+            "disk cache miss once after you adopt the package",
+            wrap="_torch.inductor.entries:reduce_memory_format",
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:compiled_fx_graph_hash",
+            "Bypasses a loaded cache entry that could be stale",
+            wrap="_torch.inductor.entries:checked_inductor_key",
+        ),
+        _KERNELS(
+            f"{_AUTOGRAD_CACHE}:autograd_cache_key",
+            "Bypasses a loaded cache entry that could be stale",
+            wrap="_torch.inductor.entries:checked_autograd_key",
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:FxGraphCache.iterate_over_candidates",
+            "Offers loaded cache entries before those on disk",
+            wrap="_torch.inductor.entries:inductor_candidates",
+        ),
+        _KERNELS(
+            f"{_AUTOGRAD_CACHE}:AOTAutogradCache.iterate_over_candidates",
+            "Offers loaded cache entries before those on disk",
+            wrap="_torch.inductor.entries:autograd_candidates",
+        ),
+        *(
+            _KERNELS(
+                f"torch._inductor.{target}",
+                "Lets Inductor generate source for loaded kernels where there is no compiler",
+                wrap=f"_torch.inductor.toolchain:{answer}",
+                after=_CODECACHE,
+            )
+            for target, answer in (
+                ("cpu_vec_isa:VecISA.check_build", "assume_true"),
+                ("cpp_builder:is_gcc", "assume_true"),
+                ("cpp_builder:is_msvc_cl", "assume_false"),
+            )
+        ),
+        _KERNELS(
+            "torch._inductor.codegen.common:KernelTemplate._template_from_string",
+            "Parses Inductor's templates on first use, which shortens its import",
+            wrap="_torch.inductor.templates:parse_later",
+            event=Event.KERNELS_LOADED,
+        ),
+    ],
+    "plain_keys": [
+        Patch(
+            "torch:nn.Module._load_from_state_dict",
+            "Passes a compiled module's keys on to its original",
+            wrap="_torch.state_dicts:load_own_keys",
+            event=Event.PLAIN_KEYS,
+        ),
+    ],
+    "portable_state_dicts": [
+        Patch(
+            "torch:nn.Module.state_dict",
+            "Writes keys without `_orig_mod`",
+            wrap="_checkpoint.portable:state_dict",
+            event=Event.PORTABLE,
+        ),
+        Patch(
+            "torch:nn.Module.load_state_dict",
+            "Reads keys with or without `_orig_mod`",
+            wrap="_checkpoint.portable:load_state_dict",
+            event=Event.PORTABLE,
+        ),
+        Patch(
+            "torch.distributed.checkpoint.state_dict:_get_fqns",
+            "It insists that a compiled module's keys have `_orig_mod`",
+            wrap="_checkpoint.portable:qualified_names",
+            event=Event.PORTABLE,
+        ),
+        Patch(
+            "peft.utils.integrations:_TORCH_WRAPPER_NAMES",
+            "PEFT would look for keys with `_orig_mod`, and save an empty adapter",
+            make="_integrations.peft:WrapperNames",
+            event=Event.PORTABLE,
+            is_optional=True,
+        ),
+    ],
+    "datasets_hash": [
+        *(
+            Patch(
+                "datasets.utils._dill:Pickler.dispatch",
+                "Keeps Datasets' own hash of a value that holds a patched function",
+                make="_integrations.dill:save_as_unpatched",
+                key=kind,
+            )
+            for kind in (FunctionType, ClassMethodBody)
+        ),
+    ],
+    "dill": [
+        Patch(
+            "dill:Pickler.reducer_override",
+            "Pickles compiled functions, and torch's configuration modules",
+            make="_integrations.dill:reducer_override",
+        ),
+        Patch(
+            "dill:Pickler._batch_setitems",
+            "Leaves Dynamo's globals and attributes out of code that is stored by value",
+            make="_integrations.dill:batch_setitems",
+            parameters="self, items",
+        ),
+        Patch(
+            "dill:detect.globalvars",
+            "Keeps dill from collecting the globals of Dynamo's own functions",
+            wrap="_integrations.dill:globalvars",
+        ),
+    ],
+    "cloudpickle": [
+        row
+        for package in _CLOUDPICKLES
+        for row in (
+            Patch(
+                f"{package}cloudpickle:CloudPickler.reducer_override",
+                "Pickles compiled functions, and torch's configuration modules",
+                make="_integrations.cloudpickle:reducer_override",
+                parameters="self, obj",
+            ),
+            Patch(
+                f"{package}cloudpickle:CloudPickler._dynamic_function_reduce",
+                "Leaves Dynamo's attributes out of a decorator that is stored by value",
+                wrap="_integrations.cloudpickle:reduce_without_marks",
+            ),
+        )
+    ],
+}
+
+
+@dataclasses.dataclass(eq=False)
+class Feature:
+    """What has become of one feature's patches in this process."""
+
+    name: str
+    is_disabled: bool = False  # by the user
+    fault: str | None = None  # why it turned itself off
+    #: The patches that are in force, each with a function that undoes it.
+    applied: list[tuple[Patch, Callable[[], object]]] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """Where a patch's target is."""
+
+    owner: Any
+    name: Any
+
+    def get(self) -> Any:
+        """Return the target as it is stored, which may be in a base class, or None."""
+        if isinstance(self.owner, dict):
+            return self.owner.get(self.name)
+        spaces = self.owner.__mro__ if isinstance(self.owner, type) else (self.owner,)
+        return next((vars(s)[self.name] for s in spaces if self.name in vars(s)), None)
+
+    def _namespace(self) -> Any:
+        return self.owner if isinstance(self.owner, dict) else vars(self.owner)
+
+    def _set(self, *value: object) -> None:
+        """With no value, delete the name."""
+        if isinstance(self.owner, type):
+            _core.set_attribute(self.owner, self.name, *value)
+        elif value:
+            self._namespace()[self.name] = value[0]
+        else:
+            del self._namespace()[self.name]
+
+    def replace(self, value: object) -> Callable[[], None]:
+        """Put `value` here, and return a function that puts back what was here."""
+        earlier = [self._namespace()[self.name]] if self.name in self._namespace() else []
+        self._set(value)
+
+        def undo() -> None:
+            if self._namespace().get(self.name) is value:  # else someone has wrapped ours since
+                self._set(*earlier)
+
+        return undo
+
+
+class Intended(Exception):
+    """Raised `from` an error that a fail-safe wrapper means its caller to get."""
+
+
+features: dict[str, Feature] = {}
+_announced: set[Event] = set()
+_announcing = threading.RLock()
+_took_name_of: dict[int, Any] = {}  # patched functions, by the id of their original
+_patched: set[tuple[int, object]] = set()  # the id of each owner, and the name in it
+
+
+def is_on(feature: str) -> bool:
+    state = features[feature]
+    return not state.is_disabled and state.fault is None
+
+
+def turn_off(feature: str, error: Exception, *, is_at_work: bool = True) -> None:
+    """Undo a feature's patches because of `error`, and warn if it was still on."""
+    state = features.setdefault(feature, Feature(feature))
+    if state.fault is not None:
+        return
+    state.fault = f"{type(error).__name__}: {error}"
+    for entry in state.applied[::-1]:
+        if not (is_at_work and entry[0].outlives_failure):
+            state.applied.remove(entry)
+            entry[1]()
+    warnings.warn(
+        f"compiled_pickle: the feature '{feature}' is off, because this version's internals were "
+        f"not recognised ({state.fault}). Run `compiled-pickle doctor` for a report.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def _failing_safe(feature: Feature, wrap: Callable[..., Any]) -> Callable[..., Any]:
+    """Whatever goes wrong in `wrap`, its caller gets the original's own result or error."""
+
+    def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        results: list[Any] = []
+        errors: list[Exception] = []
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                results.append(original(*args, **kwargs))
+            except Exception as error:
+                errors.append(error)
+                raise
+            return results[-1]
+
+        try:
+            return wrap(call, *args, **kwargs)
+        except Intended as intended:
+            raise intended.__cause__ or intended from None
+        except Exception as error:
+            if not any(error is theirs for theirs in errors):
+                turn_off(feature.name, error)
+            if errors:
+                raise errors.pop() from None
+        return results[-1] if results else original(*args, **kwargs)
+
+    return run
+
+
+def _wrapper(feature: Feature, patch: Patch, wrap: Any, original: Any) -> Any:
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        if feature.fault is None or patch.outlives_failure:
+            return wrap(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    return patched
+
+
+#: The code of every function that stands in for a target of `wrap`.
+WRAPPER_CODE = _wrapper(None, None, None, None).__code__  # type: ignore[arg-type]
+
+
+def original_of(value: object) -> Any:
+    """Return what the library had where `value` now is, or `value` if it is not a patch."""
+    is_ours = type(value) is FunctionType and value.__code__ is WRAPPER_CODE
+    return vars(value)["__wrapped__"] if is_ours or type(value) is ClassMethodBody else value
+
+
+def as_if_unpatched(function: Any) -> Any:
+    """Of a patched function and its original, return the one that pickles as the original did:
+    the patched one if it is now found by the original's name. Return any other function as it is.
+    """
+    original = original_of(function)
+    patched = _took_name_of.get(id(original))
+    if patched is None or (home := _home(original)) is None:
+        return original
+    return patched if getattr(home.owner, home.name, None) is patched else original
+
+
+def _own_function(name: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{name}")
+
+
+def _find(module: str, path: list[str]) -> Any:
+    found = sys.modules.get(module) or pkgutil.resolve_name(f"{module}:")
+    return functools.reduce(getattr, path, found)
+
+
+def place_of(target: str, key: object = None) -> Place:
+    module, _, attribute = target.partition(":")
+    *path, name = attribute.split(".")
+    owner = _find(module, path)
+    return Place(owner, name) if key is None else Place(getattr(owner, name), key)
+
+
+def _needed(patch: Patch) -> Iterator[inspect.Parameter]:
+    if patch.wrap:
+        yield from list(inspect.signature(_own_function(patch.wrap)).parameters.values())[1:]
+    for name in filter(None, patch.parameters.split(", ")):
+        yield inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def _check_signature(patch: Patch, function: Any) -> None:
+    if not callable(function):
+        raise LookupError(f"{patch.target} is missing")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some functions of extension modules have none
+        return
+    own = list(signature.parameters.values())
+    kinds = {parameter.kind for parameter in own}
+    positional = [p.name for p in own if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    for index, needed in enumerate(_needed(patch)):
+        if needed.kind is needed.KEYWORD_ONLY:
+            fits = needed.name in signature.parameters or needed.VAR_KEYWORD in kinds
+        elif needed.kind > needed.POSITIONAL_OR_KEYWORD:
+            fits = True
+        elif index >= len(positional):  # another package's decorator may hide the parameters
+            fits = needed.VAR_POSITIONAL in kinds
+        else:
+            fits = needed.kind is needed.POSITIONAL_ONLY or positional[index] == needed.name
+        if not fits:
+            raise TypeError(f"{patch.target}{signature} has no `{needed.name}` where expected")
+
+
+def _home(function: Any) -> Place | None:
+    """Return the place that a function's own name refers to."""
+    try:
+        return place_of(f"{function.__module__}:{function.__qualname__}")
+    except (AttributeError, ImportError, ValueError):
+        return None
+
+
+def _name_after(patched: Any, original: Any, patch: Patch) -> None:
+    """Give `patched` the original's name, unless pickle would not find it under that."""
+    functools.update_wrapper(patched, original)
+    for name in ("cache_clear", "cache_info"):
+        if hasattr(original, name):
+            setattr(patched, name, getattr(original, name))
+    if _home(original) in [place_of(name) for name in (patch.target, *patch.aliases)]:
+        _took_name_of[id(original)] = patched
+    else:
+        patched.__module__, _, patched.__qualname__ = patch.target.partition(":")
+
+
+def _replacement(feature: Feature, patch: Patch, place: Place) -> Any:
+    stored = place.get()
+    original = stored.__func__ if isinstance(stored, classmethod | staticmethod) else stored
+    if patch.wrap or patch.parameters:
+        _check_signature(patch, original)
+    if not patch.wrap:
+        return _own_function(patch.make)(place) if patch.make else None
+    wrap = _own_function(patch.wrap)
+    wrap = _failing_safe(feature, wrap) if patch.fails_safe else wrap
+    patched = _wrapper(feature, patch, wrap, original)
+    _name_after(patched, original, patch)
+    if isinstance(stored, classmethod):
+        return classmethod(ClassMethodBody(patched, patch.target))
+    # What does not bind to an instance, such as a function of an extension module, must stay so.
+    is_static = isinstance(stored, staticmethod) or not hasattr(stored, "__get__")
+    return staticmethod(patched) if is_static and isinstance(place.owner, type) else patched
+
+
+def _place_to_patch(patch: Patch) -> Place | None:
+    """None if this version needs no patch, or if the target was patched under another name."""
+    if patch.since is not None and release() < patch.since:
+        return None
+    try:
+        place = place_of(patch.target, patch.key)
+    except AttributeError:
+        if not patch.is_optional:
+            raise
+        return None
+    is_done = not patch.run and (id(place.owner), place.name) in _patched
+    return None if is_done or (patch.is_optional and place.get() is None) else place
+
+
+def _apply(feature: Feature, patches: list[Patch], _: ModuleType) -> None:
+    if not is_on(feature.name):
+        return
+    try:
+        places = [(patch, place) for patch in patches if (place := _place_to_patch(patch))]
+        planned = [(patch, place, _replacement(feature, patch, place)) for patch, place in places]
+        for patch, place, replacement in planned:
+            if patch.run:
+                feature.applied.append((patch, _own_function(patch.run)() or (lambda: None)))
+                continue
+            aliases = [
+                alias for alias in map(place_of, patch.aliases) if alias.get() is place.get()
+            ]
+            for each in (place, *aliases):
+                feature.applied.append((patch, each.replace(replacement)))
+                _patched.add((id(each.owner), each.name))
+    except Exception as error:
+        turn_off(feature.name, error, is_at_work=False)
+
+
+def _apply_on_import(event: Event | None) -> None:
+    for name, patches in TABLE.items():
+        groups: dict[str, list[Patch]] = {}
+        for patch in patches:
+            if patch.event is event:
+                groups.setdefault(patch.module, []).append(patch)
+        for module, group in groups.items():
+            wrapt.register_post_import_hook(
+                functools.partial(_apply, features[name], group), module
+            )
+
+
+def announce(event: Event) -> None:
+    """Apply the patches that wait for `event`, each as soon as its library is imported."""
+    if event not in _announced:
+        with _announcing:
+            if event not in _announced:
+                try:
+                    _apply_on_import(event)
+                finally:
+                    _announced.add(event)
+
+
+def when_imported(module: str, name: str, prepare: Callable[[ModuleType], object]) -> None:
+    """Call `prepare` with a module once it is imported. This is for work that changes nothing in
+    the library. A failure is reported under `name`, as a feature's is."""
+
+    def attempt(found: ModuleType) -> None:
+        try:
+            prepare(found)
+        except Exception as error:
+            turn_off(name, error)
+
+    wrapt.register_post_import_hook(attempt, module)
+
+
+def install() -> None:
+    disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
+    if unknown := sorted(disabled - TABLE.keys()):
+        warnings.warn(
+            f"compiled_pickle: {DISABLE_VARIABLE} names {', '.join(unknown)}, but the features "
+            f"are {', '.join(TABLE)}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    for name in disabled & TABLE.keys():
+        features[name].is_disabled = True
+    _apply_on_import(None)
+
+
+features.update((name, Feature(name)) for name in TABLE)

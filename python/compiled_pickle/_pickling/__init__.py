@@ -1,0 +1,1 @@
+"""Pickling and copying, as far as they need nothing private of torch."""

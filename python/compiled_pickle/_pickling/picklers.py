@@ -1,0 +1,178 @@
+"""Lets the standard library's picklers, and their subclasses, store compiled functions."""
+
+import contextvars
+import copyreg
+import io
+import pickle
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from .. import _core
+from .._patches import Place
+from .._torch import parts
+from .._torch.pickling import shapes_spec
+
+#: For each patched class, the test of whether it stores a function by name. None if it always does.
+_by_reference: dict[type, Callable[..., Any] | None] = {}
+
+#: The records with unusual arguments that the running `Pickler.dump` has met.
+_doubtful: contextvars.ContextVar[list[_core.Record] | None] = contextvars.ContextVar(
+    "compiled_pickle.doubtful", default=None
+)
+
+
+def reducer_override(place: Place, by_reference: Callable[..., Any] | None) -> Any:
+    """Return a `reducer_override` for a pickler class, which falls back on any that it hides."""
+    _by_reference[place.owner] = by_reference
+    own = vars(place.owner).get(place.name)
+    return _core.as_method(_core.pickler_hook(by_reference, own, place.owner))
+
+
+def standard_override(place: Place) -> Any:
+    return reducer_override(place, None)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.values()))
+    return value is None or isinstance(value, str | int | float)
+
+
+def _unusual_arguments(record: _core.Record) -> dict[str, Any]:
+    arguments = shapes_spec.made_picklable(record.arguments)
+    return {name: value for name, value in arguments.items() if not _is_plain(value)}
+
+
+def _trial_pickler(pickler: Any) -> Any:
+    """Return a pickler like this one that writes nowhere, or None if none can be made."""
+    try:
+        trial = type(pickler)(io.BytesIO())
+    except Exception:  # it has a constructor of its own
+        return None
+    for name in ("dispatch_table", "_recurse", "_byref"):  # the last two are dill's settings
+        if hasattr(pickler, name):
+            setattr(trial, name, getattr(pickler, name))
+    return trial
+
+
+def _name_the_fault(pickler: Any, records: list[_core.Record], failure: Exception | None) -> None:
+    """Pickle each argument on its own, and raise an error that names the first to fail. With a
+    `failure` of the real pickler, an argument is blamed only if it fails in the same way."""
+    token = _doubtful.set([])
+    try:
+        for record in records:
+            for name, value in _unusual_arguments(record).items():
+                try:
+                    if trial := _trial_pickler(pickler):
+                        trial.dump(value)
+                except Exception as error:
+                    if failure is None or repr(error) == repr(failure):
+                        raise pickle.PicklingError(
+                            f"cannot pickle torch.compile's argument {name}={value!r}: {error}. "
+                            "Define it at the top level of a module, or register the backend and "
+                            "pass its name"
+                        ) from failure or error
+    finally:
+        _doubtful.reset(token)
+
+
+def _reduce_record(pickler: Any, record: _core.Record) -> Any:
+    if all(map(_is_plain, record.arguments.values())):
+        return NotImplemented
+    if (met := _doubtful.get()) is not None:
+        met.append(record)
+    elif type(pickler) is pickle.Pickler:  # pickle.dumps(), whose errors we never see
+        _name_the_fault(pickler, [record], None)
+    reduced: Any = record.__reduce__()
+    loader, fields = reduced
+    if loader is _core._record:
+        fields = (*fields[:2], shapes_spec.made_picklable(record.arguments))
+    return loader, fields
+
+
+def _reduce_method(pickler: Any, method: MethodType) -> Any:
+    """Pickle stores a method by its name, under which the copy would find the eager function."""
+    function, owner = method.__func__, method.__self__
+    cls = owner if isinstance(owner, type) else type(owner)
+    named = getattr(cls, getattr(function, "__name__", ""), None)
+    if getattr(named, "__func__", named) is function:
+        return NotImplemented
+    return function.__get__, (owner,)
+
+
+def _reduce_compiled_in_place(pickler: Any, module: Any) -> Any:
+    """Keep `Module.compile()` where a reducer of the user's takes the place of nn.Module's."""
+    cls: Any = type(module)
+    reducer = getattr(pickler, "dispatch_table", copyreg.dispatch_table).get(cls)
+    has_own = cls.__reduce_ex__ is not _core.reduce_module
+    if cls in getattr(pickler, "dispatch", ()) or not (reducer or has_own):
+        return NotImplemented
+    # The C pickler does not reveal its protocol, and 2 suits every one that torch supports.
+    reduced = reducer(module) if reducer else module.__reduce_ex__(getattr(pickler, "proto", 2))
+    if reduced[0] is _core._in_place or reduced[0] is _core._in_place_from:
+        return reduced
+    return _core.keep_compiled(module, reduced)
+
+
+def reduce_rare(pickler: Any, value: Any) -> Any:
+    """Reduce the three kinds of object that the hook in C leaves to Python."""
+    if isinstance(value, MethodType):
+        return _reduce_method(pickler, value)
+    if parts.is_module(value):
+        return _reduce_compiled_in_place(pickler, value)
+    return _reduce_record(pickler, value)
+
+
+def _extended_override(pickler: Any) -> Any:
+    """If the pickler has a `reducer_override` that hides ours, return one that asks both."""
+    attributes = getattr(pickler, "__dict__", None)
+    if attributes is None:
+        return None
+    for cls in type(pickler).__mro__:
+        if "reducer_override" not in attributes:
+            if cls in _by_reference:
+                return None
+            if "reducer_override" not in vars(cls):
+                continue
+            if cls.__module__.startswith("torch._"):  # it makes the keys of torch's own caches
+                return None
+        patched = next(base for base in type(pickler).__mro__ if base in _by_reference)
+        ours = MethodType(_core.pickler_hook(_by_reference[patched], None, None), pickler)
+        return _core.either_reducer(pickler.reducer_override, ours)
+    return None
+
+
+def dump(original: Callable[..., Any], pickler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if extended := _extended_override(pickler):
+        own = vars(pickler).get("reducer_override")
+        vars(pickler)["reducer_override"] = extended
+    records: list[_core.Record] = []
+    token = _doubtful.set(records)
+    try:
+        return original(pickler, *args, **kwargs)
+    except Exception as error:
+        _name_the_fault(pickler, records, error)
+        raise
+    finally:
+        _doubtful.reset(token)
+        if extended and vars(pickler).get("reducer_override") is extended:
+            del vars(pickler)["reducer_override"]
+            if own is not None:
+                vars(pickler)["reducer_override"] = own
+
+
+def check_c_pickler() -> None:
+    def try_record() -> None:
+        pickle.dumps(_core.Record("compile", {"backend": lambda: None}))
+
+    try:
+        contextvars.Context().run(try_record)
+    except Exception as error:
+        if "torch.compile's argument" in str(error):
+            return
+    raise RuntimeError("this Python's pickler ignores reducer_override; use dill or cloudpickle")
+
+
+#: Dynamo must not compile these when a compiled function pickles something.
+UNTRACED = (dump, _extended_override)

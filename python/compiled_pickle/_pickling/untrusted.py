@@ -1,0 +1,52 @@
+"""Keeps compiled objects from running while `torch.load(weights_only=True)` reads a file."""
+
+import contextvars
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+
+class Load(NamedTuple):
+    """A load that is under way."""
+
+    frame: FrameType  # the one that began it
+    last_steps: list[Callable[[], object]]  # run once the file can change nothing more
+
+
+current: contextvars.ContextVar[Load | None] = contextvars.ContextVar(
+    "compiled_pickle.untrusted_load", default=None
+)
+
+
+def _is_asked_by_file(load: Load) -> bool:
+    """Whether only torch's code and ours lie between the unpickler and here."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame is not load.frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("torch", "compiled_pickle"):
+            return False
+        frame = frame.f_back
+    return True
+
+
+def call(eager: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `eager`, unless it is the file that asks.
+
+    Torch's rebuilder of tensors calls whichever object the file gives it. No saved model needs
+    that, so the file gets a tensor without data. A `__setstate__` of the user's may call a child,
+    and gets its eager result.
+    """
+    load = current.get()
+    if load is None or not _is_asked_by_file(load):
+        return eager(*args, **kwargs)
+    import torch
+
+    warnings.warn(
+        "compiled_pickle: this file tries to call a compiled object while it is loaded, which no "
+        "saved model does. The call was not made, and an empty meta tensor stands for its result.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return torch.empty(0, device="meta")

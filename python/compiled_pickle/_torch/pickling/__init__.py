@@ -1,0 +1,1 @@
+"""The parts of pickling and copying that reach into torch and Dynamo."""
