@@ -33,6 +33,7 @@ class Event(enum.Enum):
 
     COMPILED_OBJECT = "Dynamo is imported, or a compiled object is loaded"
     KERNELS_LOADED = "kernels are first loaded"
+    OBSERVED_RUN = "a cache first computes a result under our fingerprint"
     PLAIN_KEYS = "plain keys are first loaded"
     PORTABLE = "`portable_state_dicts` is first on"
 
@@ -107,6 +108,8 @@ class ClassMethodBody:
 _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 _COMPILED = functools.partial(Patch, event=Event.COMPILED_OBJECT)
 _KERNELS = functools.partial(Patch, since=(2, 13), fails_safe=True)
+_OBSERVING = functools.partial(Patch, event=Event.OBSERVED_RUN)
+_READERS = "_caches.outside.readers"
 _WRAPPER = "torch._dynamo.eval_frame:OptimizedModule"
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -339,6 +342,66 @@ TABLE: dict[str, list[Patch]] = {
             wrap="_torch.inductor.templates:parse_later",
             event=Event.KERNELS_LOADED,
         ),
+    ],
+    "outside_inputs": [
+        *(
+            _OBSERVING(
+                target,
+                "Notes the files that a run looks for, which raises no audit event",
+                make=f"{_READERS}:probe",
+                is_optional=target.startswith("pathlib"),  # Python 3.10 has a copy of its own
+            )
+            for target in ("os:stat", "os:lstat", "os:access", "pathlib:_NormalAccessor.stat")
+        ),
+        _OBSERVING(
+            "os:readlink",
+            "Notes the links that a run resolves before it opens a file",
+            make=f"{_READERS}:follow_link",
+        ),
+        _OBSERVING(
+            "os:_Environ.__getitem__",
+            "Notes the variables that your code reads",
+            make=f"{_READERS}:variable_reader",
+            parameters="self, key",
+        ),
+        _OBSERVING(
+            "os:_Environ.__iter__",
+            "Notes that your code goes through all variables",
+            make=f"{_READERS}:variable_lister",
+        ),
+    ],
+    "native_readers": [
+        _OBSERVING(
+            target,
+            "Notes a file that native code opens, which raises no audit event",
+            is_optional=True,
+            **{how: f"{_READERS}:{hook}"},  # type: ignore[arg-type]
+        )
+        for target, how, hook in (
+            ("torch:from_file", "wrap", "read_first"),
+            ("torch:UntypedStorage.from_file", "wrap", "read_first"),
+            ("torch:_C.import_ir_module", "wrap", "read_second"),
+            ("torch:_C.PyTorchFileReader.__init__", "wrap", "read_second"),
+            ("torch:_C.PyTorchFileWriter.__init__", "wrap", "write_second"),
+            ("safetensors:safe_open.__init__", "make", "opened_file"),
+            ("safetensors.torch:serialize_file", "wrap", "write_second"),
+            ("safetensors.numpy:serialize_file", "wrap", "write_second"),
+            ("tokenizers:Tokenizer.from_file", "wrap", "read_first"),
+            *(
+                (f"tokenizers:models.{model}.{name}", how, hook)
+                for model in ("BPE", "WordPiece", "WordLevel")
+                for name, how, hook in (
+                    ("__init__", "make", "opened_vocabulary"),
+                    ("from_file", "make", "vocabulary_loader"),
+                    ("read_file", "wrap", "read_vocabulary"),
+                )
+            ),
+            ("pyarrow.lib:encode_file_path", "wrap", "update_first"),
+            ("pyarrow._dataset:_stringify_path", "wrap", "update_first"),
+            ("pyarrow._fs:_stringify_path", "wrap", "update_first"),
+            ("pyarrow.fs:_stringify_path", "wrap", "update_tree"),
+            ("pyarrow.dataset:_stringify_path", "wrap", "update_tree"),
+        )
     ],
     "plain_keys": [
         Patch(

@@ -1,0 +1,238 @@
+"""Turns what a watch saw into inputs, without noise or the files that the run wrote itself."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from ... import _outside
+from . import credentials, digests, inputs, limits, packages
+from .digests import NO_STAMP, digest
+from .inputs import Ignored, Inputs, working_folder
+from .places import HUB_FOLDER, Place, Places
+from .watch import Listing, Watch, database_log_stamp
+
+_Item = TypeVar("_Item")
+
+
+@dataclasses.dataclass
+class Findings:
+    """What one process found. Workers send theirs to the parent, which calls `combine`."""
+
+    inputs: Inputs = dataclasses.field(default_factory=dict)
+    #: Names of the inputs that were read into a place where no fingerprint looks.
+    kept: set[bytes] = dataclasses.field(default_factory=set)
+    #: Inputs to leave out if another worker wrote them.
+    unsure: list[bytes] = dataclasses.field(default_factory=list)
+    # These wait for the parent, which knows what all workers wrote and how the environment was.
+    written: set[bytes] = dataclasses.field(default_factory=set)
+    listings: dict[bytes, Listing] = dataclasses.field(default_factory=dict)
+    variables: set[bytes] = dataclasses.field(default_factory=set)
+    lists_variables: bool = False
+    too_large: list[bytes] = dataclasses.field(default_factory=list)
+    fault: str | None = None
+
+
+def _is_within(real: bytes, paths: set[bytes]) -> bool:
+    """Whether a real path, or a folder above it, is among `paths`."""
+    while real and paths:
+        if real in paths:
+            return True
+        real = real.rpartition(b"/")[0]
+    return False
+
+
+def _hub_refs(places: Places, paths: Iterable[bytes]) -> list[bytes]:
+    """The files that say which snapshot a branch means. A first download only writes them."""
+    folders = (HUB_FOLDER.match(places.real(path)) for path in paths)
+    refs = []
+    for repository, commit in {(f[1], f[3]) for f in folders if f and f[2] == b"snapshots"}:
+        found = digests.file_digests(inputs.matches_of(os.path.join(repository, b"refs")))
+        refs += [path for path, value in found.items() if value == digest(commit)]
+    return refs
+
+
+class _Settler:
+    def __init__(self, watch: Watch) -> None:
+        self.watch, self.places = watch, watch.places
+        self.found = Findings(lists_variables=watch.lists_variables)
+        self.prefix = b"" if working_folder() == watch.start.folder else watch.start.folder
+        watch.bulk.finish(watch.reads, watch.probes)
+        # Another thread may still be in the hook, so each table is copied in one step.
+        self.reads, self.probes = self._here(watch.reads), self._here(watch.probes)
+
+    def _here(self, table: dict[bytes, _Item]) -> dict[bytes, _Item]:
+        """The run may have ended in another folder than it began in."""
+        table = table.copy()
+        if not self.prefix:
+            return table
+        return {os.path.join(self.prefix, path): item for path, item in table.items()}
+
+    def _find_written(self) -> None:
+        written = list(self.watch.written)
+        for path, before in self._here(self.watch.updated).items():
+            path_type, stamp, _ = _outside.stamp(path)
+            if before is None and path_type == _outside.PATH_MISSING:
+                self.probes.setdefault(path, path_type)
+            elif stamp != before and (before is None or path_type != _outside.PATH_FOLDER):
+                written.append(path)
+        updated = self._here(self.watch.updated)
+        for path, before in self._here(self.watch.databases).items():
+            if path in updated and database_log_stamp(path) != before:
+                written.append(path)
+                self.reads.pop(path, None)
+        self.found.written = set(map(self.places.real, written))
+
+    def _is_own(self, path: bytes) -> bool:
+        return _is_within(self.places.real(path), self.found.written)
+
+    def _sort_reads(self) -> tuple[dict[bytes, bytes], list[bytes]]:
+        plain, hub, installed = self.reads.copy(), [], set()
+        for path in filter(
+            self.watch.ignored.path, self.reads if self.watch.ignored.has_files else ()
+        ):
+            del plain[path]
+        for path, place in self.places.not_plain(tuple(plain)).items():
+            del plain[path]
+            if place is Place.INSTALLED and not path.endswith(b".py"):  # such as spaCy's models
+                installed.add(os.fsdecode(self.places.real(path)))
+            elif place is Place.HUB:
+                hub.append(path)
+            elif place is Place.DOTENV and not self._is_own(path):
+                self._add(inputs.DOTENV + path)
+        for name in {*filter(None, map(packages.name_of_file, installed)), *self.watch.packages}:
+            self._add(inputs.PACKAGE + os.fsencode(name))
+            self.found.kept.add(os.fsencode(name))
+        return plain, hub
+
+    def _add(self, key: bytes) -> None:
+        self.found.inputs[key] = inputs.measure(key) + NO_STAMP
+
+    def _judge_unusual(self, path: bytes, stamp: bytes, sought: set[bytes]) -> None:
+        """For a file that changed since it was read, or not long before."""
+        value = self.found.inputs.pop(inputs.FILE + path, None)
+        is_new = digests.change_time_in(stamp) >= self.watch.start.time
+        path_type, stamp_now, _ = _outside.stamp(path)
+        if self._is_own(path):
+            if value is not None and _is_within(self.places.real(path), sought):
+                self.found.inputs[inputs.MADE + path] = value
+        elif value is not None:
+            # A subprocess or native code may have written it for the run.
+            self.found.inputs[(inputs.MADE if is_new else inputs.FILE) + path] = value
+            if digests.size_in(stamp) > limits.MAX_FILE_SIZE:
+                self.found.too_large.append(path)
+        elif stamp_now == stamp:  # it may not be read
+            self.probes.setdefault(path, path_type)
+        elif not (is_new and path_type == _outside.PATH_MISSING):
+            self.found.inputs[inputs.FILE + path] = digests.unknown()
+            self.found.unsure.append(inputs.FILE + path)
+
+    def _settle_files(self) -> None:
+        plain, hub = self._sort_reads()
+        found, started = self.found.inputs, self.watch.start.time
+        for path in self.places.spellings(self.found.written):
+            self.watch.bulk.inputs.pop(inputs.FILE + path, None)
+        found.update(inputs.rebased(self.watch.bulk.inputs, self.prefix, b""))
+        if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
+            missing = (path for path, seen in self.probes.items() if seen == _outside.PATH_MISSING)
+            sought = set(map(self.places.real, missing))
+            for path in unusual:
+                self._judge_unusual(path, plain[path], sought)
+        # A download counts as if it had been there, so that a newer one is noticed.
+        refs = _hub_refs(self.places, hub)
+        for path, value in digests.file_values(hub + refs).items():
+            found[inputs.FILE + path] = value
+        if not self.watch.kept.isdisjoint(hub):
+            self.found.kept.update(refs)
+        for path in self._here(self.watch.databases):
+            if inputs.FILE + path in found:
+                self._add(inputs.DATABASE_LOG + path)
+
+    def _is_plain(self, path: bytes) -> bool:
+        return self.places.of(path) is Place.PLAIN and not self.watch.ignored.path(path)
+
+    def settle(self) -> Findings:
+        found, watch = self.found, self.watch
+        self._find_written()
+        self._settle_files()
+        for path, path_type in self.probes.items():
+            if path_type == _outside.PATH_FILE and inputs.FILE + path in found.inputs:
+                continue
+            if self._is_plain(path) and self.places.folder(path + b"/")[0] is Place.PLAIN:
+                found.inputs[inputs.PROBE + path] = digests.of_probe(path_type)
+                found.unsure.append(inputs.PROBE + path)
+        for path, target in self._here(watch.links).items():
+            if self._is_plain(path):
+                found.inputs[inputs.LINK + path] = digest(target) + NO_STAMP
+                found.unsure.append(inputs.LINK + path)
+        found.listings = self._here(watch.listings)
+        variables = watch.variables.copy()
+        found.variables = set(variables)
+        found.kept.update(self._here(dict.fromkeys(watch.kept.copy())))
+        found.kept.update(name for name, is_kept in variables.items() if is_kept)
+        found.inputs.update(watch.ignored.inputs())
+        if len(found.inputs) > limits.MAX_PATHS:
+            watch.fault = watch.fault or limits.too_many_paths()
+        if watch.fault:
+            found.inputs, found.fault = {inputs.INCOMPLETE: digests.unknown()}, watch.fault
+        return found
+
+
+def settle(watch: Watch) -> Findings:
+    """Call this once the watch is off."""
+    return _Settler(watch).settle()
+
+
+def _of_variables(all_found: list[Findings], environment: Mapping[str, str]) -> Inputs:
+    names = set().union(*(found.variables for found in all_found))
+    result = {}
+    if any(found.lists_variables for found in all_found):
+        names = {name for name in names if not inputs.is_session_variable(name)}
+        result[inputs.VARIABLE_NAMES] = inputs.digest_of_variable_names(environment) + NO_STAMP
+    for name in sorted(names):
+        if not credentials.is_credential(name, os.fsencode(environment.get(os.fsdecode(name), ""))):
+            result[inputs.VARIABLE + name] = inputs.digest_of_variable(name, environment) + NO_STAMP
+    return result
+
+
+def _of_listings(found: Findings, places: Places, written: set[bytes], ignored: Ignored) -> Inputs:
+    result = {}
+    by_folder: dict[bytes, set[bytes]] = {}
+    for path in written if found.listings else ():
+        folder, _, name = path.rpartition(b"/")
+        by_folder.setdefault(folder + b"/", set()).add(name)
+    for path, listing in found.listings.items():
+        real = places.folder(path)[1]
+        if not _is_within(real.rstrip(b"/"), written):
+            own = by_folder.get(real, set())
+            staying = sorted(name for name in own if os.path.lexists(real + name))
+            value = inputs.digest_of_listing(path, set(listing.names) - own, ignored)
+            key = b"\0".join([inputs.FOLDER + path, *staying])
+            result[key] = value + (listing.stamp or NO_STAMP)
+    return result
+
+
+def combine(all_found: list[Findings], base: bytes, environment: Mapping[str, str]) -> Inputs:
+    """Return the inputs of a whole run, which began in the folder `base` with `environment`."""
+    places, ignored = Places(base), Ignored()
+    written = set().union(*(found.written for found in all_found))
+    result = _of_variables(all_found, environment)
+    for found in all_found:
+        inputs.merge(result, _of_listings(found, places, written, ignored))
+    for found in all_found:
+        inputs.merge(result, found.inputs)
+    for key in (key for found in all_found for key in found.unsure):
+        if _is_within(places.real(key[1:]), written):
+            result.pop(key, None)
+    for key in list(filter(ignored, result)) if ignored.has_any else ():
+        del result[key]
+    result.update(ignored.inputs())
+    return result
+
+
+def kept_keys(found: Findings, result: Inputs) -> list[bytes]:
+    """Return those of a run's inputs that outlive it in this process, unseen by any fingerprint."""
+    if not found.kept.isdisjoint(found.listings):
+        return [key for key in result if inputs.name_in(key) in found.kept]
+    keys = (bytes([kind]) + name for name in found.kept for kind in inputs.NAMED_KINDS)
+    return [key for key in keys if key in result]

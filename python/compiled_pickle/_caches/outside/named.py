@@ -1,0 +1,168 @@
+"""The outside inputs that a value names, which are known before it runs."""
+
+import contextlib
+import dis
+import functools
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ... import _core, _outside
+from ..._fingerprint.origins import Origin, file_origin
+from . import credentials, digests, inputs, packages
+from .declarations import Declared, declared_on
+from .digests import NO_STAMP, digest
+from .inputs import Inputs
+from .watch import Watch
+
+_PLAIN_TYPES = frozenset({str, bytes, int, float, bool, tuple, list, dict, set, frozenset})
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
+    """The modules that the code imports, and the variables that it spells out. Each of those is
+    a text, or else the name of a global."""
+    imported, variables = set(), set()
+    level, is_lookup = [0, 0], False
+    for each in _instructions(code):
+        if each.opname == "IMPORT_NAME" and not level[0]:
+            imported.add(each.argval)
+        if not each.opname.startswith("LOAD_"):
+            continue
+        level = [level[1], each.argval]
+        if each.argval in ("environ", "getenv") and each.opname != "LOAD_CONST":
+            is_lookup = True
+        elif is_lookup and each.argval != "get":
+            is_lookup = False
+            if each.opname in ("LOAD_CONST", "LOAD_GLOBAL") and isinstance(each.argval, str):
+                variables.add((each.opname == "LOAD_CONST", each.argval))
+    return frozenset(imported), frozenset(variables)
+
+
+def _path_of_file(file: Any) -> tuple[bytes, int] | None:
+    """The path and descriptor of a file that is open for reading."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if file.readable() and isinstance(file.name, str | bytes | os.PathLike):
+            return os.fsencode(file.name), file.fileno()
+    return None
+
+
+def _paths_of_database(connection: Any) -> list[bytes]:
+    sqlite3 = sys.modules["sqlite3"]
+    with contextlib.suppress(sqlite3.Error):  # it is closed, or belongs to another thread
+        cursor = sqlite3.Cursor(connection)
+        cursor.row_factory = None
+        return [os.fsencode(row[2]) for row in cursor.execute("PRAGMA database_list") if row[2]]
+    return []
+
+
+class Named:
+    """Takes the objects that a fingerprint reached."""
+
+    def __init__(self, reached: Iterable[Any]) -> None:
+        self._reached = [each for each in reached if type(each) not in _PLAIN_TYPES]
+        self.declared = Declared()
+        self._files: dict[bytes, int] = {}
+        self._databases: list[bytes] = []
+        connection = getattr(sys.modules.get("sqlite3"), "Connection", ())
+        for each in self._reached:
+            if any(declared := declared_on(each)):
+                self.declared |= declared
+            elif type(each) in (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO):
+                self._files.update(filter(None, [_path_of_file(each)]))
+            elif issubclass(type(each), connection):
+                self._databases += _paths_of_database(each)
+
+    def context(self) -> dict[str, str]:
+        """A record that was made for other declarations or open files is of no use."""
+        lists = {
+            "depends_on": [repr(self.declared)] if any(self.declared) else [],
+            "open files": sorted(map(inputs.shown, [*self._files, *self._databases])),
+        }
+        return {name: digest(repr(each).encode()).hex() for name, each in lists.items() if each}
+
+    def _users_functions(self) -> Iterator[FunctionType]:
+        for each in self._reached:
+            if type(each) is FunctionType and file_origin(each.__code__.co_filename) <= Origin.USER:
+                yield each
+
+    def _modules(self) -> Iterator[object]:
+        for each in self._reached:
+            kind = type(each)
+            if issubclass(kind, ModuleType):
+                yield object.__getattribute__(each, "__dict__").get("__name__")
+            elif kind is FunctionType:
+                yield from (each.__module__, each.__globals__.get("__name__"))
+            elif kind is BuiltinFunctionType:
+                yield each.__module__
+            else:
+                classes = type.__dict__["__mro__"].__get__(each if issubclass(kind, type) else kind)
+                yield from (getattr(cls, "__module__", None) for cls in classes)
+        for function in self._users_functions():
+            yield from _scan(function.__code__)[0]
+
+    def packages(self) -> Inputs:
+        modules = {name for name in self._modules() if isinstance(name, str)}
+        names = {*filter(None, map(packages.name_of_module, modules)), *self.declared.packages}
+        keys = sorted(inputs.PACKAGE + os.fsencode(name) for name in names)
+        return {key: inputs.measure(key) + NO_STAMP for key in keys}
+
+    def _compiled_variables(self) -> Iterator[str]:
+        """Compiled code has a variable's value built in, and does not read it again."""
+        if "torch._dynamo" in sys.modules and any(map(_core.recognise, self._reached)):
+            for function in self._users_functions():
+                for is_text, name in _scan(function.__code__)[1]:
+                    found = name if is_text else function.__globals__.get(name)
+                    if isinstance(found, str):
+                        yield found
+
+    def _declared_files(self) -> Inputs:
+        """These count even if they look like logs."""
+        found = {}
+        for name in self.declared.files:
+            pattern = os.fsencode(os.path.expanduser(name))
+            if credentials.is_file_name(os.path.basename(pattern)):
+                _refuse(name)
+                continue
+            found[inputs.MATCHES + pattern] = inputs.measure(inputs.MATCHES + pattern) + NO_STAMP
+            values = digests.file_values(inputs.matches_of(pattern))
+            found.update((inputs.FILE + path, value) for path, value in values.items())
+        return found
+
+    def tell(self, watch: Watch) -> Inputs:
+        """Tell the watch of what it is to treat as read, and return the other inputs."""
+        found = self.packages() | self._declared_files()
+        for name in self.declared.env:
+            if credentials.is_credential(os.fsencode(name), os.fsencode(os.environ.get(name, ""))):
+                _refuse(name)
+        for name in (*self.declared.env, *self._compiled_variables()):
+            watch.variables.setdefault(os.fsencode(name), False)
+        for path in self._databases:
+            watch.note(_outside.CONNECT, os.fsencode(inputs.shown(path)))
+        for path, descriptor in self._files.items():
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                    watch.note(_outside.UPDATE, path)
+                    continue
+            if watch.counts(path):  # the path no longer leads to the file that is open
+                found[inputs.FILE + path] = digests.unknown()
+        return found
+
+
+def _refuse(name: str) -> None:
+    warnings.warn(
+        f"compiled_pickle: depends_on names {name}, which looks like a credential. Credentials "
+        "never enter a cache's records, so a change in it goes unnoticed",
+        stacklevel=2,
+    )

@@ -1,0 +1,334 @@
+"""One call of a cache, from looking for a result whose record holds to recording a new one.
+
+A result's key is the transform's own if the run read nothing outside, and otherwise a digest of
+that and of the inputs. So a key never names two results, whatever jobs share the cache. The inputs
+are known only once the run has ended, so it writes under a random key and is then renamed.
+"""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import socket
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ... import _outside, _settings
+from ..._torch import ambient
+from . import digests, findings, inputs, limits, moves, reasons, records
+from .digests import NO_STAMP, digest, digest_in
+from .findings import Findings
+from .inputs import Changes, Ignored, Inputs
+from .named import Named
+from .records import Record
+from .watch import Start, Watch
+
+_LOADED = "loaded"
+_ENOUGH_CHANGES = reasons.MAX_NAMED + 1
+
+
+class Carried(NamedTuple):
+    """The inputs of an earlier run, whose traces are still in this process."""
+
+    inputs: Inputs
+    folder: bytes
+
+    def here(self) -> Inputs:
+        return inputs.rebased(self.inputs, self.folder, inputs.working_folder())
+
+
+#: What runs have read into a module or a library's own cache, by the working folder of the time.
+#: No fingerprint shows who uses it later, so every later run depends on it.
+_kept: dict[bytes, Inputs] = {}
+#: The runs that are under way. What a cache call within one depends on, it depends on too.
+_under_way: list["Observation"] = []
+
+
+class _Match(NamedTuple):
+    record: Record
+    inputs: Inputs  # as they are named now
+    changes: list[reasons.Change]
+    is_exact: bool
+
+
+class Observation:
+    """
+    Args:
+        key: The transform's key, from its fingerprint.
+        cache: The folder that holds the results, if they are stored.
+        name: What to call the transform in a message.
+        reached: The objects that its fingerprint read.
+        carried: The inputs of the runs that filled the state which the key passed over.
+        code_file: Where the transform is defined.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        cache: str | None,
+        name: str,
+        reached: Iterable[Any],
+        carried: Iterable[Carried] = (),
+        code_file: str | None = None,
+    ) -> None:
+        self.key, self.name = key, name
+        self.folder = Path(cache, "compiled_pickle", f"inputs-{key}") if cache else None
+        #: Why an earlier result was of no use, if `find` met one.
+        self.reason: str | None = None
+        #: What the result depends on, once it has been found or computed.
+        self.inputs: Inputs = {}
+        self._named = Named(reached)
+        self._anchors = moves.anchors(cache, code_file)
+        self._context = self._named.context()
+        self._start = Start.now()
+        self._environment: dict[str, str] = {}
+        self._watch: Watch | None = None
+        self._all_found: list[Findings] = []
+        self._found_key: str | None = None
+        self._found_inputs: Inputs = {}
+        self._fault: str | None = None
+        self._shards: list[tuple[Path, Record]] = []
+        self._outdated: set[bytes] = set()
+        self._add_modes()
+        self._add_carried(carried)
+
+    def _add_modes(self) -> None:
+        for mode, state in ambient.modes().items():
+            patterns = [each for each in _settings.current.ignore if inputs.matcher(each)(mode)]
+            if patterns:
+                self.inputs[inputs.IGNORED + os.fsencode(patterns[0])] = digest(b"") + NO_STAMP
+            else:
+                self._context[mode] = state
+
+    def _add_carried(self, carried: Iterable[Carried]) -> None:
+        """An input that has changed since it was loaded is no longer the file's to vouch for. What
+        was loaded from it counts in the context, and so only in a process that loaded the same."""
+        kept = [Carried(each.copy(), folder) for folder, each in list(_kept.items())]
+        outdated = []
+        for source in (*carried, *kept):
+            loaded = source.here()
+            changes = Changes(loaded)
+            for key in changes.counted:
+                # A library may have dropped or reloaded its copy, and nothing would show it.
+                is_sure = not any(source is each for each in kept) or key.endswith(b".py")
+                outdated.append(key + digest_in(loaded[key] if is_sure else digests.unknown()))
+                outdated += [] if not is_sure else digests.file_digests([key[1:]]).values()
+            self._outdated.update(changes.counted)
+            inputs.merge(self.inputs, {k: v for k, v in loaded.items() if k not in self._outdated})
+        if outdated:
+            self._context[_LOADED] = inputs.digest_of_names(set(outdated)).hex()
+
+    def _compare(self, record: Record, path: Path | None) -> _Match:
+        current, may_replace = moves.follow(record.inputs, record.anchors, self._anchors)
+        theirs, ours = record.context, self._context
+        differing = {name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)}
+        if _LOADED not in theirs and self._outdated.isdisjoint(current):
+            differing.discard(_LOADED)  # that run had no use for what has changed since
+        changes = Changes(current, _ENOUGH_CHANGES)
+        found = [reasons.of_input(key, current) for key in changes.counted]
+        found += map(reasons.of_context, sorted(differing - {_LOADED} if found else differing))
+        is_news = changes.restamped or current is not record.inputs
+        if path and is_news and may_replace and not found:
+            self._save(dataclasses.replace(record, anchors=self._anchors, inputs=current), path)
+        if not found and changes.ignored:
+            ignored = Ignored()
+            current = {key: value for key, value in current.items() if not ignored(key)}
+            current |= ignored.inputs()
+        return _Match(record, current, found, is_exact=not found and not changes.ignored)
+
+    def _matches(self, folder: Path, is_stored: Callable[[str], bool]) -> Iterator[_Match]:
+        may_be_unrecorded, is_damaged = True, False
+        for path in records.newest_first(folder, records.RESULT):
+            record = records.load(path)
+            is_damaged |= record is None
+            may_be_unrecorded &= record is not None and bool(record.context)
+            if record is not None and is_stored(record.key):
+                yield self._compare(record, path)
+        if is_damaged:
+            self.reason = f"{self.name} is computed again: a record in {folder} cannot be read"
+        # This run read nothing outside, or was made by a release that kept no records.
+        if may_be_unrecorded and is_stored(self.key):
+            match = self._compare(Record(self.key, {}, self._anchors, {}), None)
+            if not match.changes and (named := self._named.packages()):
+                match = match._replace(inputs=named)
+                self._save(Record(self.key, {}, self._anchors, named))
+            yield match
+
+    def find(self, is_stored: Callable[[str], bool]) -> str | None:
+        """Return the key of a stored result whose inputs are unchanged."""
+        best = None
+        for match in self._matches(self.folder, is_stored) if self.folder else ():
+            if best is None or match.is_exact or len(match.changes) < len(best.changes):
+                best = match
+            if match.is_exact:
+                break
+        if best is None:
+            return None
+        if best.changes:
+            self.reason = reasons.line(self.name, best.changes)
+            return None
+        self.reason, self._found_key = None, best.record.key
+        self._found_inputs = best.inputs
+        self._pass_up(best.inputs)
+        return best.record.key
+
+    def last_key(self) -> str:
+        """Return the key of the latest run, whether or not its inputs have changed."""
+        paths = records.newest_first(self.folder, records.RESULT) if self.folder else []
+        latest = records.load(paths[0]) if paths else None
+        return latest.key if latest else self.key
+
+    def _pass_up(self, found: Inputs) -> None:
+        for outer in list(_under_way):
+            if outer is not self:
+                nested = inputs.rebased(found, self._start.folder, outer._start.folder)
+                outer._all_found.append(Findings(dict(nested)))
+
+    def new_key(self) -> str:
+        """Return a key for the run to write under until its inputs are known."""
+        return secrets.token_hex(len(self.key) // 2)
+
+    @property
+    def start(self) -> Start:
+        return self._start
+
+    @property
+    def has_run(self) -> bool:
+        return self._watch is not None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Observe this process. It may be entered once for each part of the run."""
+        if self._watch is None:
+            self._start, self._environment = Start.now(), dict(os.environ)
+            self._watch = Watch(self._start)
+            named = self._named.tell(self._watch)
+            inputs.merge(self.inputs, named)
+            self._pass_up(self.inputs)
+        _under_way.append(self)
+        try:
+            self._watch.turn_on()
+            yield
+        finally:
+            self._watch.turn_off()
+            _under_way.remove(self)
+
+    def add(self, found: Findings) -> None:
+        """Take what a worker found."""
+        self._all_found.append(found)
+        for outer in list(_under_way):
+            if outer is not self and outer._start.folder == self._start.folder:
+                outer._all_found.append(found)
+
+    def _combine(self, all_found: list[Findings]) -> Inputs:
+        all_found = [Findings(self.inputs), *all_found]
+        return findings.combine(all_found, self._start.folder, self._environment)
+
+    def settle(self) -> Carried:
+        """Work out the inputs once the run has ended, even if it failed."""
+        assert self._watch is not None
+        own = findings.settle(self._watch)
+        self.inputs = self._combine([*self._all_found, own])
+        self._fault = next(filter(None, (each.fault for each in (*self._all_found, own))), None)
+        if kept := {key: self.inputs[key] for key in findings.kept_keys(own, self.inputs)}:
+            inputs.merge(_kept.setdefault(self._start.folder, {}), kept)
+        for path in {path for found in (*self._all_found, own) for path in found.too_large}:
+            limits.say(
+                f"{inputs.shown(path)} is over {limits.MAX_FILE_SIZE // 2**30} GiB, so "
+                f"{self.name} depends on its size and modification time, and not on its content"
+            )
+        return Carried(self.inputs, self._start.folder)
+
+    def final_key(self) -> str:
+        """Return the key of the result, after `settle`."""
+        if self._found_key is not None:  # a part was missing, such as a shard
+            inputs.merge(self.inputs, self._found_inputs)
+            if not any(map(digests.is_unknown, self.inputs.values())):
+                return self._found_key
+        if not self.inputs and not self._context:
+            return self.key
+        head = repr((self.key, sorted(self._context.items()))).encode()
+        return digest(head + _outside.summarise(self.inputs)).hex()[: len(self.key)]
+
+    def _save(self, record: Record, path: Path | None = None) -> OSError | None:
+        assert self.folder is not None
+        try:
+            records.save(record, path or self.folder / f"{record.key}{records.RESULT}")
+        except OSError as error:
+            return error
+        return None
+
+    def record(self, key: str) -> None:
+        """Call this once the result is stored under `key`."""
+        if self.folder is None:
+            return
+        if inputs.INCOMPLETE in self.inputs:
+            fault = self._fault or "it uses what an earlier run loaded from inputs that are unknown"
+            limits.say(f"the result of {self.name} will not be reused: {fault}")
+        elif key != self.key or self.inputs or records.newest_first(self.folder, records.RESULT):
+            if error := self._save(Record(key, self._context, self._anchors, self.inputs)):
+                warnings.warn(
+                    f"compiled_pickle: {self.name} will be computed again, because the record of "
+                    f"what it read cannot be written ({error.strerror}: {self.folder})",
+                    stacklevel=2,
+                )
+            elif records.remove_oldest(self.folder):
+                limits.say(
+                    f"{self.name} has results for more than {limits.MAX_RECORDS} states of its "
+                    "outside inputs, so the oldest will no longer be found"
+                )
+        self._remove_shards()
+
+    def record_shard(self, key: str, file: str, found: Findings) -> None:
+        """Let a later run use this shard if the present one is cut short."""
+        if self.folder is not None and self._found_key is None:
+            shard = {"file": os.path.basename(file), "host": _host(), "pid": str(os.getpid())}
+            record = Record(key, self._context, self._anchors, self._combine([found]), shard)
+            path = self.folder / f"{shard['file']}{records.SHARD}"
+            self._shards.append((path, record))
+            self._save(record, path)
+
+    def finished_shards(self) -> Iterator[tuple[str, str]]:
+        """Yield the key and file name of each shard of an earlier run that still holds. Their
+        inputs become this run's."""
+        for path in records.newest_first(self.folder, records.SHARD) if self.folder else ():
+            if (record := records.load(path)) is None or "file" not in record.shard:
+                continue
+            if _has_ended(record.shard):
+                self._shards.append((path, record))
+            match = self._compare(record, None)
+            if not match.changes:
+                self._all_found.append(Findings(match.inputs))
+                yield record.key, record.shard["file"]
+
+    def _remove_shards(self) -> None:
+        for path, record in self._shards:
+            records.remove(path)
+            if record.shard["file"].startswith(f"cache-{record.key}"):
+                records.remove(path.parents[2] / record.shard["file"])
+        if self._shards and self.folder:
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+                self.folder.parent.rmdir()
+
+
+def _host() -> str:
+    """Processes of one machine that are in different containers cannot see each other."""
+    with contextlib.suppress(OSError):
+        return digest(f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}".encode()).hex()
+    return digest(socket.gethostname().encode()).hex()
+
+
+def _has_ended(shard: dict[str, str]) -> bool:
+    """Whether the run that wrote this shard is known to need it no more."""
+    if shard.get("host") != _host() or not shard.get("pid", "").isdigit():
+        return False
+    if int(shard["pid"]) == os.getpid():
+        return not _under_way
+    try:
+        os.kill(int(shard["pid"]), 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False

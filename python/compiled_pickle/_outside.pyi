@@ -1,0 +1,109 @@
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeAlias, final
+
+from typing_extensions import Buffer
+
+# What a run can do to a path or a variable.
+READ: int
+PROBE: int  # asks whether it exists
+WRITE: int
+UPDATE: int  # reads a file or writes it, and we cannot tell which
+UPDATE_TREE: int  # the same, for a file or for all that is in a folder
+LIST: int
+FOLLOW_LINK: int
+MAKE_FOLDER: int
+EXECUTE: int  # the subject is a code object
+CONNECT: int  # the subject is SQLite's name for a database
+READ_VARIABLE: int
+LIST_VARIABLES: int
+LOG_FULL: int
+BATCH_FULL: int
+FAILURE: int  # the subject is an exception that a hook met
+
+# What a frame on the stack says about a read beneath it. These are bits.
+USER: int
+LIBRARY: int  # other than the standard library
+NOISE: int  # what it reads is no input, unless the user's code is in between
+THIN: int  # it only passes on its caller's request, as `os.getenv` does
+KEEPER: int  # it may keep what it reads where no fingerprint looks
+LOADER: int  # it may read, in native code, any file that it finds
+BOUNDARY: int  # the run starts beneath it
+
+PATH_MISSING: int
+PATH_FILE: int
+PATH_FOLDER: int
+
+KIND_FILE: int
+KIND_MADE: int
+KIND_PROBE: int
+KIND_FOLDER: int
+DIGEST_SIZE: int
+STAMP_SIZE: int
+
+_Log: TypeAlias = tuple[
+    dict[bytes, bytes],  # paths that were read, with their stamps
+    dict[bytes, int],  # paths that were probed, with their types
+    dict[bytes, bool],  # variables, with whether a keeper read them
+    set[bytes],  # paths that a keeper read
+    set[bytes],  # paths that were read after the first thousand, and have no stamps
+    dict[bytes, int],  # the latest of those, with the times at which they were read
+    bytes,  # the working folder at the start
+    int,  # the most paths to hold
+    Callable[[int, Any, bool], object],  # takes other events: the subject, and if a keeper's
+]
+
+@final
+class Tap:
+    """Calls `original`, after noting its first argument, which may also be given as `keyword`."""
+
+    def __new__(cls, original: Callable[..., Any], event: int, keyword: str) -> Tap: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def __wrapped__(self) -> Callable[..., Any]: ...
+
+def bind(role_of: Callable[[FrameType], int], set_eval_frame: Callable[[Any], Any]) -> None: ...
+def add_hook() -> bool:
+    """Add the audit hook if it is not there yet. False if another hook refused it."""
+
+def set_watched(log: _Log, watched: bool, /) -> None: ...
+def note(event: int, subject: object, /) -> None: ...
+def note_variable(name: object, /) -> None: ...
+def stamp(path: bytes, /) -> tuple[int, bytes, bool]:
+    """Return the type, the stamp, and whether the next write is sure to change the stamp."""
+
+def digest_files(
+    reads: dict[bytes, bytes], inputs: dict[bytes, bytes], started: int, max_size: int, /
+) -> list[bytes]:
+    """Add to `inputs` each file that still has its stamp. Return those that do not, those that
+    changed near or after the time `started`, and those that are larger than `max_size`."""
+
+def find_changes(
+    inputs: dict[bytes, bytes],
+    holds: Callable[[bytes, bytes], bool],
+    on_change: Callable[[bytes], bool],
+    max_size: int,
+    /,
+) -> int:
+    """Call `on_change` with each input that has changed, until it returns False. `holds` judges
+    the kinds that are not files. Return how many unchanged files were given a new stamp."""
+
+def digest_batch(
+    paths: tuple[bytes, ...], inputs: dict[bytes, bytes], base: bytes, started: int, /
+) -> list[bytes]:
+    """Add to `inputs` the small files that last changed before `started`, and return the rest."""
+
+def doubtful_paths(
+    paths: tuple[bytes, ...],
+    folders: set[bytes],
+    starts: tuple[bytes, ...],
+    ends: tuple[bytes, ...],
+    /,
+) -> list[bytes]:
+    """Return the paths that are in none of the folders, or whose names so start or end."""
+
+def summarise(inputs: dict[bytes, bytes], /) -> bytes:
+    """Return a digest of the names and digests, whatever their order."""
+
+def pack(inputs: dict[bytes, bytes], /) -> bytes: ...
+def unpack(packed: Buffer, /) -> dict[bytes, bytes]: ...

@@ -1,0 +1,123 @@
+#include "outside/entries.h"
+
+#include "outside/files.h"
+
+enum { LENGTH_SIZE = 4 };
+
+static bool check_entry(PyObject *key, PyObject *value)
+{
+    if (!PyBytes_Check(key) || PyBytes_GET_SIZE(key) == 0 || PyBytes_GET_SIZE(key) > INT32_MAX ||
+        !PyBytes_Check(value) || PyBytes_GET_SIZE(value) != sizeof(Value)) {
+        PyErr_Format(PyExc_ValueError, "%R is not an input", key);
+        return false;
+    }
+    return true;
+}
+
+static uint8_t *pack_entry(uint8_t *next, PyObject *key, PyObject *value, size_t value_size)
+{
+    size_t length = (size_t)PyBytes_GET_SIZE(key);
+    for (int i = 0; i < LENGTH_SIZE; i++) {
+        *next++ = (uint8_t)(length >> (8 * i));
+    }
+    memcpy(next, PyBytes_AS_STRING(key), length);
+    memcpy(next + length, PyBytes_AS_STRING(value), value_size);
+    return next + length + value_size;
+}
+
+static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *inputs)
+{
+    if (!PyDict_Check(inputs)) {
+        return PyErr_Format(PyExc_TypeError, "the inputs must be a dict");
+    }
+    PyObject *key, *value;
+    size_t total = 0;
+    for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &key, &value);) {
+        if (!check_entry(key, value)) {
+            return NULL;
+        }
+        total += LENGTH_SIZE + (size_t)PyBytes_GET_SIZE(key) + sizeof(Value);
+    }
+    PyObject *packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)total);
+    if (packed == NULL) {
+        return NULL;
+    }
+    uint8_t *next = (uint8_t *)PyBytes_AS_STRING(packed);
+    for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &key, &value);) {
+        next = pack_entry(next, key, value, sizeof(Value));
+    }
+    return packed;
+}
+
+/* The sum of the entries' digests, which does not depend on the order in which threads read. */
+static PyObject *summarise(PyObject *module, PyObject *inputs)
+{
+    if (!PyDict_Check(inputs)) {
+        return PyErr_Format(PyExc_TypeError, "the inputs must be a dict");
+    }
+    uint64_t sum[2] = {0}, part[2];
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &key, &value);) {
+        if (!check_entry(key, value)) {
+            return NULL;
+        }
+        uint8_t *entry = PyMem_Malloc(LENGTH_SIZE + (size_t)PyBytes_GET_SIZE(key) + DIGEST_SIZE);
+        if (entry == NULL) {
+            return PyErr_NoMemory();
+        }
+        int64_t size = pack_entry(entry, key, value, DIGEST_SIZE) - entry;
+        int status = digest_memory(state_of(module), (char *)entry, size, (uint8_t *)part);
+        PyMem_Free(entry);
+        if (status < 0) {
+            return NULL;
+        }
+        sum[0] += part[0];
+        sum[1] += part[1];
+    }
+    return PyBytes_FromStringAndSize((char *)sum, sizeof sum);
+}
+
+/* Returns the size of the entry that it added, or 0 with an exception. */
+static size_t unpack_entry(const uint8_t *entry, size_t left, PyObject *inputs)
+{
+    size_t length = 0, fixed = LENGTH_SIZE + sizeof(Value);
+    for (int i = 0; left >= fixed && i < LENGTH_SIZE; i++) {
+        length |= (size_t)entry[i] << (8 * i);
+    }
+    if (length == 0 || length > left - fixed) {
+        PyErr_SetString(PyExc_ValueError, "an input is cut short");
+        return 0;
+    }
+    const char *name = (const char *)entry + LENGTH_SIZE;
+    PyObject *key = PyBytes_FromStringAndSize(name, (Py_ssize_t)length);
+    PyObject *value = PyBytes_FromStringAndSize(name + length, sizeof(Value));
+    bool added = key != NULL && value != NULL && PyDict_SetItem(inputs, key, value) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+    return added ? fixed + length : 0;
+}
+
+static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *packed)
+{
+    Py_buffer view;
+    if (PyObject_GetBuffer(packed, &view, PyBUF_SIMPLE) < 0) {
+        return NULL;
+    }
+    PyObject *inputs = PyDict_New();
+    for (size_t at = 0; inputs != NULL && at < (size_t)view.len;) {
+        size_t size = unpack_entry((const uint8_t *)view.buf + at, (size_t)view.len - at, inputs);
+        if (size == 0) {
+            Py_CLEAR(inputs);
+        }
+        at += size;
+    }
+    PyBuffer_Release(&view);
+    return inputs;
+}
+
+PyMethodDef entry_methods[] = {
+    {"pack", pack, METH_O, NULL},
+    {"summarise", summarise, METH_O, NULL},
+    {"unpack", unpack, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
