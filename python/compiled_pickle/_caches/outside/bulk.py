@@ -46,6 +46,12 @@ class Bulk:
             self._pool = self._pool or ThreadPoolExecutor(1, "compiled_pickle")
             self._jobs.append(self._pool.submit(self._digest, batch))
 
+    def discard(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        for table in (self._jobs, self.batch, self.inputs, self._others):
+            table.clear()
+
     def finish(self, reads: dict[bytes, bytes], probes: dict[bytes, int]) -> None:
         """Wait for the thread, and add the other paths to those that were stamped at once."""
         if self._pool is not None:

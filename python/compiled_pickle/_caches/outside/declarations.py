@@ -10,6 +10,9 @@ IMPORT_TIME = time.time()
 #: Holds plain strings, so that a decorated function still loads where this package is missing.
 ATTRIBUTE = "_compiled_pickle_depends_on"
 
+#: Whether anything in this process has been decorated.
+is_in_use = False
+
 _Decorated = TypeVar("_Decorated")
 _Path = str | os.PathLike[str]
 
@@ -65,6 +68,8 @@ def depends_on(
     declared = Declared(_names("files", files), _names("env", env), _names("packages", packages))
 
     def decorate(value: _Decorated) -> _Decorated:
+        global is_in_use
+        is_in_use = True
         target = value.__func__ if isinstance(value, staticmethod | classmethod) else value
         try:
             setattr(target, ATTRIBUTE, tuple(declared_on(target) | declared))

@@ -232,6 +232,8 @@ def combine(all_found: list[Findings], base: bytes, environment: Mapping[str, st
 
 def kept_keys(found: Findings, result: Inputs) -> list[bytes]:
     """Return those of a run's inputs that outlive it in this process, unseen by any fingerprint."""
+    if found.fault and found.kept:
+        return [inputs.INCOMPLETE]
     if not found.kept.isdisjoint(found.listings):
         return [key for key in result if inputs.name_in(key) in found.kept]
     keys = (bytes([kind]) + name for name in found.kept for kind in inputs.NAMED_KINDS)

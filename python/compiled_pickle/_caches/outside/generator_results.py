@@ -5,15 +5,8 @@ import glob
 import os
 import shutil
 
+from .findings import Findings
 from .observation import Observation
-
-
-def cache_folder(cache_dir: str | os.PathLike[str] | None) -> str | None:
-    """Return the folder that has a subfolder for each result, if it is on this machine."""
-    import datasets
-
-    root = os.path.expanduser(str(cache_dir or datasets.config.HF_DATASETS_CACHE))
-    return None if "://" in root else os.path.join(os.path.abspath(root), "generator")
 
 
 class GeneratorResult:
@@ -31,9 +24,17 @@ class GeneratorResult:
             os.makedirs(folder, exist_ok=True)
             stack.enter_context(FileLock(f"{self._path(observation.key)}.lock"))
         found = observation.find(self._is_stored)
-        self.key = found or observation.new_key()
+        self._key = found or observation.new_key()
+        self.is_moved = False
         if found is None:
-            stack.callback(self._discard, self.key)
+            stack.callback(self._discard, self._key)
+
+    @property
+    def name(self) -> str:
+        return self._prefix + self._key
+
+    def note_job(self, jobs: object, number: int, found: Findings) -> None:
+        self._observation.add(found)
 
     def _path(self, key: str) -> str:
         return os.path.join(self._folder, self._prefix + key)
@@ -48,11 +49,12 @@ class GeneratorResult:
             with contextlib.suppress(OSError):
                 os.remove(lock)
 
-    def store(self) -> None:
-        """Move the result of a run to its final key, from where it must be loaded again."""
+    def store(self) -> bool:
+        """Give the result of a run its final key. Return whether it has moved for that."""
         key = self._observation.final_key()
-        if key != self.key:
+        if key != self._key:
             shutil.rmtree(self._path(key), ignore_errors=True)
-            os.rename(self._path(self.key), self._path(key))
+            os.rename(self._path(self._key), self._path(key))
+            self._key, self.is_moved = key, True
         self._observation.record(key)
-        self.key = key
+        return self.is_moved

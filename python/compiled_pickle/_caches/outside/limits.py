@@ -13,7 +13,7 @@ MAX_RECORDS = 32
 def too_many_paths() -> str:
     return (
         f"it read more than the {MAX_PATHS:,} paths that a record holds; leave some out with "
-        'compiled_pickle.configure(ignore=["file:FOLDER/*"])'
+        'configure(ignore=["file:FOLDER/*"])'
     )
 
 

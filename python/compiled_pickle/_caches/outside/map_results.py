@@ -9,19 +9,8 @@ from .findings import Findings
 from .observation import Observation
 
 
-def cache_folder(dataset: Any, arguments: Mapping[str, Any]) -> str | None:
-    """Return where Datasets looks for this call's result, if it does."""
-    import datasets
-
-    if arguments.get("cache_file_name") is not None:
-        return os.path.dirname(os.path.abspath(arguments["cache_file_name"]))
-    if dataset.cache_files and datasets.is_caching_enabled():
-        return os.path.dirname(os.path.abspath(dataset.cache_files[0]["filename"]))
-    return None
-
-
 class MapResult:
-    """`arguments` are those of the call, and `folder` is from `cache_folder`."""
+    """`arguments` are those of the call, and `folder` is where Datasets looks for its result."""
 
     def __init__(
         self, observation: Observation, folder: str | None, arguments: Mapping[str, Any]
@@ -31,7 +20,7 @@ class MapResult:
         self._is_named = arguments.get("cache_file_name") is not None
         self._is_written = folder is not None and not arguments.get("keep_in_memory")
         #: The folder is read-only, and the result goes to Datasets' temporary one.
-        self.is_diverted = False
+        self._is_diverted = False
         #: How Datasets made each later fingerprint from an earlier one, as `set_format` does.
         self._steps: dict[str, tuple[str, Callable[[str], str]]] = {}
         #: What Datasets takes as the fingerprint.
@@ -54,7 +43,7 @@ class MapResult:
         key = observation.new_key()
         if not os.access(folder, os.W_OK):
             limits.say(f"{folder} is read-only, so the result of {observation.name} is not kept")
-            self.is_diverted, self._is_written = True, False
+            self._is_diverted, self._is_written = True, False
         elif may_load:
             arrow_files.adopt(folder, observation.finished_shards(), key)
         return key
@@ -63,8 +52,12 @@ class MapResult:
         if previous == self.key or previous in self._steps:
             self._steps[updated] = previous, update
 
-    def note_shard(self, file: str | None, found: Findings) -> None:
+    def diverts(self, key: str) -> bool:
+        return self._is_diverted and key == self.key
+
+    def note_job(self, jobs: list[dict[str, Any]], rank: int | None, found: Findings) -> None:
         self._observation.add(found)
+        file = next((job.get("cache_file_name") for job in jobs if job.get("rank") == rank), None)
         if file is not None and self._is_written and not self._is_named:
             self._observation.record_shard(self.key, file, found)
 

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 from ... import _outside, _settings
 from ..._torch import ambient
-from . import digests, findings, inputs, limits, moves, reasons, records
+from . import carried, digests, findings, inputs, limits, moves, reasons, records
+from .carried import Carried
 from .digests import NO_STAMP, digest, digest_in
 from .findings import Findings
 from .inputs import Changes, Ignored, Inputs
@@ -29,19 +30,6 @@ _LOADED = "loaded"
 _ENOUGH_CHANGES = reasons.MAX_NAMED + 1
 
 
-class Carried(NamedTuple):
-    """The inputs of an earlier run, whose traces are still in this process."""
-
-    inputs: Inputs
-    folder: bytes
-
-    def here(self) -> Inputs:
-        return inputs.rebased(self.inputs, self.folder, inputs.working_folder())
-
-
-#: What runs have read into a module or a library's own cache, by the working folder of the time.
-#: No fingerprint shows who uses it later, so every later run depends on it.
-_kept: dict[bytes, Inputs] = {}
 #: The runs that are under way. What a cache call within one depends on, it depends on too.
 _under_way: list["Observation"] = []
 
@@ -60,7 +48,7 @@ class Observation:
         cache: The folder that holds the results, if they are stored.
         name: What to call the transform in a message.
         reached: The objects that its fingerprint read.
-        carried: The inputs of the runs that filled the state which the key passed over.
+        passed: The inputs of the runs that filled the state which the key passed over.
         code_file: Where the transform is defined.
     """
 
@@ -70,7 +58,7 @@ class Observation:
         cache: str | None,
         name: str,
         reached: Iterable[Any],
-        carried: Iterable[Carried] = (),
+        passed: Iterable[Carried] = (),
         code_file: str | None = None,
     ) -> None:
         self.key, self.name = key, name
@@ -90,41 +78,27 @@ class Observation:
         self._found_inputs: Inputs = {}
         self._fault: str | None = None
         self._shards: list[tuple[Path, Record]] = []
-        self._outdated: set[bytes] = set()
+        self._modes = ambient.modes()
         self._add_modes()
-        self._add_carried(carried)
+        loaded = carried.check(passed, self._modes)
+        inputs.merge(self.inputs, loaded.current)
+        self._outdated = loaded.outdated
+        if loaded.mark is not None:
+            self._context[_LOADED] = loaded.mark
 
     def _add_modes(self) -> None:
-        for mode, state in ambient.modes().items():
+        for mode, state in self._modes.items():
             patterns = [each for each in _settings.current.ignore if inputs.matcher(each)(mode)]
             if patterns:
                 self.inputs[inputs.IGNORED + os.fsencode(patterns[0])] = digest(b"") + NO_STAMP
             else:
                 self._context[mode] = state
 
-    def _add_carried(self, carried: Iterable[Carried]) -> None:
-        """An input that has changed since it was loaded is no longer the file's to vouch for. What
-        was loaded from it counts in the context, and so only in a process that loaded the same."""
-        kept = [Carried(each.copy(), folder) for folder, each in list(_kept.items())]
-        outdated = []
-        for source in (*carried, *kept):
-            loaded = source.here()
-            changes = Changes(loaded)
-            for key in changes.counted:
-                # A library may have dropped or reloaded its copy, and nothing would show it.
-                is_sure = not any(source is each for each in kept) or key.endswith(b".py")
-                outdated.append(key + digest_in(loaded[key] if is_sure else digests.unknown()))
-                outdated += [] if not is_sure else digests.file_digests([key[1:]]).values()
-            self._outdated.update(changes.counted)
-            inputs.merge(self.inputs, {k: v for k, v in loaded.items() if k not in self._outdated})
-        if outdated:
-            self._context[_LOADED] = inputs.digest_of_names(set(outdated)).hex()
-
     def _compare(self, record: Record, path: Path | None) -> _Match:
         current, may_replace = moves.follow(record.inputs, record.anchors, self._anchors)
         theirs, ours = record.context, self._context
         differing = {name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)}
-        if _LOADED not in theirs and self._outdated.isdisjoint(current):
+        if _LOADED not in theirs and self._outdated and self._outdated.keys().isdisjoint(current):
             differing.discard(_LOADED)  # that run had no use for what has changed since
         changes = Changes(current, _ENOUGH_CHANGES)
         found = [reasons.of_input(key, current) for key in changes.counted]
@@ -147,7 +121,7 @@ class Observation:
             if record is not None and is_stored(record.key):
                 yield self._compare(record, path)
         if is_damaged:
-            self.reason = f"{self.name} is computed again: a record in {folder} cannot be read"
+            self.reason = f"{self.name} misses the cache; a record in {folder} cannot be read"
         # This run read nothing outside, or was made by a release that kept no records.
         if may_be_unrecorded and is_stored(self.key):
             match = self._compare(Record(self.key, {}, self._anchors, {}), None)
@@ -194,10 +168,6 @@ class Observation:
     def start(self) -> Start:
         return self._start
 
-    @property
-    def has_run(self) -> bool:
-        return self._watch is not None
-
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Observe this process. It may be entered once for each part of the run."""
@@ -213,7 +183,8 @@ class Observation:
             yield
         finally:
             self._watch.turn_off()
-            _under_way.remove(self)
+            with contextlib.suppress(ValueError):  # this is a fork
+                _under_way.remove(self)
 
     def add(self, found: Findings) -> None:
         """Take what a worker found."""
@@ -227,19 +198,28 @@ class Observation:
         return findings.combine(all_found, self._start.folder, self._environment)
 
     def settle(self) -> Carried:
-        """Work out the inputs once the run has ended, even if it failed."""
+        """Work out the inputs once the run has ended."""
         assert self._watch is not None
         own = findings.settle(self._watch)
         self.inputs = self._combine([*self._all_found, own])
         self._fault = next(filter(None, (each.fault for each in (*self._all_found, own))), None)
-        if kept := {key: self.inputs[key] for key in findings.kept_keys(own, self.inputs)}:
-            inputs.merge(_kept.setdefault(self._start.folder, {}), kept)
+        kept = {key: self.inputs[key] for key in findings.kept_keys(own, self.inputs)}
+        carried.keep(kept, self._start.folder)
         for path in {path for found in (*self._all_found, own) for path in found.too_large}:
             limits.say(
                 f"{inputs.shown(path)} is over {limits.MAX_FILE_SIZE // 2**30} GiB, so "
                 f"{self.name} depends on its size and modification time, and not on its content"
             )
-        return Carried(self.inputs, self._start.folder)
+        everything = self.inputs.copy()
+        inputs.merge(everything, self._outdated)
+        return Carried(everything, self._start.folder, self._modes)
+
+    def abandon(self) -> None:
+        """The run has failed, but what it imported or left with a library is still there."""
+        if self._watch is not None:
+            self._watch.forget_unkept()
+            self._all_found.clear()
+            self.settle()
 
     def final_key(self) -> str:
         """Return the key of the result, after `settle`."""
@@ -312,6 +292,15 @@ class Observation:
             with contextlib.suppress(OSError):
                 self.folder.rmdir()
                 self.folder.parent.rmdir()
+
+
+def _forget_parents_runs() -> None:
+    while _under_way:
+        if (watch := _under_way.pop()._watch) is not None:
+            watch.turn_off()
+
+
+os.register_at_fork(after_in_child=_forget_parents_runs)
 
 
 def _host() -> str:

@@ -19,36 +19,14 @@ class Place(enum.Enum):
     HUB = enum.auto()  # in the Hugging Face Hub's cache, where a snapshot never changes
 
 
-_NOISY_NAMES = (
-    *("*.log", "events.out.tfevents.*", "nohup.out", "slurm-*.out"),
-    *(f"*.log.{number}" for number in range(1, 10)),
-    *(
-        "*.lock",
-        "*.lck",
-        "*.pid",
-        "*-journal",
-        "*-shm",
-        "*-wal",
-        "*.incomplete",
-        "*.swp",
-        ".nfs*",
-        ".DS_Store",
-    ),
-    *(
-        "__pycache__",
-        "*.pyc",
-        "*.pyo",
-        "*.nbc",
-        "*.nbi",
-        "torchinductor_*",
-        "CACHEDIR.TAG",
-        ".ipynb_checkpoints",
-    ),
-    # What Datasets and this package store beside a data set.
-    f"cache-{'[0-9a-f]' * 16}*.arrow",
-    "compiled_pickle",
-    *credentials.FILE_NAMES,
-)
+_LOGS = ("*.log", "events.out.tfevents.*", "nohup.out", "slurm-*.out")
+_LOCKS = ("*.lock", "*.lck", "*.pid", "*-journal", "*-shm", "*-wal", "*.incomplete", ".nfs*")
+_COMPILED = ("__pycache__", "*.pyc", "*.pyo", "*.nbc", "*.nbi", "torchinductor_*")
+_LITTER = ("*.swp", ".DS_Store", ".ipynb_checkpoints", "CACHEDIR.TAG")
+#: What Datasets and this package store beside a data set.
+_RESULTS = (f"cache-{'[0-9a-f]' * 16}*.arrow", "compiled_pickle")
+_OLD_LOGS = tuple(f"*.log.{number}" for number in range(1, 10))
+_NOISY_NAMES = _LOGS + _OLD_LOGS + _LOCKS + _COMPILED + _LITTER + _RESULTS + credentials.FILE_NAMES
 _DOTENV_NAMES = ("*.env", ".env.*")
 # These take the last part of a path.
 is_noisy_name = Names(_NOISY_NAMES)

@@ -1,6 +1,5 @@
 """The one line that says which outside input has changed."""
 
-import json
 import os
 from typing import NamedTuple
 
@@ -64,10 +63,10 @@ def _folder_pattern(patterns: list[str]) -> list[str]:
 
 def line(name: str, changes: list[Change]) -> str:
     changes = list(dict.fromkeys(changes))
-    more = ", and so did more" if len(changes) > MAX_NAMED else ""
-    text = f"{name} is computed again: {', '.join(c.text for c in changes[:MAX_NAMED])}{more}"
+    more = " (and more)" if len(changes) > MAX_NAMED else ""
+    text = f"{name} misses the cache; {', '.join(c.text for c in changes[:MAX_NAMED])}{more}"
     patterns = list(dict.fromkeys(change.pattern for change in changes if change.pattern))
     if not all(change.pattern for change in changes):
         return text
-    listed = json.dumps(_folder_pattern(patterns) if more else patterns, ensure_ascii=False)
-    return f"{text}. If that does not matter, use compiled_pickle.configure(ignore={listed})"
+    patterns = _folder_pattern(patterns) if more else patterns
+    return f"{text}. If that cannot change the result: configure(ignore={patterns!r})"

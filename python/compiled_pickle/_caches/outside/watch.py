@@ -179,6 +179,13 @@ class Watch:
     def _list_variables(self, *_: object) -> None:
         self.lists_variables = True
 
+    def forget_unkept(self) -> None:
+        self.bulk.discard()
+        tables: tuple[dict[bytes, Any], ...] = self.reads, self.probes
+        for table in tables:
+            for path in table.keys() - self.kept:
+                del table[path]
+
     def counts(self, path: bytes) -> bool:
         return self.places.of(path) is not Place.NOISE and not self.ignored.path(path)
 
@@ -191,7 +198,6 @@ class Watch:
             self.fault = self.fault or limits.too_many_paths()
             for table in tables:
                 table.clear()
-            self.kept.clear()
 
     def _hand_over(self, *_: object) -> None:
         if len(self.bulk) + len(self.reads) > limits.MAX_PATHS:
