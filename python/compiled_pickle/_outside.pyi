@@ -28,6 +28,7 @@ NOISE: int  # what it reads is no input, unless the user's code is in between
 THIN: int  # it only passes on its caller's request, as `os.getenv` does
 KEEPER: int  # it may keep what it reads where no fingerprint looks
 LOADER: int  # it may read, in native code, any file that it finds
+RESOLVER: int  # it probes each folder of a path, only to find links
 BOUNDARY: int  # the run starts beneath it
 
 PATH_MISSING: int

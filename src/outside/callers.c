@@ -72,6 +72,7 @@ int find_callers(const State *state, bool only_direct, Callers *callers)
             callers->direct = thin && (role & ROLE_USER);
             callers->noise = role & ROLE_NOISE;
             callers->loader |= (role & ROLE_LOADER) != 0;
+            callers->resolving |= (role & ROLE_RESOLVER) != 0;
             thin = thin && (role & (ROLE_THIN | ROLE_USER));
             if (callers->noise || (only_direct && !thin)) {
                 break;

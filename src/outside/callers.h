@@ -5,10 +5,11 @@
 #include "outside/state.h"
 
 typedef struct {
-    bool noise;  /* it is for a log, a traceback, a compiler or the cache itself */
-    bool direct; /* the user's code asked for it, with no library in between */
-    bool kept;   /* a caller may keep what it reads beyond this run */
-    bool loader; /* a caller reads, in native code, the files that it finds */
+    bool noise;     /* it is for a log, a traceback, a compiler or the cache itself */
+    bool direct;    /* the user's code asked for it, with no library in between */
+    bool kept;      /* a caller may keep what it reads beyond this run */
+    bool resolving; /* a caller looks at each folder of a path, only to find links */
+    bool loader;    /* a caller reads, in native code, the files that it finds */
 } Callers;
 
 /* With `only_direct`, stops as soon as the read is known not to be direct. */

@@ -28,13 +28,18 @@ static int notify(const State *state, PyObject *log, Event event, PyObject *subj
     return result == NULL ? -1 : 0;
 }
 
+/* Whether the working folder, which this gives, is not the one in which the run began. */
+static bool is_away(PyObject *log, char folder[PATH_MAX])
+{
+    return getcwd(folder, PATH_MAX) != NULL &&
+           strcmp(folder, PyBytes_AS_STRING(PyTuple_GET_ITEM(log, FOLDER))) != 0;
+}
+
 /* A relative path stays relative, unless the run has left the folder in which it began. */
 static PyObject *path_for_log(const State *state, PyObject *log, PyObject *path)
 {
     char folder[PATH_MAX];
-    if (!state->folder_changed || PyBytes_AS_STRING(path)[0] == '/' ||
-        getcwd(folder, sizeof folder) == NULL ||
-        strcmp(folder, PyBytes_AS_STRING(PyTuple_GET_ITEM(log, FOLDER))) == 0) {
+    if (!state->folder_changed || PyBytes_AS_STRING(path)[0] == '/' || !is_away(log, folder)) {
         return Py_NewRef(path);
     }
     return PyBytes_FromFormat("%s/%s", folder, PyBytes_AS_STRING(path));
@@ -151,7 +156,8 @@ static int deliver(const State *state, PyObject *logs, Event event, PyObject *su
         find_callers(state, of_variables, &callers) < 0) {
         return -1;
     }
-    if (callers.noise || (of_variables && !callers.direct)) {
+    if (callers.noise || (callers.resolving && event == EVENT_PROBE) ||
+        (of_variables && !callers.direct)) {
         return 0;
     }
     bool as_given = event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES;
@@ -264,8 +270,10 @@ static PyObject *set_watched(PyObject *module, PyObject *args)
     if (logs == NULL) {
         return NULL;
     }
+    char folder[PATH_MAX];
     state->watching = PyTuple_GET_SIZE(logs) > 0;
-    state->folder_changed &= state->watching;
+    state->folder_changed =
+        state->watching && (state->folder_changed || (watched && is_away(log, folder)));
     Py_SETREF(state->logs, logs);
     Py_RETURN_NONE;
 }

@@ -38,7 +38,8 @@ typedef enum { EVENTS(DECLARE) } Event;
     X(THIN, 8)                                                                                     \
     X(KEEPER, 16)                                                                                  \
     X(LOADER, 32)                                                                                  \
-    X(BOUNDARY, 64)
+    X(RESOLVER, 64)                                                                                \
+    X(BOUNDARY, 128)
 
 #define DECLARE(name, bit) ROLE_##name = bit,
 enum { ROLES(DECLARE) };

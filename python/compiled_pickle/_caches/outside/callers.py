@@ -14,17 +14,18 @@ from ..._fingerprint.origins import Origin, file_origin
 from .places import Place, Places
 
 # Each pattern matches the whole of "module:function".
+# The standard library's own files, logs, locks, compilers, credentials and the caches themselves.
 _NOISE = re.compile(
-    r"(linecache|inspect|traceback|_?(py_)?warnings|logging|tempfile|ssl|netrc|mimetypes|platform"
-    r"|sysconfig|gettext|zoneinfo|ctypes\.util|(_frozen_)?importlib(\._bootstrap)?(_external)?"
-    r"|importlib[._]metadata|zipimport|pkg_resources|multiprocess(ing)?|filelock|psutil|dill|tqdm"
-    r"|loguru|triton|numba|threadpoolctl|coverage|debugpy|_?pydev\w*|google\.auth"
+    r"(linecache|inspect|traceback|logging|loguru\._file_sink|tempfile|ssl|netrc|mimetypes|platform"
+    r"|sysconfig|gettext|zoneinfo|ctypes\.util|importlib[._]metadata|filelock|psutil|threadpoolctl"
+    r"|multiprocess(ing)?\.(?!pool|dummy)\w+|triton|numba|coverage|debugpy|_?pydev\w*|google\.auth"
     r"|torch\.(_inductor|_logging|_functorch\._aot_autograd\.autograd_cache|utils\.cpp_extension)"
     r"|torch\._dynamo\.(?!eval_frame|external_utils)\w+"
     r"|huggingface_hub\.utils\._(auth|runtime|telemetry|detect_agent)|botocore\.(credentials|config\w*)"
     r"|joblib\.(_store_backends|func_inspect|disk|backports)"
     r"|compiled_pickle\.(_fingerprint|_kernels|_torch\.inductor))(\.[\w.]+)?:.*"
-    r"|posixpath:(realpath|_joinrealpath|ismount)|os:makedirs|pathlib[\w.]*:(mkdir|resolve)"
+    r"|(importlib\._bootstrap\w*|_frozen_importlib\w*|zipimport):(?!get_data$).*"
+    r"|posixpath:ismount|os:makedirs|pathlib[\w.]*:mkdir"
     r"|shutil:(rmtree|_rmtree\w*|which)"
     r"|datasets\.arrow_dataset:(map|load_processed_shard_from_cache)"
     r"|datasets\.builder:(__init__|download_and_prepare|_build_cache_dir)"
@@ -33,6 +34,7 @@ _THIN = re.compile(
     r"(os|(_collections_|collections\.)abc|compiled_pickle\._caches\.outside\.readers):.*"
     r"|posixpath:expandvars|genericpath:get(size|[amc]time)|pathlib[\w.]*:l?stat"
 )
+_RESOLVER = re.compile(r"posixpath:realpath|pathlib[\w.]*:resolve")
 _LOADER = re.compile(r".*:_?from_pretrained|datasets\.data_files:_get_single_origin_metadata")
 _BOUNDARY = re.compile(
     r"compiled_pickle\.(_caches|_integrations)[\w.]*:.*"
@@ -128,6 +130,6 @@ def role_of(frame: FrameType) -> int:
     if _NOISE.fullmatch(name):
         return role | _outside.NOISE
     if module.partition(".")[0] in sys.stdlib_module_names:
-        return role
+        return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
     loader = _outside.LOADER if _LOADER.fullmatch(name) else 0
     return role | loader | _library_role(frame, module.partition(".")[0])

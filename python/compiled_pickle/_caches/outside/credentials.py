@@ -30,7 +30,7 @@ FILE_NAMES = (
     *map("".join, itertools.product(("", "*[._-]"), _SECRET_STEMS, _EXTENSIONS)),
     *map("".join, itertools.product(("", "."), _TOKEN_STEMS, _EXTENSIONS[:3])),
 )
-is_file_name = Names(FILE_NAMES)
+_is_file_name = Names(FILE_NAMES)
 #: Searches a folder's absolute path, which ends in a slash.
 FOLDER = (
     rb"/\.(?:ssh|aws|azure|kube|docker|gnupg)/|/\.config/(?:gcloud|gh)/|^(?:/var)?/run/secrets/"
@@ -52,6 +52,11 @@ def is_credential(name: bytes, value: bytes | None = None) -> bool:
         return True
     found = _KEY_OR_TOKEN.search(name)
     return found is not None and not _HARMLESS.fullmatch(found["what"])
+
+
+def is_file(path: bytes) -> bool:
+    folder, name = os.path.split(os.path.abspath(path))
+    return _is_file_name(name) or re.search(FOLDER, folder + b"/") is not None
 
 
 def named_files() -> set[bytes]:

@@ -27,10 +27,11 @@ class Declared(NamedTuple):
 
 
 def declared_on(value: object) -> Declared:
-    """Read the declaration without running any `__getattr__`."""
+    """This runs no `__getattr__`. It also leaves `__dict__` alone, as reading that changes the
+    pickle of a `functools.partial`."""
     try:
-        return Declared(*object.__getattribute__(value, "__dict__").get(ATTRIBUTE, ()))
-    except AttributeError:
+        return Declared(*object.__getattribute__(value, ATTRIBUTE))
+    except (AttributeError, TypeError):
         return Declared()
 
 

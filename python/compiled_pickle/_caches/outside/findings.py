@@ -173,14 +173,18 @@ class _Settler:
         found.inputs.update(watch.ignored.inputs())
         if len(found.inputs) > limits.MAX_PATHS:
             watch.fault = watch.fault or limits.too_many_paths()
-        if watch.fault:
-            found.inputs, found.fault = {inputs.INCOMPLETE: digests.unknown()}, watch.fault
         return found
 
 
 def settle(watch: Watch) -> Findings:
     """Call this once the watch is off."""
-    return _Settler(watch).settle()
+    try:
+        found = _Settler(watch).settle()
+    except Exception as error:
+        watch.fail(error)
+    if watch.fault is None:
+        return found
+    return Findings({inputs.INCOMPLETE: digests.unknown()}, watch.kept.copy(), fault=watch.fault)
 
 
 def _of_variables(all_found: list[Findings], environment: Mapping[str, str]) -> Inputs:

@@ -182,7 +182,7 @@ def matches_of(pattern: bytes) -> list[bytes]:
         for folder, folders, names in os.walk(match):
             folders[:] = [name for name in folders if not is_noisy_name(name)]
             files += [os.path.join(folder, name) for name in names if not is_noisy_name(name)]
-    return sorted({file for file in files if not credentials.is_file_name(os.path.basename(file))})
+    return sorted({file for file in files if not credentials.is_file(file)})
 
 
 def measure(key: bytes) -> bytes:

@@ -1,31 +1,31 @@
 """Matches the names of files against glob patterns, quickly for the many that match none."""
 
 import fnmatch
-import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-_WILDCARD = re.compile(r"\*|\?|\[.*?\]")
+_WILDCARD = re.compile(rb"\*|\?|\[.*?\]")
 
 
 class Names:
     """Each pattern must start or end with literal text."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = tuple(patterns)
-        starts, ends = set(), set()
-        for parts in map(_WILDCARD.split, self._patterns):
+        self._by_start: dict[bytes, list[bytes]] = {}
+        self._by_end: dict[bytes, list[bytes]] = {}
+        for pattern in map(str.encode, patterns):
+            parts = _WILDCARD.split(pattern)
             if parts[0] and len(parts) > 1:
-                starts.add(parts[0].encode())
+                self._by_start.setdefault(parts[0], []).append(pattern)
             else:
-                ends.add(parts[-1].encode())
+                self._by_end.setdefault(parts[-1], []).append(pattern)
         #: A name that matches has one of these starts, or one of these ends.
-        self.affixes = tuple(sorted(starts)), tuple(sorted(ends))
-
-    @functools.cached_property
-    def _matches(self) -> Callable[[bytes], object]:
-        return re.compile("|".join(map(fnmatch.translate, self._patterns)).encode()).match
+        self.affixes = tuple(self._by_start), tuple(self._by_end)
 
     def __call__(self, name: bytes) -> bool:
         starts, ends = self.affixes
-        return (name.startswith(starts) or name.endswith(ends)) and bool(self._matches(name))
+        if not (name.startswith(starts) or name.endswith(ends)):
+            return False
+        likely = [self._by_start[start] for start in starts if name.startswith(start)]
+        likely += [self._by_end[end] for end in ends if name.endswith(end)]
+        return any(fnmatch.fnmatchcase(name, pattern) for each in likely for pattern in each)

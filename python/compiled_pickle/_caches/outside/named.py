@@ -17,6 +17,7 @@ from . import credentials, digests, inputs, packages
 from .declarations import Declared, declared_on
 from .digests import NO_STAMP, digest
 from .inputs import Inputs
+from .places import is_dotenv
 from .watch import Watch
 
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool, tuple, list, dict, set, frozenset})
@@ -109,12 +110,13 @@ class Named:
             else:
                 classes = type.__dict__["__mro__"].__get__(each if issubclass(kind, type) else kind)
                 yield from (getattr(cls, "__module__", None) for cls in classes)
-        for function in self._users_functions():
-            yield from _scan(function.__code__)[0]
 
     def packages(self) -> Inputs:
-        modules = {name for name in self._modules() if isinstance(name, str)}
+        imported = {name for each in self._users_functions() for name in _scan(each.__code__)[0]}
+        modules = imported.union(name for name in self._modules() if isinstance(name, str))
         names = {*filter(None, map(packages.name_of_module, modules)), *self.declared.packages}
+        # The function may do without one for now, and use it once it is installed.
+        names.update(name.partition(".")[0] for name in filter(packages.is_missing, imported))
         keys = sorted(inputs.PACKAGE + os.fsencode(name) for name in names)
         return {key: inputs.measure(key) + NO_STAMP for key in keys}
 
@@ -132,12 +134,14 @@ class Named:
         found = {}
         for name in self.declared.files:
             pattern = os.fsencode(os.path.expanduser(name))
-            if credentials.is_file_name(os.path.basename(pattern)):
-                _refuse(name)
+            if credentials.is_file(pattern):
+                _warn_of_credential(name)
                 continue
             found[inputs.MATCHES + pattern] = inputs.measure(inputs.MATCHES + pattern) + NO_STAMP
             values = digests.file_values(inputs.matches_of(pattern))
-            found.update((inputs.FILE + path, value) for path, value in values.items())
+            for path, value in values.items():
+                key = (inputs.DOTENV if is_dotenv(os.path.basename(path)) else inputs.FILE) + path
+                found[key] = value if key[:1] == inputs.FILE else inputs.measure(key) + NO_STAMP
         return found
 
     def tell(self, watch: Watch) -> Inputs:
@@ -145,7 +149,7 @@ class Named:
         found = self.packages() | self._declared_files()
         for name in self.declared.env:
             if credentials.is_credential(os.fsencode(name), os.fsencode(os.environ.get(name, ""))):
-                _refuse(name)
+                _warn_of_credential(name)
         for name in (*self.declared.env, *self._compiled_variables()):
             watch.variables.setdefault(os.fsencode(name), False)
         for path in self._databases:
@@ -160,7 +164,7 @@ class Named:
         return found
 
 
-def _refuse(name: str) -> None:
+def _warn_of_credential(name: str) -> None:
     warnings.warn(
         f"compiled_pickle: depends_on names {name}, which looks like a credential. Credentials "
         "never enter a cache's records, so a change in it goes unnoticed",

@@ -174,8 +174,12 @@ class Observation:
         if self._watch is None:
             self._start, self._environment = Start.now(), dict(os.environ)
             self._watch = Watch(self._start)
-            named = self._named.tell(self._watch)
-            inputs.merge(self.inputs, named)
+            try:
+                inputs.merge(self.inputs, self._named.tell(self._watch))
+            except Warning:  # the user has made it an error
+                raise
+            except Exception as error:
+                self._watch.fail(error)
             self._pass_up(self.inputs)
         _under_way.append(self)
         try:

@@ -51,6 +51,11 @@ def name_of_module(module: str) -> str | None:
     return None
 
 
+def is_missing(module: str) -> bool:
+    top = module.partition(".")[0]
+    return _counts(top) and top not in sys.modules and _spec(top) is None
+
+
 def name_of_file(path: str) -> str | None:
     """Return the installed package that a file is in, if it is one that counts."""
     folder = _INSTALL_FOLDER.match(path)
@@ -66,6 +71,8 @@ def _spec(name: str) -> importlib.machinery.ModuleSpec | None:
     spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
     if isinstance(spec, importlib.machinery.ModuleSpec):
         return spec
+    if name in sys.modules:
+        return None
     parent, _, last = name.rpartition(".")
     if not last:
         return None
@@ -109,7 +116,8 @@ def _field(metadata: Path, field: str) -> str | None:
 
 
 def _content(root: Path, origin: Path, metadata: Path | None) -> bytes:
-    files = {str(origin)}
+    # In an archive, the nearest thing that exists is the archive.
+    files = {str(next(path for path in (origin, *origin.parents) if path.exists()))}
     if origin.name.startswith("__init__."):
         for folder, folders, names in os.walk(origin.parent):
             folders[:] = [name for name in folders if name != "__pycache__"]
@@ -129,8 +137,9 @@ def _content(root: Path, origin: Path, metadata: Path | None) -> bytes:
 
 
 def _identify(name: str, spec: importlib.machinery.ModuleSpec) -> Package:
-    origin = Path(str(spec.origin))
-    root = origin.parents[name.count(".") + origin.name.startswith("__init__.")]
+    origin = Path(str(spec.origin)).absolute()
+    depth = name.count(".") + origin.name.startswith("__init__.")
+    root = origin.parents[min(depth, len(origin.parents) - 1)]
     metadata = _metadata_folder(root, name, origin)
     version = _field(metadata, "Version") if metadata else None
     if metadata is None or version is None:

@@ -5,11 +5,11 @@ import dataclasses
 import json
 import os
 import re
+import secrets
 import struct
 from pathlib import Path
 
 from ... import _outside
-from ..._files import replacing
 from . import limits
 from .digests import digest
 from .inputs import Inputs
@@ -72,9 +72,16 @@ def load(path: Path) -> Record | None:
 
 
 def save(record: Record, path: Path) -> None:
+    """A reader finds the old record or the whole new one. This does not wait for the disk, which
+    would double the cost of a small call: the checksum shows what a power cut has torn."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        file.write(record.encode())
+    temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        temporary.write_bytes(record.encode())
+        os.replace(temporary, path)
+    except BaseException:
+        remove(temporary)
+        raise
 
 
 def newest_first(folder: Path, suffix: str) -> list[Path]:

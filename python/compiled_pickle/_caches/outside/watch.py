@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ... import _outside
 from ..._fingerprint.origins import Origin, file_origin
+from ..._fingerprint.unreadable import is_refusal
 from . import limits, packages, readers
 from .bulk import Bulk
 from .digests import size_in
@@ -98,8 +99,6 @@ class Watch:
         )
         self._log = (*tables, self.start.folder, limits.MAX_PATHS, self.note)
         _outside.set_watched(self._log, True)
-        if working_folder() != self.start.folder:
-            sys.audit("os.chdir", ".")
 
     def turn_off(self) -> None:
         if self._log is not None:
@@ -204,7 +203,9 @@ class Watch:
             self.fault = self.fault or limits.too_many_paths()
         self.bulk.hand_over(is_wanted=self.fault is None)
 
-    def _fail(self, error: Exception, _: bool) -> None:
+    def fail(self, error: Exception, _: bool = False) -> None:
+        """Our own error must not become the program's, but the result cannot be vouched for."""
+        is_refusal(error, False)  # raises it again if it came from a signal handler
         self.fault = f"what it read could not be observed ({type(error).__name__}: {error})"
 
 
@@ -220,5 +221,5 @@ _HANDLERS: dict[int, Any] = {
     _outside.LIST_VARIABLES: Watch._list_variables,
     _outside.LOG_FULL: Watch._make_room,
     _outside.BATCH_FULL: Watch._hand_over,
-    _outside.FAILURE: Watch._fail,
+    _outside.FAILURE: Watch.fail,
 }

@@ -1,0 +1,197 @@
+"""Records are private, and survive damage, interruptions and other jobs."""
+
+import contextlib
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, strategies
+from outside_project import PROGRAMS
+
+import compiled_pickle
+from compiled_pickle._caches.outside import limits, records
+from compiled_pickle._caches.outside.digests import digest
+
+pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
+
+
+def test_a_record_holds_no_contents_and_nothing_of_credentials(project):
+    files = ["token", ".netrc", "aws_credentials.json", ".ssh/deploy"]
+    names = ["HF_TOKEN", "OPENAI_API_KEY", "DB_PASSWORD", "DATABASE_URL"]
+
+    def run(secret, model="small", pad="<pad>"):
+        project.write({**dict.fromkeys(files, secret), ".env": f"MODEL={model}\nAPI_KEY={secret}"})
+        project.environment = dict.fromkeys(names, f"db://me:{secret}@host") | {"PAD_TOKEN": pad}
+        return project.run("credentials")
+
+    run("first-secret")
+    assert run("second-secret").is_hit
+    (record,) = [path.read_bytes() for path in project.records()]
+    assert not [
+        text for text in (*files, *names, "secret", "small", "<pad>") if text.encode() in record
+    ]
+    assert run("second-secret", model="large").is_recomputed
+    assert run("second-secret", pad="[PAD]").is_recomputed
+
+
+def test_a_damaged_or_missing_record_means_a_recompute(project):
+    project.run("text")
+    (path,) = project.records()
+    whole = path.read_bytes()
+    newer = whole[:8] + b"\2" + whole[9:-16]
+    for damaged in (b"", whole[:-1], whole[:40] + b"?" + whole[41:], newer + digest(newer)):
+        path.write_bytes(damaged)
+        outcome = project.run("text")
+        assert outcome.is_recomputed and "cannot be read" in outcome.said[0]
+    assert project.run("text").is_hit
+    path.unlink()
+    assert project.run("text").is_recomputed
+
+
+@given(strategies.data())
+def test_any_bytes_are_read_as_a_record_or_refused(data):
+    inputs = {b"Fa.txt": bytes(48), b"ESCALE": bytes(48)}
+    body = bytearray(records.Record("key", {"a": "b"}, {"working": "/"}, inputs).encode()[:-16])
+    start = data.draw(strategies.integers(0, len(body)))
+    body[start : start + data.draw(strategies.integers(0, 8))] = data.draw(
+        strategies.binary(max_size=8)
+    )
+    with contextlib.suppress(ValueError):
+        record = records.Record.decode(bytes(body) + digest(body))
+        assert records.Record.decode(record.encode()) == record
+
+
+def test_results_are_right_where_records_cannot_be_written(project):
+    project.run("nothing")
+    shutil.rmtree(project.folder / "rows/compiled_pickle")
+    project.write({"rows/compiled_pickle": "a file, in place of the folder"})
+    assert project.run("nothing").is_hit
+    for value in (1, 2):
+        project.write({"a.txt": value})
+        outcome = project.run("text")
+        assert outcome.is_recomputed and "cannot be written" in outcome.said[0]
+
+
+@contextlib.contextmanager
+def read_only(folder):
+    """Permissions do not bind root."""
+    lock, unlock = (["chattr", "-R", f"{sign}i"] for sign in "+-")
+    if os.geteuid() != 0:
+        lock, unlock = (["chmod", "-R", f"u{sign}w"] for sign in "-+")
+    subprocess.run([*lock, folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([*unlock, folder], check=True)
+
+
+def test_a_read_only_cache_hits_and_still_notices(project):
+    project.run("text")
+    os.utime(project.folder / "a.txt", (1, 1))
+    with read_only(project.folder / "rows"):
+        assert project.run("text").is_hit
+        project.write({"a.txt": 2})
+        assert project.run("text").is_recomputed
+
+
+@pytest.mark.parametrize("how", ["raise", "kill"])
+@pytest.mark.parametrize(("value", "rows"), [(1, [2, 3]), (2, [0, 1, 2, 3])])
+def test_an_interrupted_map_keeps_the_shards_that_still_hold(project, how, value, rows):
+    step = {"name": "fails_at_last_row", "num_proc": 2}
+    project.write({"fail.lock": how})
+    assert project.parent.run(project.folder / "job.py", json.dumps([step]), check=False).returncode
+    project.write({"fail.lock": None, "a.txt": value})
+    resumed = project.run(**step)
+    assert resumed.is_recomputed and resumed.ran == rows
+    assert project.run(**step).is_hit
+    assert not list(project.folder.rglob("*.shard"))
+    project.write({"a.txt": 3})
+    assert project.run(**step).is_recomputed
+
+
+def test_two_jobs_on_one_cache_keep_their_results_apart(project):
+    project.run("nothing")
+    project.parent.run(
+        project.folder / "two_jobs.py", json.dumps([{"name": "waits_for_other_job"}])
+    )
+    for scale in "12":
+        project.environment["SCALE"] = scale
+        assert project.run("waits_for_other_job").is_hit
+
+
+def test_limits_are_reported(tmp_path, monkeypatch, capsys):
+    import joblib
+
+    monkeypatch.chdir(tmp_path)
+    for name, limit in {"MAX_PATHS": 10, "MAX_RECORDS": 2, "MAX_FILE_SIZE": 2**19}.items():
+        monkeypatch.setattr(limits, name, limit)
+
+    @joblib.Memory("memory", verbose=0).cache
+    def total(names):
+        return torch.tensor([len((tmp_path / name).read_bytes()) for name in names]).sum().item()
+
+    names = [f"{index}.txt" for index in range(20)]
+    for name in names:
+        (tmp_path / name).write_text("x")
+    assert total(names) == 20 and not total.check_call_in_cache(names)
+    assert "more than the 10 paths" in capsys.readouterr().err
+    with compiled_pickle.configure(ignore=["file:1*"]):
+        assert total(names[1:]) == 19 and total.check_call_in_cache(names[1:])
+    for size in (1, 2, 2**20):
+        (tmp_path / "0.txt").write_bytes(bytes(size))
+        assert total(names[:1]) == size
+    said = capsys.readouterr().err
+    assert "more than 2 states" in said and "size and modification time" in said
+
+
+def test_nothing_is_added_until_a_run_is_observed():
+    done = subprocess.run(
+        [sys.executable, PROGRAMS / "unobserved.py"], capture_output=True, text=True, timeout=300
+    )
+    assert done.stdout.splitlines() == ["0 False False", "1 True True"], done.stderr
+
+
+def test_hooked_functions_behave_as_before(tmp_path):
+    import datasets
+
+    def stat_of(path):
+        return torch, os.stat(path), os.environ["PATH"]
+
+    before = compiled_pickle.fingerprint(stat_of)
+    datasets.Dataset.from_dict({"n": [0]}).map(lambda row: {"y": torch.ones(1)})
+    assert compiled_pickle.fingerprint(stat_of) == before
+    assert os.stat in os.supports_dir_fd and os.stat.__name__ == "stat"
+    assert pickle.loads(pickle.dumps(os.stat))(path=tmp_path) == os.stat(tmp_path)
+    with pytest.raises(TypeError, match="path should be"):
+        os.stat(None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [({"files": 3}, TypeError), ({"env": [None]}, TypeError), ({"packages": ""}, ValueError)],
+)
+def test_depends_on_refuses_what_names_nothing(arguments, error):
+    with pytest.raises(error, match=f"depends_on.{next(iter(arguments))}="):
+        compiled_pickle.depends_on(**arguments)
+
+
+def test_depends_on_is_heeded_without_pytorch(tmp_path):
+    import joblib
+
+    path = tmp_path / "a.txt"
+    with pytest.raises(TypeError, match="decorate a function that calls it"):
+        compiled_pickle.depends_on(files=path)(len)
+
+    @joblib.Memory(tmp_path / "memory", verbose=0).cache
+    @compiled_pickle.depends_on(files=path)
+    def read():
+        return subprocess.check_output(["cat", path], text=True)
+
+    for text in "12":
+        path.write_text(text)
+        assert read() == text and read.check_call_in_cache()

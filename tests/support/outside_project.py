@@ -1,0 +1,111 @@
+"""A folder with a job, its caches and the files that its transforms read."""
+
+import json
+import os
+import shutil
+import sqlite3
+import warnings
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy
+import torch
+
+PROGRAMS = Path(__file__).parents[1] / "programs" / "outside"
+
+
+class Outcome(NamedTuple):
+    values: list
+    direct: list  # what calling the function gives, with no cache
+    ran: list  # the rows that were computed
+    fingerprint: str
+    said: list  # this package's lines
+
+    @property
+    def is_hit(self):
+        return self.values == self.direct and not self.ran
+
+    @property
+    def is_recomputed(self):
+        return self.values == self.direct and bool(self.ran)
+
+
+class Project:
+    def __init__(self, parent, folder):
+        self.parent, self.folder, self.environment = parent, folder, {}
+        shutil.copytree(PROGRAMS, folder, ignore=shutil.ignore_patterns("__pycache__", "acme.py"))
+        self.write({"a.txt": 1, "b.txt": 1, **{f"data/{n}.txt": n for n in range(4)}})
+
+    def write(self, files):
+        """None removes a file."""
+        for name, content in files.items():
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True) if content is None else path.write_text(str(content))
+
+    def steps(self, *steps):
+        """Runs them in one new process."""
+        done = self.parent.run(self.folder / "job.py", json.dumps(steps), **self.environment)
+        said = [line for line in done.stderr.splitlines() if "compiled_pickle: " in line]
+        return [Outcome(**each, said=said) for each in json.loads(done.stdout.splitlines()[-1])]
+
+    def run(self, name, **options):
+        return self.steps({"name": name, **options})[0]
+
+    def records(self):
+        return sorted(self.folder.rglob("*.record"))
+
+    def install(self, value, version=None, *, from_path=False):
+        """Puts the package acme, of the distribution acme-models, where pip would."""
+        shutil.rmtree(self.folder / "site-packages", ignore_errors=True)
+        source = (PROGRAMS / "acme.py").read_text().replace("VALUE", str(value))
+        files = {"acme/__init__.py": source}
+        if version is not None:
+            info = f"acme_models-{version}.dist-info"
+            files[f"{info}/METADATA"] = f"Name: acme-models\nVersion: {version}\n"
+            files[f"{info}/RECORD"] = "acme/__init__.py,,\n"
+            files[f"{info}/direct_url.json"] = '{"url": "file:///acme"}' if from_path else None
+        self.write({f"site-packages/{name}": content for name, content in files.items()})
+
+    def link(self, name, target):
+        (self.folder / name).unlink(missing_ok=True)
+        os.symlink(target, self.folder / name)
+
+    def save(self, name, value):
+        """Writes a small file of the format that its name gives."""
+        path, tensor = self.folder / name, torch.tensor([float(value)])
+        self.write({name: None})
+        if name == "scripted.pt":
+            layer = torch.nn.Linear(1, 1, bias=False)
+            layer.weight.data[0] = tensor
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                torch.jit.save(torch.jit.script(layer), path)
+        elif path.suffix == ".pt":
+            torch.save(tensor, path)
+        elif path.suffix == ".safetensors":
+            from safetensors.torch import save_file
+
+            save_file({"w": tensor}, path)
+        elif path.suffix == ".bin":
+            tensor.numpy().tofile(path)
+        elif path.suffix == ".npy":
+            numpy.save(path, tensor.numpy())
+        elif path.suffix == ".db":
+            with closing(sqlite3.connect(path)) as connection, connection:
+                connection.execute(f"create table t as select {value} as x")
+        elif path.suffix == ".json":
+            vocabulary = {"word": value}
+            model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "word"}
+            path.write_text(json.dumps(vocabulary if name == "vocab.json" else {"model": model}))
+        else:
+            import pandas
+
+            table = pandas.DataFrame({"x": [value]})
+            writers = {
+                ".parquet": table.to_parquet,
+                ".arrow": table.to_feather,
+                ".csv": table.to_csv,
+            }
+            writers[path.suffix](path)
