@@ -17,11 +17,12 @@
     X(lazy_check_name) X(wrapper_internals) X(module_defaults) X(module_marks) X(function_marks) \
     X(failure) X(lazy_function) X(lazy_module) X(compile_in_place) X(admit) X(safe_arguments) \
     X(check_picklable) X(reduce_kernels) \
-    X(reduce_carrying) X(carrier_name) X(key_segment) X(hasher_type) X(hash_bytes) X(plan_for) \
-    X(file_origin) X(module_origin) X(import_for) X(namespace_of) X(names_in_source) \
-    X(skipped_class_attributes) X(memo_variables) X(opcodes) X(thread_count) X(module_roles) \
-    X(with_plain_hooks) X(tensor_checks) X(memory_checks) X(tensor_parts) X(tensor_pieces) \
-    X(array_parts)
+    X(reduce_carrying) X(carrier_name) X(key_segment) X(hasher_type) X(hash_bytes) \
+    X(file_origin) X(module_origin) X(names_in_source) X(skipped_class_attributes) \
+    X(memo_variables) X(opcodes) X(thread_count) X(module_roles) X(with_plain_hooks) \
+    X(tensor_checks) X(memory_checks) X(tensor_parts) X(tensor_pieces) X(array_parts) \
+    X(is_refusal) X(remains_of) X(values_in) X(opener_for) X(names_torch) X(installed_globals) \
+    X(annotations_of) X(is_generated_doc)
 
 /* Attribute names, interned once. */
 #define NAMES(X) \
@@ -30,7 +31,9 @@
     X(__setstate__) X(__slotnames__) X(__wrapped__) X(__class__) X(co_cellvars) X(co_code) \
     X(co_consts) X(co_exceptiontable) X(co_freevars) X(co_names) X(co_varnames) X(data_ptr) \
     X(digest) X(dtype) X(element_size) X(forward) X(nbytes) X(requires_grad) X(shape) \
-    X(storage_offset) X(untyped_storage) X(update) X(items) X(numel) X(str)
+    X(storage_offset) X(untyped_storage) X(update) X(items) X(numel) X(str) X(__getattr__) \
+    X(cell_contents) X(scope) X(overrides) X(omitted) X(reached) X(plan_for) X(import_for) \
+    X(namespace_of) X(unfill) X(omit) X(tolerate) X(surroundings)
 
 /* What the core creates or imports for itself. */
 #define OWNED(X) \
@@ -79,6 +82,17 @@ static inline int optional_attribute(PyObject *object, PyObject *name, PyObject 
 static inline bool is_instance(PyObject *object, PyObject *type)
 {
     return PyType_Check(type) && PyObject_TypeCheck(object, (PyTypeObject *)type);
+}
+
+/* Takes over `answer`, which is NULL after an error. 1 if it is true, 0 if not, -1 on error. */
+static inline int truth_of(PyObject *answer)
+{
+    if (answer == NULL) {
+        return -1;
+    }
+    int truth = PyObject_IsTrue(answer);
+    Py_DECREF(answer);
+    return truth;
 }
 
 static inline bool text_equals(PyObject *object, const char *text)

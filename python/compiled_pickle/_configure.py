@@ -1,6 +1,7 @@
 """configure()."""
 
 import dataclasses
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
@@ -36,7 +37,8 @@ def configure(
     on_load: Literal["eager"] | dict[str, Any] | None = _UNCHANGED,
     portable_state_dicts: bool = _UNCHANGED,
     load_kernels: bool = _UNCHANGED,
-    explain_misses: bool = _UNCHANGED,
+    explain_misses: bool | None = _UNCHANGED,
+    ignore: Sequence[str] = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Change settings for this process and for the workers that it starts from now on.
 
@@ -50,7 +52,10 @@ def configure(
         portable_state_dicts: Make every module's `state_dict()` and `load_state_dict()` behave
             as this package's functions of those names.
         load_kernels: False ignores the kernels that a pickle carries.
-        explain_misses: Make a `Dataset.map` that misses its cache say what has changed.
+        explain_misses: What a transform that uses PyTorch says when it misses its cache after an
+            earlier run: one line (None, the default), all that has changed (True), or nothing.
+        ignore: Glob patterns over the paths that `explain` prints, such as "*.output_dir". What
+            matches counts in no fingerprint. The list replaces the earlier one.
     """
     changes = {name: value for name, value in locals().items() if value is not _UNCHANGED}
     if isinstance(on_load, dict):

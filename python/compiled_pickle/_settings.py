@@ -35,7 +35,8 @@ class Settings:
     on_load: str | dict[str, Any] | Sent | None = None
     portable_state_dicts: bool = False
     load_kernels: bool = True
-    explain_misses: bool = False
+    explain_misses: bool | None = None
+    ignore: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.datasets not in ("torch", "all", "off"):
@@ -44,6 +45,17 @@ class Settings:
             raise ValueError(
                 f"on_load must be None, 'eager' or a dict of arguments, not {self.on_load!r}"
             )
+        if not isinstance(self.explain_misses, bool | None):
+            raise TypeError(
+                f"explain_misses must be True, False or None, not {self.explain_misses!r}"
+            )
+        patterns = self.ignore
+        is_listed = isinstance(patterns, list | tuple | set | frozenset)
+        if not is_listed or not all(isinstance(each, str) and each for each in patterns):
+            raise TypeError(f"ignore must be a list of patterns, each a str, not {patterns!r}")
+        object.__setattr__(self, "ignore", tuple(sorted(patterns)))
+        if len(json.dumps(self.ignore)) > _MAX_SENT_BYTES:
+            raise ValueError(f"the patterns to ignore must fit in {_MAX_SENT_BYTES} bytes")
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.type is bool and not isinstance(value, bool):

@@ -1,6 +1,7 @@
 #include "fingerprint/attributes.h"
 
 #include "fingerprint/compiled.h"
+#include "fingerprint/views.h"
 
 static int compare_names(const void *left, const void *right)
 {
@@ -33,16 +34,32 @@ static int collect(Graph *graph, PyObject *dict, AttributeFilter keep, void *con
     return 0;
 }
 
+/* A new reference to those of the current node's attributes that count in this walk. */
+static PyObject *in_view(const Graph *graph, PyObject *dict)
+{
+    if (!PyDict_Check(dict)) {
+        return PyErr_Format(PyExc_TypeError, "its attributes are a %s, not a dict",
+                            Py_TYPE(dict)->tp_name);
+    }
+    PyObject *earlier = before_runs(graph, node_at(graph, graph->current)->object, dict);
+    if (earlier == NULL) {
+        return NULL;
+    }
+    PyObject *kept = without_omitted(graph, earlier, STEP_ATTRIBUTE);
+    Py_DECREF(earlier);
+    return kept;
+}
+
 int put_filtered(Graph *graph, PyObject *dict, AttributeFilter keep, void *context,
                  AttributeWriter write)
 {
-    if (!PyDict_Check(dict)) {
-        PyErr_Format(PyExc_TypeError, "its attributes are a %s, not a dict",
-                     Py_TYPE(dict)->tp_name);
+    PyObject *viewed = in_view(graph, dict);
+    if (viewed == NULL) {
         return -1;
     }
     Buffer kept = {0};
-    int status = collect(graph, dict, keep, context, &kept);
+    int status = collect(graph, viewed, keep, context, &kept);
+    Py_DECREF(viewed);
     Attribute *attributes = BUFFER_ITEMS(kept, Attribute);
     size_t count = BUFFER_COUNT(kept, Attribute);
     if (status == 0) {
@@ -104,6 +121,32 @@ int keep_unless_ignored(Graph *graph, Attribute attribute, void *ignored)
 int put_attributes(Graph *graph, PyObject *dict, PyObject *ignored)
 {
     return put_filtered(graph, dict, keep_unless_ignored, ignored, put_plain_attribute);
+}
+
+static int keep_any(Graph *Py_UNUSED(graph), Attribute Py_UNUSED(attribute),
+                    void *Py_UNUSED(context))
+{
+    return 1;
+}
+
+int put_extra(Graph *graph, PyObject *extra)
+{
+    if (extra == NULL) {
+        return -1;
+    }
+    PyObject *viewed = extra == Py_None ? PyDict_New() : in_view(graph, extra);
+    Py_DECREF(extra);
+    if (viewed == NULL) {
+        return -1;
+    }
+    int status = 0;
+    if (PyDict_GET_SIZE(viewed) > 0) {
+        status = put_extension(graph) < 0
+                     ? -1
+                     : put_filtered(graph, viewed, keep_any, NULL, put_plain_attribute);
+    }
+    Py_DECREF(viewed);
+    return status;
 }
 
 int put_own_attributes(Graph *graph, PyObject *object, PyObject *ignored)

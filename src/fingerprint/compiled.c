@@ -86,10 +86,12 @@ static int put_wrapper(Graph *graph, PyObject *object, const Wrapper *wrapper, P
         put_value(graph, wrapper->original, HIDDEN) < 0) {
         return -1;
     }
-    int status = arguments_count(graph, wrapper->record)
-                     ? put_arguments(graph, wrapper->record->arguments)
-                     : put_number(graph, 0);
-    if (status < 0) {
+    if (!arguments_count(graph, wrapper->record)) {
+        if (put_number(graph, 0) < 0) {
+            return -1;
+        }
+    } else if (put_arguments(graph, wrapper->record->arguments) < 0 ||
+               append_new(&graph->named, Py_NewRef(wrapper->record)) < 0) {
         return -1;
     }
     PyObject *ignored = graph->state->bound.function_marks;

@@ -2,6 +2,7 @@
 
 #include "fingerprint/atoms.h"
 #include "fingerprint/failures.h"
+#include "fingerprint/views.h"
 
 /* Past this length, a manifest has no path for each atom. */
 enum { DESCRIBED_LENGTH = 200000, SIGNAL_INTERVAL = 0xFFFF };
@@ -13,9 +14,9 @@ static int changed(PyObject *container)
     return -1;
 }
 
-static int check_signals(Py_ssize_t index)
+static int check_signals(Graph *graph, Py_ssize_t index)
 {
-    return (index & SIGNAL_INTERVAL) == SIGNAL_INTERVAL ? PyErr_CheckSignals() : 0;
+    return (index & SIGNAL_INTERVAL) == SIGNAL_INTERVAL ? check_interrupt(graph) : 0;
 }
 
 static Label label_within(PyObject *value, Py_ssize_t length, Label label)
@@ -34,7 +35,7 @@ int put_sequence(Graph *graph, PyObject *list_or_tuple)
         PyObject *item = Py_NewRef(PySequence_Fast_GET_ITEM(list_or_tuple, i));
         status = put_new(graph, item, label_within(item, length, INDEXED(i))) < 0
                      ? -1
-                     : check_signals(i);
+                     : check_signals(graph, i);
     }
     return status;
 }
@@ -65,12 +66,12 @@ int put_pairs(Graph *graph, PyObject *list, Step step)
         PyObject *key = PyTuple_GET_ITEM(pair, 0);
         status = put_item(graph, key, PyTuple_GET_ITEM(pair, 1), NAMED(step, key), length) < 0
                      ? -1
-                     : check_signals(i);
+                     : check_signals(graph, i);
     }
     return status;
 }
 
-int put_items(Graph *graph, PyObject *dict, Step step)
+static int put_all_items(Graph *graph, PyObject *dict, Step step)
 {
     if (!PyDict_CheckExact(dict)) {
         /* An OrderedDict keeps its order apart from the dict that it extends. */
@@ -85,10 +86,22 @@ int put_items(Graph *graph, PyObject *dict, Step step)
     int status = put_number(graph, (uint64_t)length);
     PyObject *key, *value;
     for (Py_ssize_t at = 0; status == 0 && PyDict_Next(dict, &at, &key, &value); seen++) {
-        status =
-            put_item(graph, key, value, NAMED(step, key), length) < 0 ? -1 : check_signals(seen);
+        status = put_item(graph, key, value, NAMED(step, key), length) < 0
+                     ? -1
+                     : check_signals(graph, seen);
     }
     return status == 0 && seen != length ? changed(dict) : status;
+}
+
+int put_items(Graph *graph, PyObject *dict, Step step)
+{
+    PyObject *kept = without_omitted(graph, dict, step);
+    if (kept == NULL) {
+        return -1;
+    }
+    int status = put_all_items(graph, kept, step);
+    Py_DECREF(kept);
+    return status;
 }
 
 static int begin_mutable(Graph *graph, Tag tag, Py_ssize_t length)
@@ -107,8 +120,16 @@ int walk_sequence(Graph *graph, PyObject *sequence)
 int walk_dict(Graph *graph, PyObject *dict)
 {
     Tag tag = PyDict_CheckExact(dict) ? TAG_DICT : TAG_ORDERED_DICT;
-    return begin_mutable(graph, tag, PyDict_GET_SIZE(dict)) < 0 ? -1
-                                                                : put_items(graph, dict, STEP_KEY);
+    if (begin_mutable(graph, tag, PyDict_GET_SIZE(dict)) < 0) {
+        return -1;
+    }
+    PyObject *items = before_runs(graph, dict, dict);
+    if (items == NULL) {
+        return -1;
+    }
+    int status = put_items(graph, items, STEP_KEY);
+    Py_DECREF(items);
+    return status;
 }
 
 typedef struct {
@@ -156,7 +177,7 @@ int walk_set(Graph *graph, PyObject *set)
         size_t start = atoms.size;
         if (!is_atom(member)) {
             status = put_edge(graph, member, HIDDEN);
-        } else if (add_atom(&atoms, member) < 0 || check_signals(i) < 0) {
+        } else if (add_atom(&atoms, member) < 0 || check_signals(graph, i) < 0) {
             status = -1;
         } else {
             status = buffer_add(&spans, &(Span){NULL, atoms.size - start}, sizeof(Span));

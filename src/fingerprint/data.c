@@ -72,7 +72,7 @@ static int hash_staged(Data *data)
 {
     uint8_t digest[DIGEST_SIZE];
     if (digest_of(data->graph->state, data->staged.data, data->staged.size, digest) < 0 ||
-        PyErr_CheckSignals() < 0) {
+        check_interrupt(data->graph) < 0) {
         return -1;
     }
     data->staged.size = 0;
@@ -129,7 +129,8 @@ int hash_data(Graph *graph)
     Data data = {.graph = graph};
     int status = 0;
     for (size_t i = 0; status == 0 && i < node_count(graph); i++) {
-        if (node_at(graph, i)->read != NULL) {
+        const Node *node = node_at(graph, i);
+        if (node->read != NULL && !(graph->has_orphans && node->reach == REACH_NONE)) {
             status = PyErr_CheckSignals() < 0 ? -1 : read_node(&data, i);
         }
     }

@@ -4,18 +4,39 @@
 #include "fingerprint/encode.h"
 #include "fingerprint/failures.h"
 #include "fingerprint/order.h"
+#include "fingerprint/probe.h"
+#include "fingerprint/surroundings.h"
 #include "fingerprint/walk.h"
 
-/* Which values the caller wants a digest of. `scopes.py` has the same order. */
-enum { SCOPE_ANY, SCOPE_TORCH, SCOPE_CODE };
+/* Which values the caller wants a digest of. `walks.py` has the same order. */
+enum { SCOPE_ANY, SCOPE_TORCH, SCOPE_CODE, SCOPE_UNSEEN, SCOPE_NONE };
 
-/* Reading the data can fail too, but a value that has failed already is refused before that. */
-static int complete(Graph *graph, int64_t root)
+static int is_wanted(Graph *graph)
 {
-    if (root < 0 || raise_failure(graph, (uint32_t)root) < 0 || hash_data(graph) < 0) {
+    PyObject *number = PyObject_GetAttr(graph->walk, graph->state->name.scope);
+    if (number == NULL) {
         return -1;
     }
-    return raise_failure(graph, (uint32_t)root);
+    long scope = PyLong_AsLong(number);
+    Py_DECREF(number);
+    if (scope < 0 || scope == SCOPE_NONE) {
+        return scope < 0 ? -1 : 0;
+    }
+    bool has_omitted = graph->omitted != NULL && PyDict_GET_SIZE(graph->omitted) > 0;
+    if (scope == SCOPE_ANY || (scope == SCOPE_CODE && (graph->reaches_code || has_omitted)) ||
+        (scope == SCOPE_UNSEEN && (graph->reaches_unseen_code || has_omitted))) {
+        return 1;
+    }
+    return reaches_torch(graph);
+}
+
+/* Reading the data can fail too, but a value that has failed already is refused before that. */
+static int complete(Graph *graph)
+{
+    if (raise_failure(graph, false) < 0 || hash_data(graph) < 0) {
+        return -1;
+    }
+    return raise_failure(graph, true);
 }
 
 static PyObject *hex_text(const uint8_t digest[DIGEST_SIZE])
@@ -28,25 +49,17 @@ static PyObject *hex_text(const uint8_t digest[DIGEST_SIZE])
     return PyUnicode_FromStringAndSize(text, sizeof text);
 }
 
-static PyObject *fingerprint(PyObject *module, PyObject *args)
+static PyObject *digest_text(Graph *graph)
 {
-    PyObject *object, *result = NULL;
-    int counts_arguments, scope;
-    if (!PyArg_ParseTuple(args, "Opi:fingerprint", &object, &counts_arguments, &scope)) {
+    int wanted = is_wanted(graph);
+    if (wanted <= 0) {
+        return wanted < 0 ? NULL : Py_NewRef(Py_None);
+    }
+    uint8_t digest[DIGEST_SIZE];
+    if (complete(graph) < 0 || encode(graph, graph->root, digest) < 0) {
         return NULL;
     }
-    Graph graph = {.state = state_of(module), .counts_arguments = counts_arguments};
-    int64_t root = walk(&graph, object);
-    bool wanted =
-        scope == SCOPE_ANY || graph.reaches_torch || (scope == SCOPE_CODE && graph.reaches_code);
-    uint8_t digest[DIGEST_SIZE];
-    if (root >= 0 && !wanted) {
-        result = Py_NewRef(Py_None);
-    } else if (complete(&graph, root) == 0 && encode(&graph, (uint32_t)root, digest) == 0) {
-        result = hex_text(digest);
-    }
-    free_graph(&graph);
-    return result;
+    return hex_text(digest);
 }
 
 static PyObject *describe_node(const Graph *graph, const Node *node)
@@ -84,25 +97,83 @@ static PyObject *describe_nodes(const Graph *graph)
     return nodes;
 }
 
-static PyObject *describe(PyObject *module, PyObject *args)
+static PyObject *description(Graph *graph)
 {
-    PyObject *object, *result = NULL;
-    int counts_arguments;
-    if (!PyArg_ParseTuple(args, "Op:describe", &object, &counts_arguments)) {
+    if (complete(graph) < 0 || colour_all(graph, graph->root) < 0) {
         return NULL;
     }
-    Graph graph = {
-        .state = state_of(module), .counts_arguments = counts_arguments, .describing = true};
-    int64_t root = walk(&graph, object);
-    if (complete(&graph, root) == 0 && colour_all(&graph, (uint32_t)root) == 0) {
-        result = Py_BuildValue("LN", (long long)root, describe_nodes(&graph));
+    return Py_BuildValue("IN", graph->root, describe_nodes(graph));
+}
+
+/* `args` holds the value, whether compile arguments count, and the Walk. */
+static PyObject *walk_value(PyObject *module, PyObject *args, bool describing)
+{
+    PyObject *value, *options, *result = NULL;
+    int counts_arguments;
+    if (!PyArg_ParseTuple(args, "OpO", &value, &counts_arguments, &options)) {
+        return NULL;
+    }
+    Graph graph = {.counts_arguments = counts_arguments, .describing = describing};
+    if (open_graph(&graph, state_of(module), options) == 0 && walk(&graph, value) == 0) {
+        result = describing ? description(&graph) : digest_text(&graph);
     }
     free_graph(&graph);
     return result;
 }
 
+static PyObject *fingerprint(PyObject *module, PyObject *args)
+{
+    return walk_value(module, args, false);
+}
+
+static PyObject *describe(PyObject *module, PyObject *args)
+{
+    return walk_value(module, args, true);
+}
+
+static PyObject *uses_torch(PyObject *module, PyObject *args)
+{
+    PyObject *value, *options;
+    if (!PyArg_ParseTuple(args, "OO:uses_torch", &value, &options)) {
+        return NULL;
+    }
+    Graph graph = {0};
+    int found = open_graph(&graph, state_of(module), options) < 0 ? -1 : probe(&graph, value);
+    free_graph(&graph);
+    return found < 0 ? NULL : PyBool_FromLong(found);
+}
+
+/* The namespace of a module or a heap type. Borrowed; NULL on error. */
+static PyObject *own_namespace(PyObject *owner)
+{
+    if (PyType_Check(owner) && PyType_HasFeature((PyTypeObject *)owner, Py_TPFLAGS_HEAPTYPE)) {
+        return ((PyTypeObject *)owner)->tp_dict;
+    }
+    return PyModule_GetDict(owner);
+}
+
+/* Whether the values in a module or class are these very objects, in this order. */
+static PyObject *still_holds(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *owner, *values, *value;
+    if (!PyArg_ParseTuple(args, "OO!:still_holds", &owner, &PyTuple_Type, &values)) {
+        return NULL;
+    }
+    PyObject *namespace = own_namespace(owner);
+    if (namespace == NULL) {
+        return NULL;
+    }
+    bool same = PyDict_GET_SIZE(namespace) == PyTuple_GET_SIZE(values);
+    for (Py_ssize_t at = 0, i = 0; same && PyDict_Next(namespace, &at, NULL, &value); i++) {
+        same = value == PyTuple_GET_ITEM(values, i);
+    }
+    return PyBool_FromLong(same);
+}
+
 PyMethodDef fingerprint_methods[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
+    {"uses_torch", uses_torch, METH_VARARGS, NULL},
+    {"still_holds", still_holds, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -4,12 +4,52 @@
 #include "fingerprint/containers.h"
 #include "fingerprint/origins.h"
 #include "fingerprint/reads.h"
+#include "fingerprint/views.h"
 #include "reduce/named.h"
 
 /* The variables in which a library's closures keep a cache, such as functools.singledispatch. */
 static int is_memo(const Graph *graph, Origin origin, PyObject *name)
 {
     return origin == ORIGIN_LIBRARY ? PySet_Contains(graph->state->bound.memo_variables, name) : 0;
+}
+
+/* Sets *value to a new reference, or to NULL for an empty cell. */
+static int read_cell(const Graph *graph, PyObject *cell, PyObject **value)
+{
+    *value = Py_XNewRef(PyCell_GET(cell));
+    if (*value == NULL || PyDict_GET_SIZE(graph->overrides) == 0) {
+        return 0;
+    }
+    PyObject *name = graph->state->name.cell_contents;
+    PyObject *entries = Py_BuildValue("{ON}", name, *value);
+    *value = NULL;
+    if (entries == NULL) {
+        return -1;
+    }
+    Py_SETREF(entries, before_runs(graph, cell, entries));
+    if (entries == NULL) {
+        return -1;
+    }
+    *value = Py_XNewRef(PyDict_GetItem(entries, name));
+    Py_DECREF(entries);
+    return 0;
+}
+
+static int put_cell(Graph *graph, PyObject *function, PyObject *cell, PyObject *name)
+{
+    PyObject *value;
+    if (read_cell(graph, cell, &value) < 0) {
+        return -1;
+    }
+    if (value == NULL) {
+        return put_number(graph, 0);
+    }
+    if (PyModule_Check(value) &&
+        append_new(&graph->named, PyTuple_Pack(2, value, PyFunction_GET_CODE(function))) < 0) {
+        Py_DECREF(value);
+        return -1;
+    }
+    return put_new(graph, value, NAMED(STEP_CLOSURE, name));
 }
 
 static int put_closure(Graph *graph, PyObject *function, Origin origin)
@@ -23,14 +63,13 @@ static int put_closure(Graph *graph, PyObject *function, Origin origin)
     int status = names == NULL ? -1 : 0;
     for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(cells); i++) {
         PyObject *name = PyTuple_GetItem(names, i);
-        PyObject *value = PyCell_GET(PyTuple_GET_ITEM(cells, i));
         int memo = name == NULL ? -1 : is_memo(graph, origin, name);
         if (memo < 0) {
             status = -1;
-        } else if (memo || value == NULL) {
+        } else if (memo) {
             status = put_number(graph, 0);
         } else {
-            status = put_new(graph, Py_NewRef(value), NAMED(STEP_CLOSURE, name));
+            status = put_cell(graph, function, PyTuple_GET_ITEM(cells, i), name);
         }
     }
     Py_XDECREF(names);
@@ -38,15 +77,14 @@ static int put_closure(Graph *graph, PyObject *function, Origin origin)
     return status;
 }
 
-static int put_reads(Graph *graph, PyObject *function, bool in_main)
+static int put_reads(Graph *graph, PyObject *function)
 {
     Reads reads;
     int status = find_reads(graph, function, &reads);
-    graph->lenient |= !in_main;
     if (status == 0) {
         status = put_items(graph, reads.globals, STEP_GLOBAL);
     }
-    graph->lenient = true;
+    graph->unseen = true;
     if (status == 0) {
         status = put_items(graph, reads.imported, STEP_IMPORTED);
     }
@@ -79,6 +117,57 @@ static int put_definition(Graph *graph, PyObject *function, Origin origin)
     return attributes == NULL ? put_number(graph, 0) : put_attributes(graph, attributes, ignored);
 }
 
+/* A dataclass's own __init__ has annotations, which only repeat those of its class. */
+static bool has_annotations(PyObject *function)
+{
+    const PyFunctionObject *fields = (PyFunctionObject *)function;
+#if PY_VERSION_HEX >= 0x030B0000
+    if (text_equals(((PyCodeObject *)fields->func_code)->co_qualname,
+                    "__create_fn__.<locals>.__init__")) {
+        return false;
+    }
+#endif
+#if PY_VERSION_HEX >= 0x030E0000
+    if (fields->func_annotate != NULL) {
+        return true;
+    }
+#endif
+    return fields->func_annotations != NULL;
+}
+
+static int put_users_function(Graph *graph, PyObject *function, Origin origin)
+{
+    graph->reaches_unseen_code |= graph->unseen;
+    if (put_definition(graph, function, origin) < 0 ||
+        (has_annotations(function) &&
+         put_extra(graph, PyObject_CallOneArg(graph->state->bound.annotations_of, function)) < 0)) {
+        return -1;
+    }
+    return put_reads(graph, function);
+}
+
+/* Of its globals, only those count that are state and not the library's code. */
+static int put_library_closure(Graph *graph, PyObject *function, Origin origin)
+{
+    if (put_definition(graph, function, origin) < 0) {
+        return -1;
+    }
+    if (graph->unseen || origin == ORIGIN_TORCH) {
+        return 0;
+    }
+    PyObject *globals = PyObject_CallFunctionObjArgs(graph->state->bound.installed_globals,
+                                                     function, graph->walk, NULL);
+    if (globals == NULL) {
+        return -1;
+    }
+    int status = 0;
+    if (PyDict_GET_SIZE(globals) > 0) {
+        status = put_extension(graph) < 0 ? -1 : put_items(graph, globals, STEP_GLOBAL);
+    }
+    Py_DECREF(globals);
+    return status;
+}
+
 /* The name of the imported module whose globals the function has. Borrowed; NULL for the running
  * script, and for a namespace that was made for exec(). */
 static PyObject *imported_home(const State *state, PyObject *function)
@@ -92,8 +181,9 @@ static PyObject *imported_home(const State *state, PyObject *function)
 
 /* By its file, since functools.wraps changes __module__. Generated code, and code that
  * cloudpickle has carried, has a name such as "<string>" in place of one. */
-static Origin origin_of_function(Graph *graph, PyObject *function, PyObject *home)
+Origin origin_of_function(Graph *graph, PyObject *function)
 {
+    PyObject *home = imported_home(graph->state, function);
     /* The running script is the user's, even if `python -m` found it in an installed package. */
     PyObject *script = PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
     if (home == NULL && script != NULL && PyModule_Check(script) &&
@@ -107,30 +197,28 @@ static Origin origin_of_function(Graph *graph, PyObject *function, PyObject *hom
 }
 
 /* A library's function counts by name if it has one. A closure that a library made, such as a
- * decorator, counts by value but for the library's globals. */
+ * decorator, counts by value. */
 int walk_function(Graph *graph, PyObject *function)
 {
     const State *state = graph->state;
     graph->reaches_code = true;
-    PyObject *home = imported_home(state, function);
-    bool in_main = home == NULL;
-    Origin origin = origin_of_function(graph, function, home);
-    if (origin == ORIGIN_ERROR) {
+    Origin origin = origin_of_function(graph, function);
+    if (origin == ORIGIN_ERROR ||
+        (origin >= ORIGIN_LIBRARY && append_new(&graph->named, Py_NewRef(function)) < 0)) {
         return -1;
     }
     Location location = {0};
-    int status = in_main ? 0 : locate(state, function, &location);
+    int status = imported_home(state, function) == NULL ? 0 : locate(state, function, &location);
     Origin owner = status > 0 ? origin_of_module(graph, location.module) : ORIGIN_MAIN;
+    graph->unseen = owner != ORIGIN_MAIN && location.found == function;
     if (status < 0 || owner == ORIGIN_ERROR) {
         status = -1;
-    } else if (origin >= ORIGIN_LIBRARY && owner >= ORIGIN_LIBRARY) {
-        status = put_name(graph, location.module, location.qualname, location.depth);
+    } else if (origin < ORIGIN_LIBRARY) {
+        status = put_users_function(graph, function, origin);
+    } else if (owner < ORIGIN_LIBRARY) {
+        status = put_library_closure(graph, function, origin);
     } else {
-        graph->lenient = owner != ORIGIN_MAIN;
-        status = put_definition(graph, function, origin);
-        if (status == 0) {
-            status = origin < ORIGIN_LIBRARY ? put_reads(graph, function, in_main) : 0;
-        }
+        status = put_name(graph, location.module, location.qualname, location.depth);
     }
     clear_location(&location);
     return status;

@@ -2,7 +2,9 @@
 #ifndef COMPILED_PICKLE_FINGERPRINT_FUNCTIONS_H
 #define COMPILED_PICKLE_FINGERPRINT_FUNCTIONS_H
 
-#include "fingerprint/graph.h"
+#include "fingerprint/origins.h"
+
+Origin origin_of_function(Graph *graph, PyObject *function);
 
 int walk_function(Graph *graph, PyObject *function);
 int walk_method(Graph *graph, PyObject *method);

@@ -1,9 +1,33 @@
 #include "fingerprint/graph.h"
 
 #include "fingerprint/atoms.h"
+#include "fingerprint/omissions.h"
 
 /* A payload is replaced by its digest whenever it passes this size, which bounds its memory. */
 enum { PAYLOAD_LIMIT = 32 * 1024 };
+
+static int read_option(PyObject *walk, PyObject *name, PyObject **option)
+{
+    *option = PyObject_GetAttr(walk, name);
+    if (*option == NULL) {
+        return -1;
+    }
+    if (*option == Py_None) {
+        Py_CLEAR(*option);
+    }
+    return 0;
+}
+
+int open_graph(Graph *graph, const State *state, PyObject *walk)
+{
+    graph->state = state;
+    graph->walk = walk;
+    if (read_option(walk, state->name.overrides, &graph->overrides) < 0 ||
+        read_option(walk, state->name.omitted, &graph->omitted) < 0) {
+        return -1;
+    }
+    return read_option(walk, state->name.reached, &graph->reached);
+}
 
 void free_graph(Graph *graph)
 {
@@ -18,9 +42,33 @@ void free_graph(Graph *graph)
     buffer_free(&graph->edges);
     buffer_free(&graph->payloads);
     buffer_free(&graph->pending);
+    buffer_free(&graph->deferred);
     PyMem_Free(graph->table);
-    Py_XDECREF(graph->plans);
-    Py_XDECREF(graph->unslotted);
+    PyObject *owned[] = {graph->overrides,    graph->omitted, graph->reached, graph->plans,
+                         graph->unslotted, graph->named,   graph->opened,  graph->labels};
+    for (size_t i = 0; i < sizeof owned / sizeof owned[0]; i++) {
+        Py_XDECREF(owned[i]);
+    }
+}
+
+int append_new(PyObject **list, PyObject *item)
+{
+    if (item == NULL) {
+        return -1;
+    }
+    if (*list == NULL) {
+        *list = PyList_New(0);
+    }
+    int status = *list == NULL ? -1 : PyList_Append(*list, item);
+    Py_DECREF(item);
+    return status;
+}
+
+int check_interrupt(Graph *graph)
+{
+    int status = PyErr_CheckSignals();
+    graph->interrupted |= status < 0;
+    return status;
 }
 
 static uint32_t *slot_for(const Graph *graph, const PyObject *object)
@@ -48,6 +96,17 @@ static int grow_table(Graph *graph)
         *slot_for(graph, node_at(graph, i)->object) = (uint32_t)i + 1;
     }
     return 0;
+}
+
+int64_t find_node(const Graph *graph, const PyObject *object)
+{
+    return (int64_t)*slot_for(graph, object) - 1;
+}
+
+int refill(Graph *graph, uint32_t index)
+{
+    graph->has_orphans = true;
+    return buffer_add(&graph->pending, &index, sizeof index);
 }
 
 int64_t node_for(Graph *graph, PyObject *object, uint32_t depth)
@@ -106,21 +165,30 @@ int put_edge(Graph *graph, PyObject *object, Label label)
         return -1;
     }
     int64_t node = node_for(graph, object, node_at(graph, graph->current)->depth + 1);
-    Edge edge = {label.name, label.index, (uint32_t)node, (uint8_t)label.step, graph->lenient};
+    Edge edge = {label.name, label.index, (uint32_t)node, (uint8_t)label.step, graph->unseen};
     if (node < 0 || buffer_add(&graph->edges, &edge, sizeof edge) < 0) {
         return -1;
     }
     Py_XINCREF(label.name);
     node_at(graph, graph->current)->edge_count++;
-    return 0;
+    return graph->omitted == NULL ? 0 : note_label(graph, label, node);
 }
 
 int put_value(Graph *graph, PyObject *object, Label label)
 {
-    if (is_atom(object) && (!graph->describing || label.step == STEP_HIDDEN)) {
-        return add_atom(&graph->payloads, object) < 0 ? -1 : bound_payload(graph);
+    bool may_be_omitted = graph->omitted != NULL && label.step != STEP_HIDDEN;
+    int omitted = may_be_omitted ? is_omitted(graph, label) : 0;
+    if (omitted != 0) {
+        return omitted < 0 ? -1 : buffer_add_byte(&graph->payloads, TAG_IGNORED);
     }
-    return buffer_add_byte(&graph->payloads, '>') < 0 ? -1 : put_edge(graph, object, label);
+    if (!is_atom(object) || (graph->describing && label.step != STEP_HIDDEN)) {
+        return buffer_add_byte(&graph->payloads, '>') < 0 ? -1 : put_edge(graph, object, label);
+    }
+    if (add_atom(&graph->payloads, object) < 0 ||
+        (may_be_omitted && note_label(graph, label, -1) < 0)) {
+        return -1;
+    }
+    return bound_payload(graph);
 }
 
 int put_new(Graph *graph, PyObject *object, Label label)
@@ -137,6 +205,13 @@ int put_alias(Graph *graph, PyObject *object)
                      : put_edge(graph, object, HIDDEN);
     Py_XDECREF(object);
     return status;
+}
+
+int put_extension(Graph *graph)
+{
+    /* No tag begins so, and no number is written so. */
+    const uint8_t marker[] = {0x80, 0};
+    return buffer_add(&graph->payloads, marker, sizeof marker);
 }
 
 int put_data(Graph *graph, DataReader read)

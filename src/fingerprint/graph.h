@@ -33,6 +33,7 @@ typedef enum {
     TAG_ORDERED_DICT = 'r',
     TAG_SET = 's',
     TAG_STREAM = 'v',
+    TAG_SURROUNDED = 'e',
     TAG_TENSOR = 't',
     TAG_TEXT = 'x',
     TAG_TUPLE = 'u',
@@ -71,8 +72,16 @@ typedef struct {
     Py_ssize_t index;
     uint32_t node;
     uint8_t step;
-    bool lenient; /* what has no fingerprint counts by name, if all paths to it have such an edge */
+    bool unseen; /* Datasets' own hash does not follow it, as it stores the holder by name */
 } Edge;
+
+/* How Datasets' own hash would come to a node. See reach.h. */
+typedef enum {
+    REACH_NONE,   /* nothing leads to it any longer */
+    REACH_UNSEEN, /* it would not look there */
+    REACH_MODULE, /* only by storing all of a module of the user's */
+    REACH_DIRECT,
+} Reach;
 
 struct Data;
 
@@ -88,23 +97,36 @@ typedef struct {
     uint64_t colour;   /* see order.h */
     uint32_t edges, edge_count;
     uint32_t depth;
-    uint8_t tag, sharing;
+    uint8_t tag, sharing, reach;
+    bool refuses; /* the error says that it cannot be read, not that reading it went wrong */
 } Node;
 
 enum { DATA_SLOT_SIZE = DIGEST_SIZE + sizeof(uint64_t) };
 
 typedef struct {
     const State *state;
+    PyObject *walk; /* borrowed: the Walk of `walks.py`, which says what the caller wants */
+    /* Three of its attributes, owned. The last two are NULL where it has None. */
+    PyObject *overrides, *omitted, *reached;
     bool counts_arguments;
-    bool describing; /* atoms become nodes too, so that each has a path */
-    bool lenient;    /* given to the edges that are added */
-    bool reaches_torch, reaches_code;
+    bool describing;  /* atoms become nodes too, so that each has a path */
+    bool unseen;      /* given to the edges that are added */
+    bool refused;     /* the current error came from an object's own reduction */
+    bool interrupted; /* the current error came from a signal handler */
+    bool has_orphans; /* a node was filled again, so its earlier parts may be out of reach */
+    bool reaches_torch, reaches_code, reaches_unseen_code;
     uint32_t current;
+    uint32_t root; /* the value's node, or the one that adds its surroundings */
     Buffer nodes, edges, payloads, pending;
+    Buffer deferred; /* indices of the nodes that are the process's own state */
     uint32_t *table; /* open addressing by object address: node index + 1 */
     size_t table_size;
+    /* The rest are owned, and NULL until they are needed. */
     PyObject *plans;     /* see objects.c */
     PyObject *unslotted; /* classes that had no __slotnames__ before the walk */
+    PyObject *named;     /* what counted by name: see surroundings.h */
+    PyObject *opened;    /* pairs of a node's index and a module of the user's that it reads */
+    PyObject *labels;    /* see omissions.h */
 } Graph;
 
 static inline size_t node_count(const Graph *graph)
@@ -123,12 +145,34 @@ static inline Edge *edge_of(const Graph *graph, const Node *node, size_t index)
     return BUFFER_ITEMS(graph->edges, Edge) + node->edges + index;
 }
 
+/* Takes the newest node from the work list, which must not be empty. */
+static inline uint32_t next_pending(Graph *graph)
+{
+    graph->pending.size -= sizeof(uint32_t);
+    return BUFFER_ITEMS(graph->pending, uint32_t)[BUFFER_COUNT(graph->pending, uint32_t)];
+}
+
 static inline bool is_unordered(const Node *node)
 {
     return node->tag == TAG_SET || node->tag == TAG_FROZENSET;
 }
 
+/* Prepares a zeroed graph. The caller frees it even after an error. */
+int open_graph(Graph *graph, const State *state, PyObject *walk);
 void free_graph(Graph *graph);
+
+/* Appends to one of the graph's lists, making it if need be. Takes over `item`, and passes on the
+ * error if it is NULL. */
+int append_new(PyObject **list, PyObject *item);
+
+/* Runs the handlers of pending signals. Their exceptions end the walk. */
+int check_interrupt(Graph *graph);
+
+/* The object's node, or -1 if it has none. */
+int64_t find_node(const Graph *graph, const PyObject *object);
+
+/* Queues a node to be filled once more. */
+int refill(Graph *graph, uint32_t index);
 
 /* The object's node, which is queued to be filled if it is new. -1 on error. */
 int64_t node_for(Graph *graph, PyObject *object, uint32_t depth);
@@ -144,6 +188,10 @@ int put_value(Graph *graph, PyObject *object, Label label);
 /* These take over `object`, and pass on the error if it is NULL. */
 int put_new(Graph *graph, PyObject *object, Label label);
 int put_alias(Graph *graph, PyObject *object);
+
+/* Marks the start of state that most values of a kind do not have. Without it, they are encoded
+ * as if there were no such state. */
+int put_extension(Graph *graph);
 
 /* Must be the node's last write. */
 int put_data(Graph *graph, DataReader read);

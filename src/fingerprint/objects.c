@@ -17,8 +17,8 @@ static PyObject *plan_entry(Graph *graph, PyObject *type)
     PyObject *key = PyLong_FromVoidPtr(type);
     PyObject *entry = key == NULL ? NULL : PyDict_GetItemWithError(graph->plans, key);
     if (entry == NULL && !PyErr_Occurred()) {
-        PyObject *made =
-            Py_BuildValue("NO", PyObject_CallOneArg(graph->state->bound.plan_for, type), type);
+        PyObject *made = Py_BuildValue(
+            "NO", PyObject_CallMethodOneArg(graph->walk, graph->state->name.plan_for, type), type);
         entry = made == NULL || PyDict_SetItem(graph->plans, key, made) < 0 ? NULL : made;
         Py_XDECREF(made);
     }
@@ -38,6 +38,10 @@ static int find_plan(Graph *graph, PyObject *object, Plan *plan)
         .ignored = PyTuple_GET_ITEM(entry, 2),
         .type = PyTuple_GET_ITEM(entry, 3),
         .sharing = PyTuple_GET_ITEM(entry, 4) == Py_True ? NODE_VALUE : NODE_IDENTITY,
+        .extra = PyTuple_GET_ITEM(entry, 5),
+        .is_process = PyTuple_GET_ITEM(entry, 6),
+        .is_extra_unseen = PyTuple_GET_ITEM(entry, 7) == Py_True,
+        .is_named_by_user = PyTuple_GET_ITEM(entry, 8) == Py_True,
     };
     return 0;
 }
@@ -48,12 +52,9 @@ static int note_unslotted(Graph *graph, PyTypeObject *type)
         PyDict_GetItem(type->tp_dict, graph->state->name.__slotnames__) != NULL) {
         return 0;
     }
-    if (graph->unslotted == NULL && (graph->unslotted = PyList_New(0)) == NULL) {
-        return -1;
-    }
-    Py_ssize_t count = PyList_GET_SIZE(graph->unslotted);
+    Py_ssize_t count = graph->unslotted == NULL ? 0 : PyList_GET_SIZE(graph->unslotted);
     bool noted = count > 0 && PyList_GET_ITEM(graph->unslotted, count - 1) == (PyObject *)type;
-    return noted ? 0 : PyList_Append(graph->unslotted, (PyObject *)type);
+    return noted ? 0 : append_new(&graph->unslotted, Py_NewRef(type));
 }
 
 void restore_classes(Graph *graph)
@@ -106,6 +107,36 @@ static int put_planned_attributes(Graph *graph, PyObject *object, const Plan *pl
     return status;
 }
 
+static int put_planned_extra(Graph *graph, PyObject *object, const Plan *plan)
+{
+    if (plan->extra == Py_None) {
+        return 0;
+    }
+    graph->unseen = plan->is_extra_unseen;
+    int status =
+        put_extra(graph, PyObject_CallFunctionObjArgs(plan->extra, object, graph->walk, NULL));
+    graph->unseen = false;
+    return status;
+}
+
+/* The environment and the global random generators count by type until surroundings.c has found
+ * out whether Datasets' own hash would have read them. 1 if `object` was written so. */
+static int defer_process_state(Graph *graph, PyObject *object, const Plan *plan)
+{
+    if (plan->is_process == Py_None || node_at(graph, graph->current)->reach == REACH_DIRECT) {
+        return 0;
+    }
+    int found = truth_of(PyObject_CallOneArg(plan->is_process, object));
+    if (found <= 0) {
+        return found;
+    }
+    if (buffer_add(&graph->deferred, &graph->current, sizeof graph->current) < 0 ||
+        begin(graph, TAG_IGNORED, NODE_VALUE) < 0 || put_value(graph, plan->type, HIDDEN) < 0) {
+        return -1;
+    }
+    return 1;
+}
+
 int walk_object(Graph *graph, PyObject *object)
 {
     static const Tag tags[] = {
@@ -118,15 +149,23 @@ int walk_object(Graph *graph, PyObject *object)
         return -1;
     }
     if (plan.method == PLAN_IGNORE) {
-        return begin(graph, TAG_IGNORED, NODE_VALUE);
+        return begin(graph, TAG_IGNORED, NODE_VALUE) < 0 ? -1
+                                                         : put_planned_extra(graph, object, &plan);
+    }
+    int deferred = defer_process_state(graph, object, &plan);
+    if (deferred != 0) {
+        return deferred < 0 ? -1 : 0;
     }
     /* Once the user has named the state, nothing on the class can stand in the way. */
-    graph->lenient = plan.method == PLAN_STATE;
+    graph->unseen = plan.is_named_by_user;
     if (begin(graph, tags[plan.method], plan.sharing) < 0 || put_number(graph, plan.method) < 0 ||
         put_value(graph, plan.type, NAMED(STEP_ATTRIBUTE, graph->state->name.__class__)) < 0) {
         return -1;
     }
-    graph->lenient = false;
+    graph->unseen = false;
+    if (put_planned_extra(graph, object, &plan) < 0) {
+        return -1;
+    }
     if (plan.method == PLAN_TENSOR) {
         return put_tensor(graph, object, plan.ignored);
     }

@@ -4,7 +4,7 @@
 
 #include "fingerprint/graph.h"
 
-/* `_rules.py` has the same order, and says what each means. */
+/* `rules.py` has the same order, and says what each means. */
 typedef enum {
     PLAN_REDUCE,
     PLAN_STATE,
@@ -23,6 +23,10 @@ typedef struct {
     PyObject *ignored;  /* a frozenset of attribute names */
     PyObject *type;     /* the class that counts */
     Sharing sharing;
+    PyObject *extra;       /* None, or gives more attributes from the instance and the walk */
+    PyObject *is_process;  /* None, or tells an instance that is the process's own state */
+    bool is_extra_unseen;
+    bool is_named_by_user; /* by register() or __fingerprint__ */
 } Plan;
 
 int walk_object(Graph *graph, PyObject *object);

@@ -13,4 +13,7 @@ typedef struct {
 /* Fills *reads with new references, which the caller releases even after an error. */
 int find_reads(Graph *graph, PyObject *function, Reads *reads);
 
+/* A new dict of all that code could read from a module's globals. */
+PyObject *names_in(Graph *graph, PyObject *globals);
+
 #endif

@@ -74,7 +74,7 @@ static int put_iterated(Graph *graph, PyObject *iterator, bool pairs)
     PyObject *items = PyList_New(0), *item;
     int status = items == NULL ? -1 : 0;
     while (status == 0 && (item = PyIter_Next(iterator)) != NULL) {
-        status = PyList_Append(items, item) < 0 ? -1 : PyErr_CheckSignals();
+        status = PyList_Append(items, item) < 0 ? -1 : check_interrupt(graph);
         Py_DECREF(item);
     }
     if (PyErr_Occurred()) {
@@ -131,7 +131,7 @@ static int put_global(Graph *graph, PyObject *object, PyObject *name, PyObject *
     Origin origin = module == NULL ? ORIGIN_LIBRARY : origin_of_module(graph, module);
     int status =
         origin == ORIGIN_ERROR || put_number(graph, 'G') < 0 ? -1 : put_value(graph, name, HIDDEN);
-    graph->lenient = true;
+    graph->unseen = true;
     if (status == 0 && origin < ORIGIN_LIBRARY) {
         status = put_own_attributes(graph, object, ignored);
     } else if (status == 0) {
@@ -150,6 +150,7 @@ int put_reduction(Graph *graph, PyObject *object, const Plan *plan)
             : PyObject_CallMethodOneArg(object, graph->state->name.__reduce_ex__, protocol);
     Py_DECREF(protocol);
     if (reduced == NULL) {
+        graph->refused = true;
         return -1;
     }
     int status = PyUnicode_Check(reduced) ? put_global(graph, object, reduced, plan->ignored)

@@ -124,7 +124,9 @@ int put_tensor(Graph *graph, PyObject *tensor, PyObject *ignored)
         return -1;
     }
     if (!dense) {
-        return put_new(graph, PyObject_CallOneArg(state->bound.tensor_parts, tensor), HIDDEN);
+        PyObject *parts =
+            PyObject_CallFunctionObjArgs(state->bound.tensor_parts, tensor, graph->walk, NULL);
+        return put_new(graph, parts, HIDDEN);
     }
     return put_shape(graph, tensor) < 0 ? -1 : put_data(graph, read_tensor);
 }

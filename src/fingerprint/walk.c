@@ -9,6 +9,8 @@
 #include "fingerprint/functions.h"
 #include "fingerprint/namespaces.h"
 #include "fingerprint/objects.h"
+#include "fingerprint/omissions.h"
+#include "fingerprint/surroundings.h"
 
 /* Exact built-in types first, then wrappers, then code, then whatever has a plan. */
 static int walk_any(Graph *graph, PyObject *object)
@@ -59,12 +61,22 @@ static int walk_any(Graph *graph, PyObject *object)
 static int fill_node(Graph *graph, uint32_t index)
 {
     Node *node = node_at(graph, index);
+    Py_CLEAR(node->error);
+    node->read = NULL;
     node->payload = graph->payloads.size;
     node->edges = (uint32_t)BUFFER_COUNT(graph->edges, Edge);
+    node->edge_count = 0;
     graph->current = index;
-    graph->lenient = false;
-    if (walk_any(graph, node->object) < 0) {
-        return fail_node(graph, index);
+    graph->unseen = false;
+    if (graph->omitted != NULL && forget_labels(graph) < 0) {
+        return -1;
+    }
+    bool surrounds = index != 0 && index == graph->root;
+    if ((surrounds ? walk_surroundings(graph, node->object) : walk_any(graph, node->object)) < 0) {
+        node_at(graph, index)->edges = (uint32_t)BUFFER_COUNT(graph->edges, Edge);
+        if (fail_node(graph, index) < 0 || put_remains(graph) < 0) {
+            return -1;
+        }
     }
     node = node_at(graph, index);
     node->payload_size = graph->payloads.size - node->payload;
@@ -107,9 +119,7 @@ static int skip_aliases(Graph *graph)
 static int fill_pending(Graph *graph)
 {
     while (graph->pending.size > 0) {
-        graph->pending.size -= sizeof(uint32_t);
-        uint32_t index =
-            BUFFER_ITEMS(graph->pending, uint32_t)[BUFFER_COUNT(graph->pending, uint32_t)];
+        uint32_t index = next_pending(graph);
         if (node_at(graph, index)->depth > MAX_DEPTH) {
             return too_deep(graph);
         }
@@ -120,12 +130,30 @@ static int fill_pending(Graph *graph)
     return 0;
 }
 
-int64_t walk(Graph *graph, PyObject *root)
+/* Omissions and surroundings can each queue more nodes. */
+static int fill_all(Graph *graph)
 {
-    int status = node_for(graph, root, 0) < 0 ? -1 : fill_pending(graph);
+    Py_ssize_t asked = 0;
+    while (graph->pending.size > 0) {
+        if (fill_pending(graph) < 0 || (graph->omitted != NULL && apply_omissions(graph) < 0) ||
+            (graph->pending.size == 0 && add_surroundings(graph, &asked) < 0)) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+int walk(Graph *graph, PyObject *value)
+{
+    int status = node_for(graph, value, 0) < 0 ? -1 : fill_all(graph);
     restore_classes(graph);
     if (status < 0 || check_lengths(graph) < 0 || skip_aliases(graph) < 0) {
         return -1;
     }
-    return past_aliases(graph, 0);
+    int64_t root = past_aliases(graph, graph->root);
+    if (root < 0) {
+        return -1;
+    }
+    graph->root = (uint32_t)root;
+    return graph->reached == NULL ? 0 : list_objects(graph, graph->reached);
 }

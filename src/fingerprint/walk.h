@@ -4,8 +4,8 @@
 
 #include "fingerprint/graph.h"
 
-/* Returns the root's node, or -1. An object without a fingerprint is no error yet: see failures.h.
- * No edge leads to an alias afterwards. */
-int64_t walk(Graph *graph, PyObject *root);
+/* Fills the graph and sets its root. An object without a fingerprint is no error yet: see
+ * failures.h. No edge leads to an alias afterwards. */
+int walk(Graph *graph, PyObject *value);
 
 #endif

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from .. import _core
-from .rules import Method, Rule, Rules, attributes_of, state
+from .rules import Method, Rule, Rules, UnreadableError, attributes_of, state
 
 
 def _parts(array: Any) -> tuple[Any, ...]:
@@ -68,13 +68,18 @@ def _ufunc_name(ufunc: Any) -> tuple[str, str]:
             return home.partition(".")[0], name
     import pickle
 
-    pickle.dumps(ufunc)  # fails unless the name leads to it
+    try:
+        pickle.dumps(ufunc)
+    except pickle.PicklingError as error:
+        raise UnreadableError("its name does not lead to it") from error
     return "", name
 
 
 RULES: Rules = {
     "numpy.ndarray": _array_rule,
-    "numpy:MaskedArray": Rule(Method.ATTRIBUTES, _masked_attributes, is_value=False),
+    "numpy:MaskedArray": Rule(
+        Method.ATTRIBUTES, _masked_attributes, is_value=False, omits_attributes=True
+    ),
     "numpy.generic": state(_scalar_state, is_value=True),
     "numpy.dtype": state(repr, is_value=True),
     "numpy.ufunc": state(_ufunc_name, is_value=True),

@@ -1,8 +1,11 @@
-"""What the C walk needs to know of this Python's bytecode."""
+"""What is known of this Python's bytecode: for the C walk, and for reading it in Python."""
 
+import dis
+import functools
 import opcode
 import re
 import sys
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -40,6 +43,31 @@ def names_in_source(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]
     """The globals that are named in the strings of code that calls eval or exec."""
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
     return {name: namespace[name] for name in re.findall(r"\w+", text) if name in namespace}
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the functions and classes within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)
+
+
+@functools.lru_cache(maxsize=1024)
+def globals_named(code: CodeType) -> tuple[str, ...]:
+    instructions = (each for inner in nested_codes(code) for each in dis.get_instructions(inner))
+    return tuple({each.argval: None for each in instructions if each.opname == "LOAD_GLOBAL"})
+
+
+def statements(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    """The instructions, cut after each store or return. A condition stays with what it guards."""
+    found = []
+    for instruction in dis.get_instructions(code):
+        if instruction.opname not in ("EXTENDED_ARG", "NOP"):
+            found.append(instruction)
+        if instruction.opname.startswith(("STORE_", "RETURN_", "POP_TOP")):
+            yield found
+            found = []
 
 
 _core.bind(

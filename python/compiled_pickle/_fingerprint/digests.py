@@ -5,9 +5,8 @@ import os
 import xxhash
 
 from .. import _core
-from . import bytecode, paths, plans  # noqa: F401 - each binds its part of the core
 from .manifest import Manifest
-from .scopes import Scope
+from .walks import Walk
 
 
 def fingerprint(
@@ -22,13 +21,13 @@ def fingerprint(
             are saved there, for a later `explain`.
 
     Raises:
-        pickle.PicklingError: A part of `obj`, such as a socket, has no meaningful fingerprint.
+        FingerprintError: A part of `obj`, such as a socket, has no meaningful fingerprint.
     """
     if manifest is not None:
         described = Manifest.of(obj, compile_args=compile_args)
         described.save(manifest)
         return described.fingerprint
-    digest = _core.fingerprint(obj, compile_args, Scope.ANY)
+    digest = _core.fingerprint(obj, compile_args, Walk())
     assert digest is not None
     return digest
 

@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from .manifest import CODE, COMPILED, DICTS, SEQUENCES, SETS, SUFFIX, Manifest, Node
+from .manifest import CODE, COMPILED, DICTS, SEQUENCES, SETS, SUFFIX, SURROUNDED, Manifest, Node
 from .paths import join
 
 #: The last step, and the trail before it. None is the root.
 Trail = tuple[str, "Trail"] | None
 
+NO_PATH = "differs in a part that has no path"
 _REORDERED = "same items, different order"
 _MAX_COMPARISONS = 20_000_000
 
@@ -24,9 +25,9 @@ def _by_step(edges: list[tuple[str, int]]) -> dict[tuple[str, int], int]:
     return keyed
 
 
-def _uncompiled(index: int) -> Node:
-    """A wrapper with no arguments and no hooks around the node, to compare with a real one."""
-    return Node(COMPILED, False, "", "", "", [("", index)])
+def _wrapped(tag: str, index: int) -> Node:
+    """A wrapper around the node that adds nothing, to compare with a real one."""
+    return Node(tag, False, "", "", "", [("", index)])
 
 
 class _Comparison:
@@ -61,9 +62,10 @@ class _Comparison:
 
     def compare(self, left: int, right: int, trail: Trail) -> Iterator[str]:
         a, b = self.first[left], self.second[right]
-        if (a.tag == COMPILED) != (b.tag == COMPILED):
-            a = a if a.tag == COMPILED else _uncompiled(left)
-            b = b if b.tag == COMPILED else _uncompiled(right)
+        wrappers = [tag for tag in (SURROUNDED, COMPILED) if (a.tag == tag) != (b.tag == tag)]
+        if wrappers:
+            a = a if a.tag == wrappers[0] else _wrapped(wrappers[0], left)
+            b = b if b.tag == wrappers[0] else _wrapped(wrappers[0], right)
         elif self.is_shared_differently(left, right):
             yield self.line(trail, "tied to another part in only one")
             return
@@ -108,7 +110,7 @@ def differences(first: Manifest, second: Manifest) -> list[str]:
     if first.fingerprint == second.fingerprint:
         return []
     lines = list(dict.fromkeys(_Comparison(first, second).run()))
-    return lines or [f"{second.name}: differs in a part that has no path"]
+    return lines or [f"{second.name}: {NO_PATH}"]
 
 
 def _manifest(value: object) -> Manifest:

@@ -2,7 +2,7 @@
 
 import json
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import xxhash
 from .. import _core
 from .._files import replacing
 from .paths import Step, root_name, step_text
-from .scopes import Scope
+from .walks import Walk, key_text
 
 SUFFIX = ".manifest"
 _FORMAT = "compiled_pickle manifest"
@@ -21,11 +21,8 @@ _MAX_FILE_BYTES = 1 << 30
 #: A container with more atoms than this is data, and they get no paths of their own.
 _MAX_LISTED_ATOMS = 100
 
-#: Other keys could be the user's text, and are shown as digests.
-_NAME_LIKE = re.compile(r"[A-Za-z_][\w.]{0,99}", re.ASCII)
-
 # Tags of `graph.h`.
-ATOM, CODE, COMPILED = ".", "c", "w"
+ATOM, CODE, COMPILED, SURROUNDED = ".", "c", "w", "e"
 SETS, DICTS, SEQUENCES = "sz", "dr", "lu"
 
 
@@ -42,21 +39,12 @@ def _digest(*parts: object) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(parts).encode())
 
 
-def _key_text(key: object) -> str:
-    if (type(key) is str and _NAME_LIKE.fullmatch(key)) or (type(key) is int and abs(key) < 1000):
-        return repr(key)
-    try:
-        return f"#{_core.fingerprint(key, True, Scope.ANY)}"[:13]
-    except _core.FingerprintError:  # an imported module's, which counts by name
-        return type(key).__name__
-
-
 def _node(raw: list[Any], index: int) -> Node:
     tag, is_mutable, own, deep, steps = raw[index]
     if tag in SETS or tag == CODE:
         return Node(tag, is_mutable, f"{deep:016x}", "", f"{deep:016x}", [])
     edges = [
-        (step_text(step, _key_text(name) if step == Step.KEY else name), target)
+        (step_text(step, key_text(name) if step == Step.KEY else name), target)
         for step, name, target in steps
     ]
     own_text, unordered = f"{own:016x}", ""
@@ -74,10 +62,18 @@ class Manifest(NamedTuple):
     nodes: list[Node]  # the root comes first
 
     @classmethod
-    def of(cls, value: object, *, compile_args: bool = True) -> "Manifest":
-        digest = _core.fingerprint(value, compile_args, Scope.ANY)
+    def of(
+        cls,
+        value: object,
+        *,
+        compile_args: bool = True,
+        new_walk: Callable[[], Walk] = Walk,
+        digest: str | None = None,
+    ) -> "Manifest":
+        """A caller that has the digest already saves one reading of the value."""
+        digest = digest or _core.fingerprint(value, compile_args, new_walk())
         assert digest is not None
-        root, raw = _core.describe(value, compile_args)
+        root, raw = _core.describe(value, compile_args, new_walk())
         order, positions, nodes = [root], {root: 0}, []
         for index in order:
             node = _node(raw, index)

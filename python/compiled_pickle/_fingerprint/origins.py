@@ -2,16 +2,15 @@
 
 import enum
 import functools
-import importlib
-import importlib.util
 import os
 import sys
 import sysconfig
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import _core
-from .._torch.names import is_global_mark
+from .rules import dict_of
 
 
 class Origin(enum.IntEnum):
@@ -65,16 +64,16 @@ def _places_origin(name: str, places: list[Any]) -> Origin:
 
 def module_origin(module: object) -> Origin:
     """Takes a module or a module's name."""
-    name = vars(module).get("__name__") if isinstance(module, ModuleType) else module
+    is_module = issubclass(type(module), ModuleType)
+    name = dict_of(module).get("__name__") if is_module else module
     if not isinstance(name, str):
-        return Origin.USER if isinstance(module, ModuleType) else Origin.LIBRARY
+        return Origin.USER if is_module else Origin.LIBRARY
     if name in ("__main__", "__mp_main__"):
         return Origin.MAIN
     package = name.partition(".")[0]
     if package in ("torch", "builtins"):
         return _PACKAGES.get(package, Origin.LIBRARY)
-    found = module if isinstance(module, ModuleType) else sys.modules.get(name)
-    namespace = getattr(found, "__dict__", {})
+    namespace = dict_of(module if is_module else sys.modules.get(name))
     if isinstance(namespace.get("__file__"), str):
         return file_origin(namespace["__file__"])
     if "__path__" not in namespace and package != name and package in sys.modules:
@@ -82,53 +81,36 @@ def module_origin(module: object) -> Origin:
     return _places_origin(name, list(namespace.get("__path__", ())))
 
 
-def namespace_of(namespace: dict[str, Any]) -> dict[str, Any]:
-    """Every name in a module that its code could read, in a fixed order."""
-    names = [name for name in list(namespace) if isinstance(name, str)]
-    return {
-        name: namespace[name]
-        for name in sorted(names)
-        if not (name.startswith("__") and name.endswith("__")) and not is_global_mark(name)
-    }
-
-
-def _unimported_origin(name: str) -> Origin | None:
-    """Where a top-level module would come from. None if there is none."""
-    if name in sys.modules:
-        return module_origin(name)
-    spec = importlib.util.find_spec(name)
-    if spec is None:
-        return None
+def spec_origin(spec: ModuleSpec) -> Origin:
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
-    return _places_origin(name, places)
+    return _places_origin(spec.name, places)
 
 
-def import_for(
-    name: str, level: int, wanted: tuple[str, ...] | None, namespace: dict[str, Any]
-) -> tuple[Origin, dict[str, Any]]:
-    """What an import inside a function brings, by dotted name.
-
-    A library is not imported. The user's module is, as its values count whether or not the
-    function has run.
-    """
-    if level:
-        name = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
-    package = name.partition(".")[0]
-    origin = Origin.TORCH if package == "torch" else _unimported_origin(package)
-    if origin is None or origin >= Origin.LIBRARY:
-        return origin or Origin.LIBRARY, {}
-    try:
-        module = importlib.__import__(name, fromlist=wanted or ())
-    except ImportError:  # the function meets the same error, and may have a way round it
-        return origin, {}
-    if wanted is None:
-        return origin, {package: module}
-    return origin, {f"{name}.{item}": getattr(module, item, None) for item in wanted}
+def is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
 
 
-_core.bind(
-    file_origin=file_origin,
-    module_origin=module_origin,
-    namespace_of=namespace_of,
-    import_for=import_for,
-)
+def is_third_party(filename: str) -> bool:
+    """Whether it is an installed package's file, other than of those that are never the user's."""
+    parts = filename.split(os.sep)
+    return not _INSTALL_FOLDERS.isdisjoint(parts) and _PACKAGES.keys().isdisjoint(parts)
+
+
+def _is_users_module(name: object) -> bool:
+    """Generated code and extension types may name a module that does not exist."""
+    return isinstance(name, str) and name in sys.modules and module_origin(name) <= Origin.USER
+
+
+def is_users_class(cls: type) -> bool:
+    return _is_users_module(cls.__module__)
+
+
+def is_users_function(function: FunctionType) -> bool:
+    """By its file, since functools.wraps changes __module__."""
+    filename = function.__code__.co_filename
+    if filename.startswith("<"):
+        return _is_users_module(function.__globals__.get("__name__"))
+    return file_origin(filename) <= Origin.USER
+
+
+_core.bind(file_origin=file_origin, module_origin=module_origin)

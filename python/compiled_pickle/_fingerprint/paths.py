@@ -3,7 +3,7 @@
 import enum
 import reprlib
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._torch.parts import innermost
@@ -52,8 +52,16 @@ def join(root: str, steps: list[str]) -> str:
     return "".join(path)
 
 
+class Together(NamedTuple):
+    """A function and its arguments as one value, so that the weights which they share count. Paths
+    begin with the function's name, or with "arguments", as if each stood alone."""
+
+    function: Any
+    arguments: dict[str, Any]
+
+
 def root_name(value: Any) -> str:
-    value = innermost(value)
+    value = innermost(value.function if type(value) is Together else value)
     if not isinstance(value, FunctionType | MethodType | type):
         return type(value).__name__
     name = str(getattr(value, "__qualname__", type(value).__name__))
@@ -75,6 +83,8 @@ def _way_out(holders: list[Any]) -> str:
 def failure(root: Any, steps: list[tuple[int, Any, Any]], cause: Exception) -> Exception:
     """`steps` holds the kind, the name and the object reached, for each step from the root."""
     texts = [step_text(s, reprlib.repr(name) if s == Step.KEY else name) for s, name, _ in steps]
+    if type(root) is Together and (texts := list(filter(None, texts))):
+        texts[0] = "arguments" if texts[0] == "[1]" else texts[0].replace("[0]", "")
     holders = [root, *(reached for _, _, reached in steps)]
     kind = type(holders[-1])
     kind_name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

@@ -2,31 +2,48 @@
 
 import builtins
 import copyreg
-import functools
 import types
 from collections import OrderedDict
 from collections.abc import Callable
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
-from .._torch.rules import graphs, modules, scripts, tensors
-from . import array_rules, standard_rules
-from .origins import Origin, module_origin
-from .rules import Method, Rule, Rules
+from .._torch.rules import distributed, graphs, modules, operators, scripts, tensors
+from . import added_attributes, array_rules, memos, process_state, standard_rules
+from .origins import Origin, is_users_class, module_origin
+from .rules import Extra, Method, Rule, Rules, dict_of, restore
 
 T = TypeVar("T")
-Plan = tuple[Method, Callable[[Any], Any] | None, frozenset[str], type, bool]
+
+
+class Plan(NamedTuple):
+    """A class's rules, added up. `objects.c` reads the fields by position."""
+
+    method: Method
+    function: Callable[[Any], Any] | None
+    ignored: frozenset[str]
+    counts_as: type
+    is_value: bool
+    extra: Extra | None
+    is_process: Callable[[Any], bool] | None
+    is_extra_unseen: bool
+    is_named_by_user: bool
+
 
 #: Integrations add their libraries' rules.
 rules: Rules = {
     **standard_rules.RULES,
+    **memos.RULES,
+    **process_state.RULES,
     **array_rules.RULES,
     **tensors.RULES,
     **modules.RULES,
+    **operators.RULES,
     **scripts.RULES,
     **graphs.RULES,
+    **distributed.RULES,
 }
 
 #: Asked, in turn, about a class that has no rule.
@@ -81,36 +98,61 @@ def _named_state(cls: type) -> Rule | None:
     return None
 
 
-def _rules_for(cls: type) -> list[Rule]:
-    found: list[Rule] = []
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _rules_for(cls: type) -> list[tuple[type, Rule]]:
+    found: list[tuple[type, Rule]] = []
     for base in cls.__mro__:
-        module = base.__module__ if isinstance(base.__module__, str) else ""
-        entry = rules.get(f"{module}.{base.__qualname__}") or rules.get(
-            f"{module.partition('.')[0]}:{base.__name__}"
+        entry = rules.get(f"{base.__module__}.{base.__qualname__}") or rules.get(
+            f"{_package(base)}:{base.__name__}"
         )
         if callable(entry):
             # A subclass's rule has settled the method already, and this one could import.
-            entry = None if any(rule.method is not None for rule in found) else entry(cls)
+            entry = None if any(rule.method is not None for _, rule in found) else entry(cls)
         if entry is not None:
-            found.append(entry)
+            found.append((base, entry))
     return found
+
+
+def _reduce_harmlessly(instance: object) -> Any:
+    """A __getstate__ that edits the object's own __dict__ must not change the program."""
+    own = dict_of(instance)
+    before = dict(own)
+    try:
+        reduced = instance.__reduce_ex__(4)
+        if isinstance(reduced, tuple):
+            return tuple(dict(own) if part is own else part for part in reduced)
+        return reduced
+    finally:
+        restore(own, before)
 
 
 def _reducing(cls: type) -> Rule:
     for fallback in fallbacks:
         if rule := fallback(cls):
             return rule
-    return Rule(Method.REDUCE, copyreg.dispatch_table.get(cls))
+    has_own_state = type(getattr(cls, "__getstate__", None)) is types.FunctionType
+    reduce = _reduce_harmlessly if has_own_state and is_users_class(cls) else None
+    return Rule(Method.REDUCE, copyreg.dispatch_table.get(cls, reduce))
 
 
-def _memo_names(cls: type) -> list[str]:
-    return [
-        name
-        for base in cls.__mro__[:-1]
-        if base.__module__ not in ("torch.nn.modules.module", "builtins")
-        for name, value in vars(base).items()
-        if type(value) is functools.cached_property
-    ]
+def _extra(cls: type, found: list[tuple[type, Rule]], ignored: frozenset[str]) -> Extra | None:
+    extras = [rule.extra for _, rule in found if rule.extra]
+    for base, rule in found:
+        is_opaque = rule.method in (Method.STATE, Method.STREAM)
+        if rule.omits_attributes or (is_opaque and _package(cls) != _package(base)):
+            extras.append(added_attributes.finder(cls, _package(base)))
+            break
+    if not extras:
+        return None
+
+    def extra(instance: object, walk: object) -> dict[str, Any]:
+        items = (item for each in extras for item in each(instance, walk).items())
+        return {name: value for name, value in items if name not in ignored}
+
+    return extra
 
 
 def _is_value(cls: Any) -> bool:
@@ -125,22 +167,24 @@ def _is_value(cls: Any) -> bool:
 
 
 def plan_for(cls: type) -> Plan:
-    found = _rules_for(cls)
-    rule = (
-        _named_state(cls)
-        or next((rule for rule in found if rule.method is not None), None)
-        or _reducing(cls)
-    )
+    found, named = _rules_for(cls), _named_state(cls)
+    rule = named or next((r for _, r in found if r.method is not None), None) or _reducing(cls)
     assert rule.method is not None
-    ignored = UNMISTAKABLE_MARKS.union(*(each.ignored for each in found))
-    if rule.method in (Method.REDUCE, Method.ATTRIBUTES, Method.MODULE):
-        ignored = ignored.union(_memo_names(cls))
-    is_value = _is_value(cls) if rule.is_value is None else rule.is_value
-    return rule.method, rule.function, ignored, rule.counts_as or cls, is_value
+    ignored = UNMISTAKABLE_MARKS.union(*(each.ignored for _, each in found))
+    return Plan(
+        rule.method,
+        rule.function,
+        ignored,
+        rule.counts_as or cls,
+        _is_value(cls) if rule.is_value is None else rule.is_value,
+        None if named else _extra(cls, found, ignored),
+        next((each.is_process for _, each in found if each.is_process), None),
+        rule.is_extra_unseen,
+        named is not None,
+    )
 
 
 _core.bind(
-    plan_for=plan_for,
     skipped_class_attributes=skipped_class_attributes,
     memo_variables=FUNCTION_MARKS | _MEMO_VARIABLES,
 )

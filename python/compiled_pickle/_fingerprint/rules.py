@@ -2,7 +2,8 @@
 
 import enum
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from types import MemberDescriptorType
+from typing import Any, NamedTuple, NoReturn
 
 
 class Method(enum.IntEnum):
@@ -18,6 +19,11 @@ class Method(enum.IntEnum):
     IGNORE = 7
 
 
+#: Takes an instance and the walk, and returns more attributes that count. An instance that has
+#: none is encoded as if there were no such function, so adding one keeps its fingerprint.
+Extra = Callable[[Any, Any], dict[str, Any]]
+
+
 class Rule(NamedTuple):
     """How to read instances of a class and of its subclasses."""
 
@@ -26,25 +32,71 @@ class Rule(NamedTuple):
     ignored: Iterable[str] = ()  # attributes; they add up over the base classes
     counts_as: type | None = None  # the class that counts, if not the instance's own
     is_value: bool | None = None  # whether it is immutable, so that sharing does not count
+    extra: Extra | None = None  # these add up too
+    is_extra_unseen: bool = False  # Datasets' own hash succeeds without reading the extra state
+    is_process: Callable[[Any], bool] | None = None  # see `process_state.py`
+    #: The function passes over attributes that a subclass or the user adds, so they are found
+    #: apart from it. That goes without saying for STATE and STREAM.
+    omits_attributes: bool = False
 
 
 #: Keyed by "module.QualName", or by "package:Name" to match anywhere in a package. Names let a
 #: rule be stated without importing its library. A function gives the rule for a given subclass.
 Rules = dict[str, Rule | Callable[[type], Rule | None]]
 
+
+class UnreadableError(TypeError):
+    """Raised by a rule for a value whose state cannot be read. Any other error is a fault."""
+
+
 IGNORE = Rule(Method.IGNORE)
 
 
-def state(function: Callable[[Any], Any], *, is_value: bool | None = None) -> Rule:
-    return Rule(Method.STATE, function, is_value=is_value)
+def state(
+    function: Callable[[Any], Any], *, is_value: bool | None = None, extra: Extra | None = None
+) -> Rule:
+    return Rule(Method.STATE, function, is_value=is_value, extra=extra)
+
+
+def unreadable(reason: str) -> Rule:
+    def refuse(instance: object) -> NoReturn:
+        raise UnreadableError(reason)
+
+    return state(refuse)
+
+
+def dict_of(instance: object) -> dict[str, Any]:
+    """The instance's own __dict__, or an empty one, without running any __getattr__."""
+    try:
+        return object.__getattribute__(instance, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+
+
+def slots_of(instance: object, classes: Iterable[type]) -> dict[str, Any]:
+    """The values that are set in the slots which these classes declare."""
+    found = {}
+    for base in classes:
+        for name, slot in vars(base).items() if vars(base).get("__slots__") else ():
+            if type(slot) is MemberDescriptorType:
+                try:
+                    found[name] = slot.__get__(instance)
+                except AttributeError:
+                    continue
+    return found
 
 
 def attributes_of(instance: object) -> dict[str, Any]:
     """Everything in an instance's __dict__ and slots."""
-    found = dict(getattr(instance, "__dict__", {}))
-    for base in type(instance).__mro__:
-        if vars(base).get("__slots__"):
-            for name, slot in vars(base).items():
-                if type(slot).__name__ == "member_descriptor" and hasattr(instance, name):
-                    found[name] = slot.__get__(instance)
-    return found
+    return {**dict_of(instance), **slots_of(instance, type(instance).__mro__)}
+
+
+def restore(attributes: dict[str, Any], before: dict[str, Any]) -> None:
+    """Undo what a __getstate__ did to the object's own __dict__, if anything."""
+    if list(attributes) != list(before) or any(attributes[k] is not before[k] for k in before):
+        attributes.clear()
+        attributes.update(before)
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")

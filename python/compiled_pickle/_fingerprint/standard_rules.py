@@ -1,27 +1,44 @@
 """What counts in the standard library's objects that pickle refuses or takes too literally."""
 
+import functools
 import weakref
 from operator import attrgetter
 from typing import Any
 
-from .rules import IGNORE, Method, Rule, Rules, attributes_of, state
+from .rules import (
+    IGNORE,
+    Method,
+    Rule,
+    Rules,
+    UnreadableError,
+    attributes_of,
+    slots_of,
+    state,
+    unreadable,
+)
 
 
 def _fields(*names: str) -> Rule:
     return state(attrgetter(*names), is_value=True)
 
 
+def _wrapper_fields(*names: str) -> Rule:
+    return _fields(*names)._replace(omits_attributes=True)
+
+
 def _partial_attributes(partial: Any) -> dict[str, Any]:
-    return {
-        **vars(partial),
-        "func": partial.func,
-        "args": partial.args,
-        "keywords": partial.keywords,
-    }
+    """Reading its __dict__ would make one, and its pickle would change."""
+    reduced: Any = functools.partial.__reduce__(partial)
+    function, args, keywords, own = reduced[2]
+    slots = slots_of(partial, type(partial).__mro__)
+    return {**(own or {}), **slots, "func": function, "args": args, "keywords": keywords}
 
 
 def _enum_attributes(member: Any) -> dict[str, Any]:
-    own = {name: value for name, value in vars(member).items() if not name.endswith("_")}
+    own = {k: v for k, v in vars(member).items() if not (k.startswith("_") and k.endswith("_"))}
+    for mixin in (int, float, str):  # a __new__ may give the member another value than its own
+        if isinstance(member, mixin) and mixin.__ne__(member, member.value) is not False:
+            own["data"] = mixin.__repr__(member)
     return {**own, "name": member.name, "value": member.value}
 
 
@@ -38,15 +55,18 @@ def _file_state(file: Any) -> tuple[Any, ...]:
     if file.closed or not file.readable() or name == "<stdin>":
         return name, mode
     if not isinstance(name, str) or not file.seekable():
-        raise TypeError("it reads from something that is not a named file")
-    return name, mode, getattr(file, "encoding", None), file.tell()
+        raise UnreadableError("it reads from something that is not a named file")
+    try:
+        return name, mode, getattr(file, "encoding", None), file.tell()
+    except OSError as error:  # a text file that is being iterated over
+        raise UnreadableError(f"its position is not known: {error}") from error
 
 
 def _set_attributes(members: Any) -> dict[str, Any]:
     return {**attributes_of(members), "members": frozenset(members)}
 
 
-def _proxied(proxy: Any) -> Any:
+def proxied(proxy: Any) -> Any:
     """A proxy hides its referent, but hands out methods that are bound to it."""
     return proxy.__repr__.__self__
 
@@ -59,22 +79,21 @@ RULES: Rules = {
         [
             "_thread.lock",
             "_thread.RLock",
-            "_thread._local",
             "threading.Condition",
             "threading.Semaphore",
             "asyncio.locks.Lock",
             "multiprocessing.synchronize.SemLock",
             "multiprocess.synchronize.SemLock",
             "filelock:BaseFileLock",
-            "_contextvars.ContextVar",
             "logging.Logger",
             "logging.LoggerAdapter",
         ],
         IGNORE,
     ),
+    f"{__package__}.paths.Together": Rule(Method.STATE, tuple, counts_as=tuple),
     "builtins.property": _fields("fget", "fset", "fdel"),
-    "builtins.staticmethod": _fields("__func__"),
-    "builtins.classmethod": _fields("__func__"),
+    "builtins.staticmethod": _wrapper_fields("__func__"),
+    "builtins.classmethod": _wrapper_fields("__func__"),
     "builtins.instancemethod": _fields("__func__"),
     "builtins.method-wrapper": _fields("__self__", "__name__"),
     "builtins.super": _fields("__thisclass__", "__self__"),
@@ -93,8 +112,16 @@ RULES: Rules = {
     "builtins.dict_items": state(tuple),
     "builtins.memoryview": state(lambda view: (view.format, view.shape, view.tobytes())),
     "functools.partial": Rule(Method.ATTRIBUTES, _partial_attributes),
-    "functools.cached_property": _fields("func"),
-    "functools._lru_cache_wrapper": state(lambda cached: cached.__wrapped__, is_value=True),
+    "functools.cached_property": _wrapper_fields("func"),
+    # Pickle leaves out the attributes of these, and of their subclasses.
+    **dict.fromkeys(
+        ["collections.defaultdict", "collections.Counter", "datetime.date", "decimal.Decimal"],
+        Rule(omits_attributes=True),
+    ),
+    # It keeps what it has been evaluated to.
+    "typing.ForwardRef": _fields("__forward_arg__"),
+    "annotationlib.ForwardRef": _fields("__forward_arg__"),
+    "unittest.mock.NonCallableMock": unreadable("a mock makes up its attributes as they are read"),
     "enum.Enum": Rule(Method.ATTRIBUTES, _enum_attributes, is_value=True),
     "pathlib:PurePath": state(str, is_value=True),
     "_struct.Struct": _fields("format"),
@@ -104,8 +131,8 @@ RULES: Rules = {
     "_io.BufferedRandom": state(_file_state),
     "_io.FileIO": state(_file_state),
     f"{weakref.ref.__module__}.{weakref.ref.__qualname__}": state(lambda ref: ref(), is_value=True),
-    f"{weakref.ProxyType.__module__}.{weakref.ProxyType.__qualname__}": state(_proxied),
-    f"{weakref.CallableProxyType.__module__}.{weakref.CallableProxyType.__name__}": state(_proxied),
+    f"{weakref.ProxyType.__module__}.{weakref.ProxyType.__qualname__}": state(proxied),
+    f"{weakref.CallableProxyType.__module__}.{weakref.CallableProxyType.__name__}": state(proxied),
     "weakref.WeakKeyDictionary": _MAPPING,
     "weakref.WeakValueDictionary": _MAPPING,
     "_weakrefset.WeakSet": state(frozenset),

@@ -3,7 +3,11 @@
 from .._fingerprint import plans
 from .._hooks import when_imported
 from . import (
+    accelerate,
     cloudpickle,
+    configuration,
+    decorators,
+    skorch,
     dask,
     datasets,
     dill,
@@ -18,9 +22,26 @@ from . import (
 
 
 def install() -> None:
-    for integration in (pandas, pyarrow, pydantic, text, transformers):
+    for integration in (
+        accelerate,
+        configuration,
+        datasets,
+        decorators,
+        joblib,
+        skorch,
+        pandas,
+        pyarrow,
+        pydantic,
+        text,
+        transformers,
+    ):
         plans.rules.update(integration.RULES)
     pydantic.install()
+    configuration.install()
+    from ._temporary import wrap
+    from .._torch.rules.operators import note_kernel
+
+    when_imported("torch", "kernels", lambda t: wrap(t.library.Library, "impl", note_kernel))
     transformers.install()
     when_imported("dill", "pickling with dill", dill.install)
     for name in cloudpickle.COPIES:

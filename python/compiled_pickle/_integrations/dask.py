@@ -1,25 +1,68 @@
 """dask's tokenize, which pickles the objects that it has no rule for."""
 
 import contextlib
+import contextvars
+import dataclasses
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._caches import keys
+from .._caches.ties import Ties
 from .._compiled import is_torch_object
-from .._fingerprint.digests import fingerprint
+from .._fingerprint.rules import UnreadableError
+from .._fingerprint.walks import Scope
+from .._torch.rules.tensors import autograd_and_layout
+
+_ties: contextvars.ContextVar[Ties] = contextvars.ContextVar("ties")
+
+
+def _details(tensor: Any) -> dict[str, Any]:
+    """dask runs only one of two tasks with one token, so all must count that a task can see."""
+    found = autograd_and_layout(tensor)
+    if "grad_fn" in found:
+        raise UnreadableError("a task could follow its autograd graph")
+    return found
+
+
+def tokenize(own_tokenize: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
+    token = _ties.set(Ties(_details))
+    try:
+        return own_tokenize(*args, **kwargs)
+    finally:
+        _ties.reset(token)
+
+
+def _is_ours(value: Any) -> bool:
+    if "torch" not in sys.modules or hasattr(type(value), "__dask_tokenize__"):
+        return False
+    if is_torch_object(value):
+        return not hasattr(value, "__dask_tokenize__")
+    # dask takes a dataclass apart itself, and then comes back with each field.
+    is_left = dataclasses.is_dataclass(type(value)) or not keys.may_use_torch(value)
+    return not is_left and not hasattr(value, "__dask_tokenize__")
+
+
+def normalize(own_normalize: Callable[[Any], Any], value: Any, /) -> Any:
+    if _is_ours(value):
+        # dask has a setting of its own for what to do when there is no stable token.
+        with contextlib.suppress(_core.FingerprintError):
+            scope = Scope.ANY if is_torch_object(value) else Scope.TORCH
+            if digest := _ties.get(Ties(_details)).digest(value, scope):
+                return "compiled_pickle", digest
+    return own_normalize(value)
 
 
 def install(dask: Any) -> None:
+    import functools
+    from ._temporary import wrap
+
     dispatch = dask.base.normalize_token
     own_normalize = dispatch.dispatch(object)
-
-    def normalize(value: Any) -> Any:
-        if is_torch_object(value) and not hasattr(value, "__dask_tokenize__"):
-            # dask has a setting of its own for what to do when there is no stable token.
-            with contextlib.suppress(_core.FingerprintError):
-                return "compiled_pickle", fingerprint(value)
-        return own_normalize(value)
-
+    ours = functools.partial(normalize, own_normalize)
+    wrap(sys.modules["dask.tokenize"], "_tokenize", tokenize)
     # The table also remembers the answer for each class that has been looked up so far.
     for cls, function in list(dispatch._lookup.items()):
         if function is own_normalize:
-            dispatch.register(cls, normalize)
+            dispatch.register(cls, ours)

@@ -42,8 +42,8 @@ def _time_attributes(array: Any) -> dict[str, Any]:
 
 
 RULES: Rules = {
-    "pandas:DataFrame": Rule(Method.ATTRIBUTES, _frame_attributes),
-    "pandas:Series": Rule(Method.ATTRIBUTES, _series_attributes),
+    "pandas:DataFrame": Rule(Method.ATTRIBUTES, _frame_attributes, omits_attributes=True),
+    "pandas:Series": Rule(Method.ATTRIBUTES, _series_attributes, omits_attributes=True),
     "pandas:Index": Rule(Method.ATTRIBUTES, _index_attributes, is_value=True),
     "pandas:Categorical": Rule(Method.ATTRIBUTES, _categorical_attributes),
     "pandas:DatetimeLikeArrayMixin": Rule(Method.ATTRIBUTES, _time_attributes),

@@ -6,6 +6,7 @@ from typing import Any
 from .. import _stable_pickler
 from .._fingerprint.rules import Method, Rule, Rules
 from .._torch.rules import modules, tensors
+from .._torch.rules.modes import as_if_in_eval
 
 
 class _Backend:
@@ -34,6 +35,25 @@ def _rust_bytes(tokenizer: Any) -> Iterator[bytes]:
     yield bytes([getattr(tokenizer, "encode_special_tokens", False)])
 
 
+def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
+    """save_pretrained writes the model's class and dtype into its config. Both count already."""
+    dtypes = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
+    if (config := vars(model).get("config")) is not None and (dtype := next(dtypes, None)):
+        name = type(model).__name__.removeprefix("FSDP")
+        walk.override(config, architectures=[name], dtype=dtype, torch_dtype=dtype)
+    return {}
+
+
+def _in_eval(model: Any, walk: Any) -> dict[str, Any]:
+    """encode() puts the model in eval mode."""
+    as_if_in_eval(model, walk)
+    return {}
+
+
+#: generate() keeps these, and makes them anew whenever they do not suit its arguments.
+_GENERATION_MEMOS = ["_compiled_call", "_last_compile_config", "_previous_max_cache_length"]
+_SENTENCE_MODEL = Rule(ignored=["model_card_data"], extra=_in_eval)
+
 RULES: Rules = {
     "transformers:PreTrainedTokenizerBase": Rule(
         Method.ATTRIBUTES, _tokenizer_attributes, ["cache", "deprecation_warnings"]
@@ -41,10 +61,12 @@ RULES: Rules = {
     f"{__name__}._Backend": Rule(Method.STREAM, _backend_bytes, counts_as=bytes),
     "tokenizers:Tokenizer": Rule(Method.STREAM, _rust_bytes),
     "transformers:GenerationConfig": Rule(ignored=["_original_object_hash"]),
-    "transformers:PreTrainedModel": Rule(ignored=["_output_capturing_hooks_installed"]),
+    "transformers:PreTrainedModel": Rule(
+        ignored=["_output_capturing_hooks_installed", *_GENERATION_MEMOS], extra=_as_if_saved
+    ),
     "transformers:Pipeline": Rule(ignored=["call_count"]),
-    "sentence_transformers:BaseModel": Rule(ignored=["model_card_data"]),
-    "sentence_transformers:SentenceTransformer": Rule(ignored=["model_card_data"]),
+    "sentence_transformers:BaseModel": _SENTENCE_MODEL,
+    "sentence_transformers:SentenceTransformer": _SENTENCE_MODEL,
 }
 
 

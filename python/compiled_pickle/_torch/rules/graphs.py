@@ -7,6 +7,7 @@ from ..._fingerprint.rules import Method, Rule, Rules, state
 from .. import graphs
 from ..graphs import DERIVED, REFUSED_METHODS, Operator, flatten, guards_code
 from ..names import MEMBER_TABLES
+from .operators import code_in_graph
 
 
 def _graph_state(graph: Any) -> Any:
@@ -83,5 +84,11 @@ RULES: Rules = {
     "torch.export._unlift.GuardsFn": Rule(Method.STATE, guards_code),
     "torch.utils._pytree.TreeSpec": _tree_rule,
     f"{graphs.__name__}.Reference": Rule(Method.STATE, tuple, counts_as=int, is_value=True),
-    f"{graphs.__name__}.Operator": Rule(Method.STATE, tuple, counts_as=str, is_value=True),
+    f"{graphs.__name__}.Operator": Rule(
+        Method.STATE,
+        tuple,
+        counts_as=str,
+        is_value=True,
+        extra=lambda operator, walk: code_in_graph(operator.path),
+    ),
 }

@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from ... import _core
-from ..._fingerprint.rules import IGNORE, Method, Rule, Rules, attributes_of, state
+from ..._fingerprint.rules import IGNORE, Method, Rule, Rules, attributes_of, restore
 from ..names import IN_PLACE, LIGHTNING_MARK, MEMBER_TABLES
 
 #: Each table of hooks, with the tables that hold its flags by the same ids.
@@ -77,13 +77,22 @@ def _own_method(cls: type, *names: str) -> Callable[..., Any] | None:
     return None
 
 
+def standard_attributes(module: Any) -> dict[str, Any]:
+    """The members, hooks and mode that every module has."""
+    return {k: v for k, v in vars(module).items() if k in _ROLES or k in (IN_PLACE, "training")}
+
+
 def _with_own_state(get_state: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
     """A __getstate__ may drop what cannot be pickled, but weights and children always count."""
 
     def attributes(module: Any) -> dict[str, Any]:
-        own = get_state(module)
-        kept = {k: v for k, v in vars(module).items() if k in _ROLES or k in (IN_PLACE, "training")}
-        return {**(own if isinstance(own, dict) else {"state": own}), **kept}
+        before = dict(vars(module))
+        try:
+            own = get_state(module)
+            own = dict(own) if isinstance(own, dict) else {"state": own}
+        finally:
+            restore(vars(module), before)
+        return own | standard_attributes(module)
 
     return attributes
 
@@ -131,12 +140,6 @@ RULES: Rules = {
     ),
     "torch.utils._contextlib._DecoratorContextManager": Rule(
         ignored=["prev", "_inference_mode_context", "_inference_mode_raii_guard"]
-    ),
-    "torch._ops.OpOverload": state(str, is_value=True),
-    "torch._ops.OpOverloadPacket": state(str, is_value=True),
-    "torch._ops.HigherOrderOperator": state(lambda operator: operator.name(), is_value=True),
-    "torch._library.custom_ops.CustomOpDef": state(
-        lambda op: (op._qualname, op._schema, op._init_fn, op._backward_fn, op._setup_context_fn)
     ),
 }
 

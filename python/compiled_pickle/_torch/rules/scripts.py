@@ -1,8 +1,10 @@
 """What counts in TorchScript's modules and functions, whose state lives in C++."""
 
 import re
+from types import MethodType
 from typing import Any
 
+from ..._fingerprint.patched import holds_users_code
 from ..._fingerprint.rules import Method, Rule, Rules, state
 from .modules import HOOK_TABLES
 
@@ -44,10 +46,36 @@ def _script_module_attributes(module: Any) -> dict[str, Any]:
     return {**found, **hooks, "_modules": dict(module._modules.items())}
 
 
+def _python_methods(module: Any, walk: object) -> dict[str, Any]:
+    """The graph only names what `torch.jit.ignore` left in Python."""
+    module = vars(module).get("_actual_script_module", module)
+    found = {}
+    for name in module._c._method_names():
+        found |= _python_calls(module._c._get_method(name), walk, f"{name}: ")
+    # Each is a method of the module that was scripted, made to serve this one.
+    methods = {k: v.__func__ for k, v in vars(module).items() if isinstance(v, MethodType)}
+    return found | {name: method for name, method in methods.items() if holds_users_code(method)}
+
+
+def _python_calls(scripted: Any, walk: object, prefix: str = "") -> dict[str, Any]:
+    nodes = scripted.inlined_graph.findAllNodes("prim::PythonOp", True)
+    functions = (node.pyobj() for node in nodes)
+    return {
+        f"{prefix}ignored {index}": each
+        for index, each in enumerate(functions)
+        if holds_users_code(each)
+    }
+
+
 def _script_module_rule(cls: type) -> Rule:
     import torch
 
-    return Rule(Method.MODULE, _script_module_attributes, counts_as=torch.jit.ScriptModule)
+    return Rule(
+        Method.MODULE,
+        _script_module_attributes,
+        counts_as=torch.jit.ScriptModule,
+        extra=_python_methods,
+    )
 
 
 def _wrapped_script_module(native: Any) -> Any:
@@ -62,7 +90,7 @@ def _script_object_state(native: Any) -> Any:
 
 RULES: Rules = {
     "torch.jit._script.ScriptModule": _script_module_rule,
-    "torch:ScriptFunction": state(_script_state),
+    "torch:ScriptFunction": state(_script_state, extra=_python_calls),
     "torch:ScriptMethod": state(lambda method: (_script_state(method), method.owner)),
     "torch._C.ScriptModule": state(_wrapped_script_module),
     "torch:ScriptObject": state(_script_object_state),

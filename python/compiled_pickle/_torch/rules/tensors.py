@@ -1,6 +1,7 @@
 """What the C walk asks of tensors, and how it reads those that are not plain memory."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -15,10 +16,11 @@ _PIECE_BYTES = 2 * 1024 * 1024
 #: Tensor attributes that do not count. Integrations add their libraries' own.
 ignored_attributes = {
     *TENSOR_MARKS,
-    "_dynamo_dynamic_indices",  # this and the next three are hints from mark_dynamic and its kin
-    "_dynamo_dynamic_range",
-    "_dynamo_static_indices",
-    "_dynamo_unbacked_indices",
+    # Hints from mark_dynamic and its kin.
+    *(f"_dynamo_{kind}_indices" for kind in ("dynamic", "static", "unbacked", "strict_unbacked")),
+    *(f"_dynamo_{hint}" for hint in ("dynamic_range", "hint_overrides", "unbacked_bounds")),
+    *("_dynamo_weak_dynamic_indices", "_dynamo_static_input_type", "_dynamo_shape_ids"),
+    *("_has_dynamo_dim_marking", "_specialize_on"),
     "_is_param",  # this and the next make a tensor pass for a Parameter or a Buffer
     "_is_buffer",
 }
@@ -69,7 +71,7 @@ def _quantization(tensor: Any) -> tuple[Any, ...]:
     )
 
 
-def _parts(tensor: Any) -> tuple[Any, ...]:
+def _parts(tensor: Any, walk: Any) -> tuple[Any, ...]:
     """The dense tensors that make up one that is not dense."""
     import torch
 
@@ -78,6 +80,7 @@ def _parts(tensor: Any) -> tuple[Any, ...]:
         return "nested", layout, tensor.unbind()
     shape = tuple(tensor.shape)
     if tensor.is_meta:
+        walk.met_meta = True
         return "meta", layout, shape
     if tensor.is_quantized:
         return "quantized", shape, str(tensor.qscheme()), _quantization(tensor), tensor.int_repr()
@@ -123,6 +126,27 @@ def _subclass_attributes(tensor: Any) -> dict[str, Any]:
         names, context = tensor.__tensor_flatten__()
         return {**found, "context": context, **{name: getattr(tensor, name) for name in names}}
     return {**attributes_of(tensor), **found, "data": _plain_values(tensor)}
+
+
+def is_tensor_class(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def autograd_and_layout(tensor: Any) -> dict[str, Any]:
+    """What a function can see of a tensor argument besides its values. Empty for most."""
+    found = {}
+    if tensor.grad_fn is not None:
+        found["grad_fn"] = tensor.grad_fn.name()
+    elif tensor.grad is not None:
+        found["grad"] = tensor.grad
+    if tensor.device.type != "cpu":
+        found["device"] = tensor.device
+    is_strided = type(tensor).__name__ in ("Tensor", "Parameter") and "strided" in str(
+        tensor.layout
+    )
+    if is_strided and not tensor.is_nested and not tensor.is_contiguous():
+        found["stride"] = tensor.stride()
+    return found
 
 
 @functools.cache

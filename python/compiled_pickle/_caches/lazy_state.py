@@ -1,0 +1,170 @@
+"""Keys the state that a transform's own run filled as it was before that run.
+
+A model behind a `cached_property`, an `lru_cache` or a global that starts as None counts, or
+fine-tuning it would give stale rows. But then the first split of a `DatasetDict` would be keyed
+empty and the others filled, and the next process, whose first split hits and fills nothing, would
+miss. So a run notes what it filled, with a digest, and keys pass over it while that digest holds.
+"""
+
+import dataclasses
+import sys
+from typing import Any
+
+from .. import _core
+from .._fingerprint import lazy_imports
+from .._fingerprint.walks import Scope, Walk, reached_by
+from .._torch.names import MEMBER_TABLES
+from .._torch.parts import is_module
+from .lazy_loads import LazyLoads
+from .slots import holders_among, slots_of
+
+_MAX_FILLS = 65_536
+_ABSENT = object()
+
+
+@dataclasses.dataclass(eq=False)
+class Fill:
+    """What runs have filled in one holder. It refers to neither, so it keeps no model alive."""
+
+    kind: int  # the address of the holder's class, as another object may take the holder's place
+    before: dict[Any, object]  # by the name of each slot: None, or _ABSENT
+    digest: str | None = None
+
+
+#: By the address of the holder, oldest first.
+fills: dict[int, Fill] = {}
+#: By the address of a module that a run put in eval mode, the transform that did it.
+switched: dict[int, object] = {}
+
+
+def _without(entries: dict[Any, Any], before: dict[Any, object]) -> dict[Any, Any]:
+    found = {name: before.get(name, value) for name, value in entries.items()}
+    return {name: value for name, value in found.items() if value is not _ABSENT}
+
+
+def _emptied(holder: Any, entries: dict[Any, Any], before: dict[Any, object]) -> dict[Any, Any]:
+    found = _without(entries, before)
+    for table in MEMBER_TABLES if is_module(holder) else ():
+        # Assigning a module or a parameter moves its name from the attributes to a table.
+        members = found.get(table, {})
+        moved = {} if table == "_buffers" else {n: before[n] for n in members if n in before}
+        if members:
+            found[table] = _without(members, before | dict.fromkeys(moved, _ABSENT))
+        found |= _without(moved, {})
+    return found
+
+
+class _Assuming(Walk):
+    """Passes over every fill without checking it, and notes which it met."""
+
+    def __init__(self) -> None:
+        super().__init__(warns=False)
+        self.overrides.update(dict.fromkeys(fills, {}))
+        self.met: dict[int, Any] = {}
+
+    def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
+        fill = fills.get(id(holder))
+        if fill is not None and fill.kind == id(type(holder)):
+            self.met[id(holder)] = holder
+            entries = _emptied(holder, entries, fill.before)
+        return super().unfill(holder, entries)
+
+
+def _digest(holder: Any, fill: Fill) -> tuple[str | None, list[Any]]:
+    """That of the filled values as they are now, and the holders of the fills within them."""
+    walk, slots = _Assuming(), slots_of(holder)
+    try:
+        digest = _core.fingerprint([slots.get(name) for name in fill.before], True, walk)
+    except _core.FingerprintError:
+        return None, []
+    return digest, list(walk.met.values())
+
+
+class UnfillingWalk(Walk):
+    """Passes over the fills that still hold."""
+
+    #: What tells one transform from another. Eval mode is passed over only for the one that set it.
+    transform: object = None
+
+    def __init__(self, scope: Scope = Scope.ANY, **options: Any) -> None:
+        super().__init__(scope, **options)
+        self.overrides.update(dict.fromkeys([*fills, *switched], {}))
+        #: The fills that this walk passed over.
+        self.passed: list[Fill] = []
+        self._verdicts: dict[int, tuple[bool, list[Any]]] = {}
+
+    def holds(self, holder: object) -> bool:
+        """Whether its fill, and every fill within that, is as the runs left it."""
+        holders = {id(holder): holder}
+        for each in (pending := [holder]):
+            if id(each) not in self._verdicts:
+                fill = fills.get(id(each))
+                is_its = fill is not None and fill.kind == id(type(each))
+                digest, inner = _digest(each, fill) if fill and is_its else (None, [])
+                self._verdicts[id(each)] = bool(fill and digest and digest == fill.digest), inner
+            is_unchanged, inner = self._verdicts[id(each)]
+            if not is_unchanged:
+                return False
+            pending += [holders.setdefault(id(h), h) for h in inner if id(h) not in holders]
+        self.passed += [fills[key] for key in holders if fills[key] not in self.passed]
+        return True
+
+    def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
+        if id(holder) in fills and self.holds(holder):
+            entries = _emptied(holder, entries, fills[id(holder)].before)
+        is_own = self.transform is not None and switched.get(id(holder)) is self.transform
+        if is_own and "training" in entries:
+            entries = entries | {"training": True}
+        return super().unfill(holder, entries)
+
+
+class Watch:
+    """Made as a run begins. `finish` notes what the run filled."""
+
+    def __init__(self, value: object, transform: object) -> None:
+        self._reached, self._transform = reached_by(value), transform
+        holders, walk = holders_among(self._reached), UnfillingWalk()
+        # Only whether each slot is empty, so that no value outlives the run's use of it.
+        self._holders = [
+            (holder, {name: each is None for name, each in slots_of(holder).items()})
+            for holder in holders
+        ]
+        self._training = [each for each in holders if is_module(each) and each.training]
+        self._held = {id(each) for each in holders if id(each) in fills and walk.holds(each)}
+        self._awaited = [name for name in lazy_imports.awaited if name not in sys.modules]
+
+    def _note(self, holder: Any, before: dict[Any, object]) -> Fill:
+        earlier = fills.pop(id(holder), None)
+        if earlier is not None and id(holder) in self._held:
+            # If the run changed what an earlier one filled, that is state, and counts from now on.
+            fills[id(holder)] = earlier
+            slots = slots_of(holder)
+            is_evicted = not slots.keys() >= earlier.before.keys()
+            if is_evicted or _digest(holder, earlier)[0] == earlier.digest:
+                kept = {name: value for name, value in earlier.before.items() if name in slots}
+                earlier.before = kept | before
+                return earlier
+        while len(fills) >= _MAX_FILLS:
+            del fills[next(iter(fills))]
+        fills[id(holder)] = Fill(id(type(holder)), before)
+        return fills[id(holder)]
+
+    def finish(self) -> list[Fill]:
+        """Returns the fills that this run made or added to."""
+        now = [(holder, slots_of(holder)) for holder, _ in self._holders]
+        loads, noted = None, []
+        for (holder, was_empty), (_, slots) in zip(self._holders, now, strict=True):
+            filled = {k: v for k, v in slots.items() if v is not None and was_empty.get(k, True)}
+            if filled and (
+                names := (loads := loads or LazyLoads(self._reached, now)).among(holder, filled)
+            ):
+                before = {name: None if name in was_empty else _ABSENT for name in names}
+                noted.append((holder, self._note(holder, before)))
+        for holder, fill in noted:
+            fill.digest = _digest(holder, fill)[0]
+        if len(switched) >= _MAX_FILLS:
+            switched.clear()
+        switched.update({id(each): self._transform for each in self._training if not each.training})
+        for name in self._awaited:
+            lazy_imports.note_imported(name)
+        return [fill for _, fill in noted]

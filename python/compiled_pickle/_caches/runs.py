@@ -1,0 +1,152 @@
+"""One call of a cached transform: its key, and what happens if it has to run."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any
+
+from .. import _core, _settings
+from .._fingerprint.walks import Scope
+from .._torch.parts import innermost
+from . import misses
+from .keys import KeyWalk, TensorDetails
+from .lazy_state import Fill, Watch
+
+
+class Call:
+    """The cache's own call, such as `Dataset.map`. An integration describes it once its arguments
+    are known, and says when the transform begins to run."""
+
+    def __init__(self, verb: str, owner: Any) -> None:
+        self.verb, self.owner = verb, owner
+        self.function: Any = None
+        self.key: str | None = None
+        self.is_ours = False  # whether a fingerprint is part of the key
+        self.passed: list[Fill] = []  # the fills that the key passed over
+        self.ignore = _settings.current.ignore
+        self.details: TensorDetails | None = None
+        self.has_begun = False
+        self._process = os.getpid()
+        self._watch: Watch | None = None
+        self._warns, self._has_failed = True, False
+
+    def decide(
+        self,
+        function: Any,
+        parts: dict[str, Any],
+        compute_key: Callable[[], str],
+        place: misses.Place | None,
+    ) -> str:
+        """Return the key. `compute_key` hashes the `parts` through `digest`.
+
+        Args:
+            function: The user's function.
+            parts: All that the key depends on, by the names that paths begin with.
+            compute_key: May be called again, when other patterns are ignored.
+            place: Where the cache is, unless it is only in memory.
+        """
+        self.function, self._parts, self._compute_key, self._place = (
+            function,
+            parts,
+            compute_key,
+            place,
+        )
+        self.key = compute_key()
+        self._warns = False
+        if self._has_failed:
+            self.is_ours, self._place = False, None
+        if self.is_ours and self.ignore and place is not None:
+            self.key = place.earlier_key(self.key)
+        return self.key
+
+    def new_walk(self, name: str | None, scope: Scope = Scope.ANY) -> KeyWalk:
+        walk = KeyWalk(scope, name=name, ignore=self.ignore, warns=self._warns)
+        walk.details, walk.transform = self.details, _identity(self.function)
+        return walk
+
+    def digest(self, value: object, name: str | None, scope: Scope) -> str | None:
+        walk = self.new_walk(name, scope)
+        digest = walk.digest(value)
+        if digest is not None:
+            self.is_ours = True
+            self.passed += walk.passed
+        return digest
+
+    def give_up(self) -> None:
+        """A part has no fingerprint, so the key is random."""
+        self._has_failed = True
+
+    def _key_ignoring(self, patterns: list[str]) -> str:
+        ignored, self.ignore = self.ignore, (*self.ignore, *patterns)
+        try:
+            return self._compute_key()
+        finally:
+            self.ignore = ignored
+
+    def _explain(self, is_miss: bool) -> None:
+        wanted = _settings.current.explain_misses
+        if self.key is None or self._place is None or wanted is False:
+            return
+        if wanted or (is_miss and self.is_ours):
+            report = misses.Report(self.verb, self.function, self._place, self.key)
+            try:
+                report.compare(self._parts, self.new_walk)
+                if is_miss:
+                    report.say_all() if wanted else report.say_one_line(self._key_ignoring)
+            except (OSError, _core.FingerprintError) as error:
+                if wanted:
+                    warnings.warn(f"cannot explain cache misses here: {error}", stacklevel=2)
+
+    def begin(self) -> None:
+        """The cache has missed. A forked worker inherits the call, and has nothing to do here."""
+        if self.has_begun or self._process != os.getpid():
+            return
+        self.has_begun = True
+        self._explain(is_miss=True)
+        if self.key is not None and self.is_ours:
+            with contextlib.suppress(_core.FingerprintError):
+                self._watch = Watch(list(self._parts.values()), _identity(self.function))
+
+    def finish(self) -> None:
+        if not self.has_begun:
+            self._explain(is_miss=False)
+        elif self._watch is not None:
+            with contextlib.suppress(_core.FingerprintError):
+                self._watch.finish()
+
+
+def _identity(function: Any) -> object:
+    """The same object for each split's transform, even if that is made anew."""
+    while isinstance(function := innermost(function), functools.partial):
+        function = function.func
+    return function.__code__ if isinstance(function, FunctionType | MethodType) else type(function)
+
+
+current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("cached call", default=None)
+
+
+@contextlib.contextmanager
+def calling(verb: str, owner: Any) -> Iterator[Call]:
+    """Stands around the cache's own call. What a run that fails has filled simply counts."""
+    call = Call(verb, owner)
+    token = current.set(call)
+    try:
+        yield call
+    finally:
+        current.reset(token)
+    call.finish()
+
+
+def begin() -> None:
+    if (call := current.get()) is not None:
+        call.begin()
+
+
+def folder_in(cache: str | os.PathLike[str]) -> Path:
+    """Where this package keeps its own files in a cache."""
+    return Path(cache) / "compiled_pickle"

@@ -1,0 +1,53 @@
+"""Finds the attributes that a subclass, or the user, has added to a type that has a rule.
+
+A rule reads what its own type holds. The other attributes are those that the library's own methods
+do not set.
+"""
+
+import functools
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from .bytecode import nested_codes
+from .rules import Extra, dict_of, is_dunder, slots_of
+
+
+def _functions(member: Any) -> Iterator[FunctionType]:
+    for name in ("__func__", "fget", "fset", "func"):
+        if type(found := getattr(member, name, None)) is FunctionType:
+            yield found
+    while type(member) is FunctionType:
+        yield member
+        member = vars(member).get("__wrapped__")
+
+
+@functools.lru_cache(maxsize=256)
+def _own_names(cls: type) -> frozenset[str]:
+    """Its private names, the names that its constructor uses, and those of its descriptors."""
+    found = set()
+    for name, member in vars(cls).items():
+        if hasattr(type(member), "__get__") and type(member) is not FunctionType:
+            found.add(name)
+        for code in (code for each in _functions(member) for code in nested_codes(each.__code__)):
+            names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
+            is_setter = name in ("__init__", "__set_name__")
+            found |= {each for each in names if is_setter or each.startswith("_")}
+    return frozenset(found)
+
+
+def finder(cls: type, package: str) -> Extra:
+    """For a class whose rule belongs to a base class in this package."""
+    own = {package, "builtins", f"_{package}"}
+    library = [base for base in cls.__mro__ if str(base.__module__).partition(".")[0] in own]
+    foreign = [base for base in cls.__mro__ if base not in library]
+    known = frozenset().union(*map(_own_names, library))
+
+    def added(instance: object, walk: object) -> dict[str, Any]:
+        found = {k: v for k, v in dict_of(instance).items() if k not in known and not is_dunder(k)}
+        # functools.wraps copies these, and they count with the function that they came from.
+        copied = dict_of(dict_of(instance).get("__wrapped__"))
+        found = {k: v for k, v in found.items() if k not in copied or copied[k] is not v}
+        return found | slots_of(instance, foreign)
+
+    return added

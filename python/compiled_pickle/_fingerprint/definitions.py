@@ -1,0 +1,76 @@
+"""What the C walk asks about the definitions of functions and classes."""
+
+import inspect
+import logging
+import sys
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from .. import _core
+from .bytecode import globals_named
+from .origins import is_third_party, is_users_class, is_users_function
+from .rules import is_dunder
+
+
+def annotations_of(definition: Any) -> dict[str, Any] | None:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        if isinstance(definition, type) and "__annotations__" in vars(definition):
+            return None  # they count with its other attributes
+        # A name that is imported only for type checkers must not raise.
+        found = annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
+    else:
+        found = definition.__annotations__
+    return {"__annotations__": dict(found)} if found else None
+
+
+def is_generated_doc(doc: str, cls: Any) -> bool:
+    """Whether it is the docstring that a dataclass or a named tuple gets for lack of one."""
+    if issubclass(cls, tuple) and "_fields" in vars(cls):
+        return doc == cls.__name__ + repr(cls._fields).replace("'", "")
+    if "__dataclass_fields__" not in vars(cls) or not doc.endswith(")"):
+        return False
+    # It has the text of each default, which may have changed since, but never the order of names.
+    rest = doc.removeprefix(cls.__name__)
+    for name in inspect.signature(cls).parameters:
+        _, found, rest = rest.partition(name)
+        if not found:
+            return False
+    return bool(cls.__dataclass_fields__) or rest == "()"
+
+
+def _is_library_code(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return not is_users_function(value)
+    if isinstance(value, type):
+        return not is_users_class(value)
+    is_typing = str(type(value).__module__).startswith("typing")
+    return is_typing or isinstance(value, ModuleType | BuiltinFunctionType | logging.Logger)
+
+
+def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
+    """The state that an installed package's closure reads from its module, itself or through that
+    module's other functions. Datasets' own hash reads the same."""
+    namespace, found = closure.__globals__, {}
+    if not is_third_party(closure.__code__.co_filename):
+        return {}
+    values = walk.unfill(namespace, namespace)
+    functions, seen = [closure], set()
+    for function in functions:
+        for name in globals_named(function.__code__):
+            if name in seen or name not in values or is_dunder(name):
+                continue
+            seen.add(name)
+            if type(values[name]) is FunctionType and values[name].__globals__ is namespace:
+                functions.append(values[name])
+            elif not _is_library_code(values[name]):
+                found[name] = values[name]
+    return found
+
+
+_core.bind(
+    annotations_of=annotations_of,
+    is_generated_doc=is_generated_doc,
+    installed_globals=installed_globals,
+)

@@ -1,0 +1,72 @@
+"""What the standard library's caches and per-thread variables hold now."""
+
+import contextvars
+import gc
+from types import FunctionType
+from typing import Any
+
+from .._torch.parts import is_module
+from .origins import is_users_function
+from .rules import Method, Rule, Rules, attributes_of
+
+
+def cache_entries(cached: Any) -> dict[int, tuple[Any, Any]]:
+    """The key and the result of each entry of an lru_cache, oldest first, by the key's address.
+
+    Only the garbage collector is shown them: the type, each link's key and result if the size is
+    bounded, and then the wrapper's own fields.
+    """
+    if cached.cache_info().currsize == 0:
+        return {}
+    referents, own = gc.get_referents(cached), vars(cached)
+    table = dict(
+        next(each for each in reversed(referents) if type(each) is dict and each is not own)
+    )
+    if cached.cache_info().maxsize is not None:
+        link = type(next(iter(table.values())))
+        flat = [each for each in referents[1:] if each is not link][: 2 * len(table)]
+        results = dict(zip(map(id, flat[::2]), flat[1::2], strict=True))
+        return {id(key): (key, results[id(key)]) for key in table}
+    return {id(key): (key, result) for key, result in table.items()}
+
+
+def _cached_results(cached: Any, walk: Any) -> dict[str, Any]:
+    entries = list(walk.unfill(cached, cache_entries(cached)).values())
+    function = cached.__wrapped__
+    if type(function) is FunctionType and not is_users_function(function):
+        # A library's memo fills as the process goes on, but a model in it can be trained.
+        entries = [entry for entry in entries if is_module(entry[1])]
+    return {"cache": entries} if entries else {}
+
+
+def local_attributes(local: Any) -> dict[str, Any]:
+    """Those of this thread. Reading the __dict__ in the usual way is what selects them."""
+    return attributes_of(local) | dict(local.__dict__)
+
+
+def current_value(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
+    try:
+        value = variable.get()
+    except LookupError:
+        return {}
+    return {"value": value}
+
+
+def _local_state(local: Any, walk: object) -> dict[str, Any]:
+    is_subclass = type(local).__module__ != "_thread"
+    return local_attributes(local) | ({"__class__": type(local)} if is_subclass else {})
+
+
+RULES: Rules = {
+    "functools._lru_cache_wrapper": Rule(
+        Method.STATE,
+        lambda cached: cached.__wrapped__,
+        ["cache_parameters"],
+        is_value=True,
+        extra=_cached_results,
+        is_extra_unseen=True,
+        omits_attributes=True,
+    ),
+    "_thread._local": Rule(Method.IGNORE, extra=_local_state),
+    "_contextvars.ContextVar": Rule(Method.IGNORE, extra=lambda v, walk: current_value(v)),
+}

@@ -1,0 +1,80 @@
+"""What the C core asks while it finds out whether a value uses PyTorch. See `probe.h`."""
+
+import contextvars
+import io
+import logging
+import re
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from .. import _core
+from .rules import dict_of
+from .standard_rules import proxied
+
+#: These lead to much of the process, and what they lead to never counts.
+_CLOSED = (
+    *(types.FrameType, types.TracebackType, types.GeneratorType, types.CoroutineType),
+    *(types.AsyncGeneratorType, logging.Logger, logging.Handler, io.IOBase),
+)
+
+#: Names by which code loads a model without naming torch. Tokenizers are not among them.
+_LOADS_MODELS = re.compile(
+    r"(sentence_transformers|timm|diffusers|peft)\b.*"
+    r"|transformers\.(.*\.)?(pipeline|AutoModel\w*|[A-Z]\w+(Model|For[A-Z]\w+))"
+)
+
+
+def _items(array: Any) -> Iterable[Any]:
+    numpy = sys.modules["numpy"]
+    plain = numpy.ndarray.view(array, numpy.ndarray)
+    return [*dict_of(array).values(), *plain.flat] if dict_of(array) else _objects(plain)
+
+
+def _objects(array: Any) -> Iterable[Any]:
+    return array.flat if array.dtype.kind == "O" else ()
+
+
+def _referent(proxy: Any) -> Iterable[Any]:
+    try:
+        return [proxied(proxy)]
+    except (ReferenceError, AttributeError):
+        return []
+
+
+def opener_for(cls: type) -> Callable[[Any], Iterable[Any]] | None:
+    """How to list an instance's parts. None if they are those that the garbage collector sees."""
+    if issubclass(cls, _CLOSED):
+        return lambda instance: ()
+    if issubclass(cls, weakref.ref):
+        return lambda reference: [weakref.ref.__call__(reference)]
+    if issubclass(cls, weakref.ProxyTypes):
+        return _referent
+    if cls is contextvars.ContextVar:
+        return lambda variable: [variable.get(None)]
+    if issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return _items
+    return None
+
+
+def _dotted_names(entry: Any) -> Iterator[str]:
+    if type(entry) is str:
+        yield entry
+    elif type(entry) is tuple and issubclass(type(entry[0]), types.ModuleType):
+        names = getattr(entry[1], "co_names", entry[1])
+        yield from (f"{dict_of(entry[0]).get('__name__')}.{name}" for name in names)
+    elif isinstance(entry, type | types.FunctionType):
+        yield f"{entry.__module__}.{entry.__name__}"
+
+
+def names_torch(named: list[Any]) -> bool:
+    """Whether any of a library's names stands for a model. `surroundings.py` describes the list."""
+    classes = (base for entry in named if isinstance(entry, type) for base in entry.__mro__)
+    return any(str(base.__module__).startswith("torch.") for base in classes) or any(
+        _LOADS_MODELS.fullmatch(name) for entry in named for name in _dotted_names(entry)
+    )
+
+
+_core.bind(opener_for=opener_for, names_torch=names_torch)

@@ -1,0 +1,118 @@
+"""Finds the state that changes what a value computes although no reference leads to it.
+
+The core lists what it counted by name. An entry is a library's class or function; a pair of a
+module and the names that code reads from it, or that code; the dotted name of something that is
+imported lazily; a record; or a pair that `process_state.py` takes.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .. import _core
+from .._torch.parts import is_tensor_or_module
+from .._torch.rules import operators, settings
+from . import patched, process_state
+from .origins import Origin, is_standard, module_origin
+from .rules import dict_of
+
+#: By a package's name, a function that gives the configuration which that package holds. It counts
+#: for any value that names something in the package. Integrations add to both.
+configurations: dict[str, Callable[[], dict[str, Any]]] = {}
+#: The dotted names of a library's globals that hold the user's configuration.
+configuration_globals: set[str] = set()
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_MAX_CHAIN = 6
+
+
+def _name_of(owner: Any) -> str:
+    if isinstance(owner, type):
+        return f"{owner.__module__}.{owner.__qualname__}"
+    return str(dict_of(owner).get("__name__"))
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.found: dict[str, Any] = {}
+        self.packages: set[str] = set()
+        self._scanned: set[tuple[int, bool]] = set()
+
+    def _scan(self, owner: Any, compares_values: bool) -> list[ModuleType]:
+        if (id(owner), compares_values) in self._scanned:
+            return []
+        self._scanned.add((id(owner), compares_values))
+        scan = patched.scan(owner, compares_values=compares_values)
+        for name in scan.patched:
+            self.found[f"{_name_of(owner)}.{name}"] = vars(owner).get(name)
+        return scan.modules
+
+    def add_home(self, name: object) -> None:
+        """A library's code reads its own module's globals, and those of the modules among them."""
+        module = sys.modules.get(name) if isinstance(name, str) else None
+        if not isinstance(name, str) or not isinstance(module, ModuleType) or is_standard(name):
+            return
+        self.packages.add(name.partition(".")[0])
+        if module_origin(module) >= Origin.LIBRARY:
+            for neighbour in self._scan(module, True):
+                self._scan(neighbour, False)
+
+    def add_class(self, cls: type) -> None:
+        for base in cls.__mro__:
+            if (id(base), True) in self._scanned:
+                continue
+            if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+                continue
+            if module_origin(base.__module__) >= Origin.LIBRARY:
+                self._scan(base, True)
+                self.add_home(base.__module__)
+            if base.__module__ == settings.MODULE_HOME:
+                self.add_home("torch.nn.functional")
+                self.found |= settings.global_hooks()
+
+    def add_reads(self, module: ModuleType, names: Iterable[str], depth: int = _MAX_CHAIN) -> None:
+        home, namespace = _name_of(module), dict_of(module)
+        self.packages.add(home.partition(".")[0])
+        if home == operators.NAMESPACES or home.startswith(f"{operators.NAMESPACES}."):
+            self.found |= operators.named_by([*home.split("."), *names])
+            return
+        for name in names:
+            value, path = namespace.get(name), f"{home}.{name}"
+            if name not in namespace:
+                continue
+            if issubclass(type(value), ModuleType) and depth > 0:
+                if module_origin(value) >= Origin.LIBRARY:
+                    self.add_reads(value, [other for other in names if other != name], depth - 1)
+            elif (
+                path in configuration_globals
+                or is_tensor_or_module(value)
+                or patched.is_patched(module, name, value, is_read=True)
+            ):
+                self.found[path] = value
+            elif isinstance(value, type | FunctionType):
+                self.add(value)
+
+    def add(self, entry: Any) -> None:
+        if isinstance(entry, type):
+            self.add_class(entry)
+        elif isinstance(entry, FunctionType):
+            self.add_home(entry.__globals__.get("__name__"))
+        elif isinstance(entry, _core.Record):
+            self.found |= settings.registered_backend(entry.arguments.get("backend"))
+        elif isinstance(entry, str):
+            self.packages.add(entry.partition(".")[0])
+        elif not issubclass(type(entry[0]), ModuleType):
+            self.found |= process_state.read_by(*entry)
+        elif module_origin(entry[0]) >= Origin.LIBRARY:
+            self.add_reads(entry[0], getattr(entry[1], "co_names", entry[1]))
+
+
+def of(named: list[Any]) -> dict[str, Any]:
+    """The surroundings that count, by dotted name, in a fixed order."""
+    search = _Search()
+    for entry in named:
+        search.add(entry)
+    for package in search.packages & configurations.keys():
+        search.found |= configurations[package]()
+    return dict(sorted(search.found.items()))

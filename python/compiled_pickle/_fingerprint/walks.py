@@ -1,0 +1,146 @@
+"""A Walk tells the C core what its caller wants, and answers what the core asks on the way."""
+
+import enum
+import re
+import warnings
+from types import CodeType
+from typing import Any
+
+from .. import _core, _settings
+from . import (  # noqa: F401 - each binds its part of the core
+    definitions,
+    ignoring,
+    lazy_imports,
+    paths,
+    plans,
+    probing,
+    surroundings,
+    unreadable,
+)
+
+#: Other keys could be the user's text, and are shown as digests.
+_NAME_LIKE = re.compile(r"[A-Za-z_][\w.]{0,99}", re.ASCII)
+
+_warned: set[tuple[int, str]] = set()
+
+
+class Scope(enum.IntEnum):
+    """Which values the caller wants a digest of. `fingerprint.c` has the same order."""
+
+    ANY = 0
+    TORCH = 1  # those that reach PyTorch
+    CODE = 2  # those, and any that reach code
+    UNSEEN = 3  # those, and any that reach code which Datasets' own hash stores by name
+    NONE = 4  # the caller wants only `reached`
+
+
+class Walk:
+    """One serves for one call of the core."""
+
+    #: By the index of a node, the labels that it is to leave out.
+    omitted: dict[int, set[tuple[int, Any]]] | None = None
+    #: If it is a list, the core appends every object that it reads.
+    reached: list[Any] | None = None
+    #: Rules set these, for a cache to see whether it has read all the weights.
+    met_meta = met_offloaded = False
+    absent_weights = ""
+    #: The lazily imported modules whose state is being compared further up the stack.
+    comparing: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        scope: Scope = Scope.ANY,
+        *,
+        name: str | None = None,
+        ignore: tuple[str, ...] | None = None,
+        warns: bool = True,
+    ) -> None:
+        """`name` is another name for the root in paths. `ignore` replaces the setting."""
+        self.scope, self.name, self.warns = scope, name, warns
+        #: By address, attributes to count in place of an object's own. The core calls `unfill` for
+        #: each object that is here.
+        self.overrides: dict[int, dict[str, Any]] = {}
+        patterns = _settings.current.ignore if ignore is None else ignore
+        if patterns and (for_paths := ignoring.for_paths(patterns)):
+            self.omitted, self._matcher = {}, ignoring.Matcher(for_paths, key_text)
+
+    def plan_for(self, cls: type) -> plans.Plan:
+        return plans.plan_for(cls)
+
+    def surroundings(self, named: list[Any]) -> dict[str, Any]:
+        return surroundings.of(named)
+
+    def override(self, holder: object, **attributes: Any) -> None:
+        """For a rule to call on the parts of its value. The first to name an attribute wins."""
+        self.overrides[id(holder)] = attributes | self.overrides.get(id(holder), {})
+
+    def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
+        overrides = self.overrides.get(id(holder))
+        return {k: overrides.get(k, v) for k, v in entries.items()} if overrides else entries
+
+    def import_for(
+        self,
+        name: str,
+        level: int | None,
+        wanted: tuple[str, ...] | None,
+        code: CodeType,
+        namespace: dict[str, Any],
+        named: list[Any],
+    ) -> tuple[bool, dict[str, Any]]:
+        return lazy_imports.import_for(self, name, level, wanted, code, namespace, named)
+
+    def namespace_of(self, namespace: dict[str, Any]) -> tuple[bool, dict[str, Any]]:
+        return lazy_imports.namespace_of(self, namespace, self.unfill(namespace, namespace))
+
+    def omit(self, value: object, root: int, labels: list[Any]) -> list[int]:
+        assert self.omitted is not None
+        names = [paths.root_name(value), *([self.name] if self.name else [])]
+        roots = [(root, names)]
+        if type(value) is paths.Together:
+            function, arguments = (label[2] for label in labels[labels[0][-1][2]][-2:])
+            roots = [(function, names), (arguments, ["arguments"]), (root, [])]
+        return self._matcher.find(roots, labels, self.omitted)
+
+    def tolerate(self, value: object, error: Exception) -> None:
+        if self.warns and (id(value), str(error)) not in _warned:
+            _warned.add((id(value), str(error)))
+            message = f"compiled_pickle: {error}. Until then, a change in it may go unnoticed"
+            warnings.warn(message, stacklevel=1)
+
+    def digest_of_module(self, name: str, namespace: dict[str, Any]) -> str | None:
+        """None if the module's state has no fingerprint."""
+        walk = Walk(warns=False)
+        walk.comparing = self.comparing | {name}
+        try:
+            return _core.fingerprint(lazy_imports.own_names(namespace), True, walk)
+        except _core.FingerprintError:
+            return None
+
+
+class _Probe(Walk):
+    """Finds out whether a value uses PyTorch, and must run none of the user's code."""
+
+    comparing = lazy_imports.PASSIVE
+
+
+def uses_torch(value: object) -> bool:
+    """False only if a walk of the value would not reach PyTorch either."""
+    return _core.uses_torch(value, _Probe(ignore=()))
+
+
+def reached_by(value: object) -> list[Any]:
+    """Every object that a fingerprint of the value reads. It does not read their bulk data."""
+    walk = Walk(Scope.NONE, ignore=())
+    walk.reached = []
+    _core.fingerprint(value, True, walk)
+    return walk.reached
+
+
+def key_text(key: object) -> str:
+    """A dict's key as it stands in a path."""
+    if (type(key) is str and _NAME_LIKE.fullmatch(key)) or (type(key) is int and abs(key) < 1000):
+        return repr(key)
+    try:
+        return f"#{_core.fingerprint(key, True, Walk(ignore=(), warns=False))}"[:13]
+    except _core.FingerprintError:
+        return type(key).__name__
