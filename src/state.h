@@ -22,7 +22,7 @@
     X(memo_variables) X(opcodes) X(thread_count) X(module_roles) X(with_plain_hooks) \
     X(tensor_checks) X(memory_checks) X(tensor_parts) X(tensor_pieces) X(array_parts) \
     X(is_refusal) X(remains_of) X(values_in) X(opener_for) X(names_torch) X(installed_globals) \
-    X(annotations_of) X(is_generated_doc)
+    X(annotations_of) X(is_generated_doc) X(stand_in_for)
 
 /* Attribute names, interned once. */
 #define NAMES(X) \

@@ -179,6 +179,12 @@ static PyObject *imported_home(const State *state, PyObject *function)
     return imported ? home : NULL;
 }
 
+static bool is_generated(PyObject *function)
+{
+    PyObject *filename = ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename;
+    return PyUnicode_GET_LENGTH(filename) > 0 && PyUnicode_READ_CHAR(filename, 0) == '<';
+}
+
 /* By its file, since functools.wraps changes __module__. Generated code, and code that
  * cloudpickle has carried, has a name such as "<string>" in place of one. */
 Origin origin_of_function(Graph *graph, PyObject *function)
@@ -191,9 +197,28 @@ Origin origin_of_function(Graph *graph, PyObject *function)
         return ORIGIN_MAIN;
     }
     PyObject *filename = ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename;
-    bool has_file = PyUnicode_GET_LENGTH(filename) == 0 || PyUnicode_READ_CHAR(filename, 0) != '<';
-    return has_file || home == NULL ? origin_of_file(graph, filename)
-                                    : origin_of_module(graph, home);
+    return is_generated(function) && home != NULL ? origin_of_module(graph, home)
+                                                  : origin_of_file(graph, filename);
+}
+
+/* Some libraries generate code that holds addresses. 1 if something else was written for it. */
+static int put_stand_in(Graph *graph, PyObject *function)
+{
+    PyObject *stand_in = PyObject_CallOneArg(graph->state->bound.stand_in_for, function);
+    if (stand_in == NULL || stand_in == Py_None) {
+        Py_XDECREF(stand_in);
+        return stand_in == NULL ? -1 : 0;
+    }
+    Location location;
+    int status = locate(graph->state, function, &location);
+    graph->unseen = status > 0 && location.found == function && !is_main_name(location.module);
+    graph->reaches_unseen_code |= graph->unseen;
+    clear_location(&location);
+    if (status >= 0) {
+        status = begin(graph, TAG_FUNCTION, NODE_VALUE) < 0 ? -1 : put_value(graph, stand_in, HIDDEN);
+    }
+    Py_DECREF(stand_in);
+    return status < 0 ? -1 : 1;
 }
 
 /* A library's function counts by name if it has one. A closure that a library made, such as a
@@ -202,6 +227,10 @@ int walk_function(Graph *graph, PyObject *function)
 {
     const State *state = graph->state;
     graph->reaches_code = true;
+    int replaced = is_generated(function) ? put_stand_in(graph, function) : 0;
+    if (replaced != 0) {
+        return replaced < 0 ? -1 : 0;
+    }
     Origin origin = origin_of_function(graph, function);
     if (origin == ORIGIN_ERROR ||
         (origin >= ORIGIN_LIBRARY && append_new(&graph->named, Py_NewRef(function)) < 0)) {

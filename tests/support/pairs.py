@@ -202,7 +202,6 @@ SAME |= {
     "specialised bytecode": changed(
         lambda: define("def f(a): return len(a) + 1"), lambda f: [f("a") for _ in range(200)]
     ),
-    "cached function": changed(lambda: functools.cache(scale), lambda f: f(X)),
     "dispatch cache": changed(lambda: functools.singledispatch(scale), lambda f: f(X)),
     "autocast after use": changed(lambda: torch.autocast("cpu")(scale), lambda f: f(X)),
     "no_grad after use": changed(lambda: torch.no_grad()(scale), lambda f: f(X)),
@@ -210,6 +209,10 @@ SAME |= {
 
 # Python values
 DIFFERENT |= {
+    "filled function cache": changed(lambda: functools.cache(scale), lambda f: f(X)),
+    "cached property": changed(Plain, lambda plain: plain.costly),
+    "thread-local": changed(threading.local, lambda local: setattr(local, "k", 1)),
+    "ContextVar": changed(lambda: contextvars.ContextVar("v"), lambda v: v.set(1)),
     "int and bool": pair(1, True),
     "zeros": pair(0.0, -0.0),
     "big ints": pair(2**80, 2**80 + 1),
@@ -257,11 +260,8 @@ SAME |= {
     "cycle through sets": each(ring, [1, 2, 3, 4, 5], [1, 5, 4, 3, 2]),
     "attribute order": pair(Plain(a=[1], b=[2]), Plain(b=[2], a=[1])),
     "cycle": each(cycle, 1, 1),
-    "cached property": changed(Plain, lambda plain: plain.costly),
     "lock": changed(lambda: Plain(lock=threading.Lock()), lambda plain: plain.lock.acquire()),
     "logger": each(lambda name: Plain(log=logging.getLogger(name)), "a", "b"),
-    "thread-local": changed(threading.local, lambda local: setattr(local, "k", 1)),
-    "ContextVar": changed(lambda: contextvars.ContextVar("v"), lambda v: v.set(1)),
     "flag combinations": changed(
         lambda: define("import enum\nclass f(enum.Flag): A = 1; B = 2"), lambda f: ~(f.A | f.B)
     ),

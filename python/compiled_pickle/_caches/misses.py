@@ -22,7 +22,10 @@ _MAX_LINES = 20
 _MAX_PATTERNS = 5
 _KEY = re.compile(r"[\w=-]{1,128}", re.ASCII)
 
-#: The parts whose differences no pattern can leave out.
+#: The start of a path after its root, up to the last variable, or else to the first name or key.
+_HOLDER = re.compile(r".*\.__(globals|closure)__\['\w+'\]|(\['\w+'\])+|\.?[^.[]*")
+
+#: The name of the part that stands for the rows.
 INPUT = "input"
 
 #: The manifests that this process has written, by their stem.
@@ -119,7 +122,7 @@ class Report:
             root = max((each for each in self._roots if path.startswith(each)), key=len, default="")
             if path == root:
                 return []
-            holder = re.match(r".*?'\]|\.?[^.[]*", path[len(root) :])
+            holder = _HOLDER.match(path, len(root))
             paths = groups.setdefault(root + (holder[0] if holder else ""), [])
             paths += [] if path in paths else [path]
         patterns = [path for paths in groups.values() for path in paths]

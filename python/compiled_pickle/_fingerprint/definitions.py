@@ -3,6 +3,8 @@
 import inspect
 import logging
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -10,6 +12,22 @@ from .. import _core
 from .bytecode import globals_named
 from .origins import is_third_party, is_users_class, is_users_function
 from .rules import is_dunder
+
+#: By how the file names of a library's generated code begin: what to count in place of such a
+#: function, or None. Integrations add to it.
+stand_ins: dict[str, Callable[[FunctionType], object]] = {}
+
+
+#: Packages whose globals are memos, apart from what an integration counts in another way.
+memo_keepers: set[str] = set()
+
+
+def stand_in_for(function: FunctionType) -> object:
+    filename = function.__code__.co_filename
+    for beginning, stand_in in stand_ins.items():
+        if filename.startswith(beginning):
+            return stand_in(function)
+    return None
 
 
 def annotations_of(definition: Any) -> dict[str, Any] | None:
@@ -40,20 +58,24 @@ def is_generated_doc(doc: str, cls: Any) -> bool:
     return bool(cls.__dataclass_fields__) or rest == "()"
 
 
-def _is_library_code(value: object) -> bool:
+def _is_state(value: object) -> bool:
     if isinstance(value, FunctionType):
-        return not is_users_function(value)
+        return is_users_function(value)
     if isinstance(value, type):
-        return not is_users_class(value)
+        return is_users_class(value)
+    if isinstance(value, ContextVar):
+        current = value.get(None)
+        return current is not None and not (type(current) in (dict, list, tuple) and not current)
     is_typing = str(type(value).__module__).startswith("typing")
-    return is_typing or isinstance(value, ModuleType | BuiltinFunctionType | logging.Logger)
+    return not (is_typing or isinstance(value, ModuleType | BuiltinFunctionType | logging.Logger))
 
 
 def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
     """The state that an installed package's closure reads from its module, itself or through that
     module's other functions. Datasets' own hash reads the same."""
     namespace, found = closure.__globals__, {}
-    if not is_third_party(closure.__code__.co_filename):
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if package in memo_keepers or not is_third_party(closure.__code__.co_filename):
         return {}
     values = walk.unfill(namespace, namespace)
     functions, seen = [closure], set()
@@ -64,7 +86,7 @@ def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
             seen.add(name)
             if type(values[name]) is FunctionType and values[name].__globals__ is namespace:
                 functions.append(values[name])
-            elif not _is_library_code(values[name]):
+            elif _is_state(values[name]):
                 found[name] = values[name]
     return found
 
@@ -73,4 +95,5 @@ _core.bind(
     annotations_of=annotations_of,
     is_generated_doc=is_generated_doc,
     installed_globals=installed_globals,
+    stand_in_for=stand_in_for,
 )

@@ -97,8 +97,13 @@ def is_third_party(filename: str) -> bool:
 
 
 def _is_users_module(name: object) -> bool:
-    """Generated code and extension types may name a module that does not exist."""
-    return isinstance(name, str) and name in sys.modules and module_origin(name) <= Origin.USER
+    """Generated code and extension types may name a module that has no file, or none at all."""
+    if not isinstance(name, str) or name not in sys.modules:
+        return False
+    origin = module_origin(name)
+    return origin == Origin.MAIN or (
+        origin == Origin.USER and "__file__" in dict_of(sys.modules[name])
+    )
 
 
 def is_users_class(cls: type) -> bool:

@@ -29,6 +29,7 @@ class _Binding(NamedTuple):
     constant: tuple[object, ...]  # holds the constant, if the statement assigns just that
     line: int | None  # of the function, if the statement is a def without decorators
     is_import: bool
+    is_decorated: bool
 
 
 def _binding(instructions: list[dis.Instruction]) -> _Binding:
@@ -41,12 +42,14 @@ def _binding(instructions: list[dis.Instruction]) -> _Binding:
         and before[-1].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
         and not store.is_jump_target
     )
+    calls = [each.opname for each in before if each.opname != "PRECALL"][-2:]
     is_def = codes and codes[-1].co_name == store.argval and "FUNCTION" in before[-1].opname
     return _Binding(
         frozenset(each for each in arguments if isinstance(each, str)),
         (arguments[-1],) if is_constant else (),
         codes[-1].co_firstlineno if is_def and not before[-1].opname.startswith("CALL") else None,
         not names.isdisjoint({"IMPORT_FROM", "IMPORT_NAME"}),
+        [name[:4] for name in calls] == ["CALL", "CALL"],
     )
 
 
@@ -110,14 +113,21 @@ def wrapped_by(value: Any) -> Iterable[Any]:
     return [dict_of(value).get("__wrapped__")] if callable(value) else []
 
 
-def holds_users_code(value: Any, depth: int = _MAX_WRAPPERS) -> bool:
+def users_code_in(value: Any, depth: int = _MAX_WRAPPERS) -> Iterator[Any]:
+    """The user's functions, classes and instances that the value is, or that it wraps."""
     if type(value) in _ATOMS or issubclass(type(value), ModuleType):
-        return False
+        return
     if issubclass(type(value), type):
-        return is_users_class(value)
-    if is_users_function(value) if type(value) is FunctionType else is_users_class(type(value)):
-        return True
-    return depth > 0 and any(holds_users_code(part, depth - 1) for part in wrapped_by(value))
+        yield from [value] if is_users_class(value) else ()
+    elif is_users_function(value) if type(value) is FunctionType else is_users_class(type(value)):
+        yield value
+    elif depth > 0:
+        for part in wrapped_by(value):
+            yield from users_code_in(part, depth - 1)
+
+
+def holds_users_code(value: Any) -> bool:
+    return any(True for _ in users_code_in(value))
 
 
 def _is_data(value: object) -> bool:
@@ -150,9 +160,14 @@ def _is_added(owner: Any, name: str, value: object, definition: _Definition) -> 
     if name.startswith("_") or not _is_data(value):
         return False
     if isinstance(owner, ModuleType):
-        return not definition.mentions(name) and not definition.mentions(("*",))  # type: ignore[arg-type]
+        return not definition.mentions(name) and ("*",) not in definition.code.co_consts
     # A metaclass, a decorator or a base class may have put it there.
     if "__dataclass_fields__" in vars(owner) or type(owner).__module__ not in ("builtins", "abc"):
+        return False
+    is_decorated = any(
+        each.is_decorated for each in definition.bindings("").get(owner.__name__, ())
+    )
+    if is_decorated and not any(map(holds_users_code, vars(owner).values())):
         return False
     definitions = filter(None, (_definition(str(base.__module__)) for base in owner.__mro__))
     return not any(each.changes(name) for each in definitions)

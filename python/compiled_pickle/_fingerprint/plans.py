@@ -2,6 +2,8 @@
 
 import builtins
 import copyreg
+import functools
+import inspect
 import types
 from collections import OrderedDict
 from collections.abc import Callable
@@ -11,8 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 from .. import _core
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
 from .._torch.rules import distributed, graphs, modules, operators, scripts, tensors
+from .._torch.rules.settings import MODULE_HOME
 from . import added_attributes, array_rules, memos, process_state, standard_rules
-from .origins import Origin, is_users_class, module_origin
+from .origins import Origin, is_standard, is_users_class, module_origin
 from .rules import Extra, Method, Rule, Rules, dict_of, restore
 
 T = TypeVar("T")
@@ -70,8 +73,17 @@ _CLASS_BOOKKEEPING = """
 #: Integrations add their libraries' own.
 skipped_class_attributes = {*CLASS_MARKS, *_CLASS_BOOKKEEPING.split()}
 
-#: Where the standard library's closures, and their attributes, keep a cache.
-_MEMO_VARIABLES = {"dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
+#: Where a library's closures, and their attributes, keep a cache. Integrations add to it.
+memo_variables = {*FUNCTION_MARKS, "dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
+
+#: The cached properties of these packages' own classes are worked out from their other attributes,
+#: so they are memos and do not count. The same goes for the standard library's.
+_MEMO_PACKAGES = frozenset(
+    "torch numpy pandas pyarrow datasets transformers sentence_transformers pydantic spacy".split()
+)
+
+#: Attributes that count in no instance. Integrations add to it.
+ignored_everywhere = set(UNMISTAKABLE_MARKS)
 
 
 def register(type: type[T], fn: Callable[[T], object]) -> None:
@@ -155,6 +167,17 @@ def _extra(cls: type, found: list[tuple[type, Rule]], ignored: frozenset[str]) -
     return extra
 
 
+def _memo_names(cls: type) -> list[str]:
+    return [
+        name
+        for base in cls.__mro__[:-1]
+        if base.__module__ != MODULE_HOME
+        and (_package(base) in _MEMO_PACKAGES or is_standard(_package(base)))
+        for name, value in vars(base).items()
+        if type(value) is functools.cached_property and inspect.getattr_static(cls, name) is value
+    ]
+
+
 def _is_value(cls: Any) -> bool:
     """A class that hashes by value is immutable by convention. The user's must show it."""
     if cls.__hash__ is None or cls.__hash__ is object.__hash__:
@@ -170,7 +193,9 @@ def plan_for(cls: type) -> Plan:
     found, named = _rules_for(cls), _named_state(cls)
     rule = named or next((r for _, r in found if r.method is not None), None) or _reducing(cls)
     assert rule.method is not None
-    ignored = UNMISTAKABLE_MARKS.union(*(each.ignored for _, each in found))
+    ignored = frozenset(ignored_everywhere).union(*(each.ignored for _, each in found))
+    if rule.method in (Method.REDUCE, Method.ATTRIBUTES, Method.MODULE):
+        ignored = ignored.union(_memo_names(cls))
     return Plan(
         rule.method,
         rule.function,
@@ -186,5 +211,5 @@ def plan_for(cls: type) -> Plan:
 
 _core.bind(
     skipped_class_attributes=skipped_class_attributes,
-    memo_variables=FUNCTION_MARKS | _MEMO_VARIABLES,
+    memo_variables=memo_variables,
 )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _core
+from .._torch.rules.settings import MODULE_HOME
 from .rules import dict_of
 from .standard_rules import proxied
 
@@ -72,7 +73,7 @@ def _dotted_names(entry: Any) -> Iterator[str]:
 def names_torch(named: list[Any]) -> bool:
     """Whether any of a library's names stands for a model. `surroundings.py` describes the list."""
     classes = (base for entry in named if isinstance(entry, type) for base in entry.__mro__)
-    return any(str(base.__module__).startswith("torch.") for base in classes) or any(
+    return any(base.__module__ == MODULE_HOME for base in classes) or any(
         _LOADS_MODELS.fullmatch(name) for entry in named for name in _dotted_names(entry)
     )
 

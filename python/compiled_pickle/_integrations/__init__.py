@@ -38,6 +38,7 @@ def install() -> None:
         plans.rules.update(integration.RULES)
     pydantic.install()
     configuration.install()
+    decorators.install()
     from ._temporary import wrap
     from .._torch.rules.operators import note_kernel
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from .._fingerprint import surroundings
+from .._fingerprint import definitions, surroundings
 from .._fingerprint.rules import Method, Rule, Rules, state
 
 
@@ -40,4 +40,5 @@ RULES: Rules = {
 
 def install() -> None:
     surroundings.configurations["gin"] = _gin_configuration
+    definitions.memo_keepers.add("gin")  # it also logs each parameter that has been used
     surroundings.configuration_globals.add("absl.flags.FLAGS")

@@ -168,7 +168,11 @@ def begin_run(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     return own(*args, **kwargs)
 
 
-RULES: Rules = {}
+RULES: Rules = {
+    # The first is the process's file system clients. Iterating sets the second anew.
+    "datasets:IterableDataset": Rule(ignored=["_IterableDataset__hffs_cache", "_state_dict"]),
+    "datasets:_BaseExamplesIterable": Rule(ignored=["_state_dict"]),
+}
 
 
 def install(datasets: Any) -> None:

@@ -3,6 +3,7 @@
 import gc
 from typing import Any
 
+from .._fingerprint import definitions, plans
 from .._fingerprint.rules import IGNORE, Method, Rule, Rules
 
 
@@ -22,3 +23,22 @@ RULES: Rules = {
     "builtins.ObjectProxy": _PROXY,  # its C class names no module in older versions
     "loguru:Logger": IGNORE,
 }
+
+
+def _checked_function(wrapper: Any) -> object:
+    """beartype writes a wrapper that names each annotation by its address."""
+    settings = (wrapper.__kwdefaults__ or {}).get("__beartype_conf")
+    own = {name: value for name, value in vars(wrapper).items() if "beartype" not in name}
+    return ("beartype", repr(settings), own) if "__wrapped__" in own else None
+
+
+def _attrs_method(method: Any) -> object:
+    """The __hash__ that attrs writes holds the hash of a str. The fields say all that it does."""
+    return "attrs.__hash__" if method.__name__ == "__hash__" else None
+
+
+def install() -> None:
+    definitions.stand_ins.update({"<@beartype": _checked_function, "<attrs ": _attrs_method})
+    definitions.memo_keepers.update({"beartype", "jaxtyping", "loguru"})
+    plans.memo_variables.add("_TYPE_ATTR_CACHE_NAME")  # beartype's memo for each class
+    plans.ignored_everywhere.add("_attrs_cached_hash")

@@ -27,22 +27,20 @@ def _functions(member: Any) -> list[FunctionType]:
     return found
 
 
-def _reads_mode(module: Any) -> bool:
-    own = vars(module)
-    if own.get("_forward_hooks") or own.get("_forward_pre_hooks") or "forward" in own:
-        return True
-    classes = [base for base in type(module).__mro__ if base.__module__ != MODULE_HOME]
-    functions = (
-        f for base in classes for member in vars(base).values() for f in _functions(member)
+def _reads_mode(cls: type) -> bool:
+    members = (
+        m for base in cls.__mro__ if base.__module__ != MODULE_HOME for m in vars(base).values()
     )
-    return any(_code_reads_mode(function.__code__) for function in functions)
+    return any(_code_reads_mode(each.__code__) for member in members for each in _functions(member))
 
 
 def as_if_in_eval(root: Any, walk: Any) -> None:
     """Make the walk count each layer under `root` as in eval mode, if its code never asks."""
     seen, pending = {id(root)}, [root]
+    reads_mode = functools.cache(_reads_mode)
     for module in pending:
-        if vars(module).get("training") and not _reads_mode(module):
+        is_hooked = any(map(vars(module).get, ("forward", "_forward_hooks", "_forward_pre_hooks")))
+        if not is_hooked and not reads_mode(type(module)):
             walk.override(module, training=False)
         children = vars(module).get(CHILDREN)
         for child in children.values() if isinstance(children, dict) else ():

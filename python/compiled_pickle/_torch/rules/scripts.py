@@ -4,7 +4,7 @@ import re
 from types import MethodType
 from typing import Any
 
-from ..._fingerprint.patched import holds_users_code
+from ..._fingerprint.patched import holds_users_code, users_code_in
 from ..._fingerprint.rules import Method, Rule, Rules, state
 from .modules import HOOK_TABLES
 
@@ -46,25 +46,22 @@ def _script_module_attributes(module: Any) -> dict[str, Any]:
     return {**found, **hooks, "_modules": dict(module._modules.items())}
 
 
-def _python_methods(module: Any, walk: object) -> dict[str, Any]:
+def _python_calls(scripted: Any, walk: object) -> dict[str, Any]:
     """The graph only names what `torch.jit.ignore` left in Python."""
+    graph = scripted.inlined_graph  # its nodes are valid only while it is held
+    called = [node.pyobj() for node in graph.findAllNodes("prim::PythonOp", True)]
+    functions = tuple(function for each in called for function in users_code_in(each))
+    return {"ignored": functions} if functions else {}
+
+
+def _python_methods(module: Any, walk: object) -> dict[str, Any]:
     module = vars(module).get("_actual_script_module", module)
-    found = {}
+    found = {name: each.__func__ for name, each in vars(module).items() if type(each) is MethodType}
+    found = {name: function for name, function in found.items() if holds_users_code(function)}
     for name in module._c._method_names():
-        found |= _python_calls(module._c._get_method(name), walk, f"{name}: ")
-    # Each is a method of the module that was scripted, made to serve this one.
-    methods = {k: v.__func__ for k, v in vars(module).items() if isinstance(v, MethodType)}
-    return found | {name: method for name, method in methods.items() if holds_users_code(method)}
-
-
-def _python_calls(scripted: Any, walk: object, prefix: str = "") -> dict[str, Any]:
-    nodes = scripted.inlined_graph.findAllNodes("prim::PythonOp", True)
-    functions = (node.pyobj() for node in nodes)
-    return {
-        f"{prefix}ignored {index}": each
-        for index, each in enumerate(functions)
-        if holds_users_code(each)
-    }
+        if calls := _python_calls(module._c._get_method(name), walk):
+            found[f"ignored by {name}"] = calls["ignored"]
+    return found
 
 
 def _script_module_rule(cls: type) -> Rule:
