@@ -28,6 +28,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "datasets: needs Hugging Face Datasets")
     config.addinivalue_line("markers", "cuda: needs a GPU, and is deselected without one")
     config.addinivalue_line("markers", "since(version): is about a feature that older torch lacks")
+    config.addinivalue_line("markers", "until(version): is about a feature that this torch removed")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,6 +36,8 @@ def pytest_collection_modifyitems(config, items):
 
     def applies(item):
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            return False
+        if any(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("until")):
             return False
         return all(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("since"))
 
@@ -49,16 +52,15 @@ def fresh_dynamo():
 
 
 @pytest.fixture
-def python(tmp_path):
-    """Runs a script in a new process, in the test's folder, and returns the finished process."""
+def run_program(tmp_path):
+    """Runs a file of tests/programs/ in a new process, in the test's folder, and returns the
+    finished process. Keywords other than `seed` and `check` are environment variables."""
 
-    def run(source, *args, seed=None, check=True, name="script.py", **environment):
-        script = tmp_path / name
-        script.write_text(textwrap.dedent(source))
+    def run(name, *args, seed=None, check=True, **environment):
         if seed is not None:
             environment["PYTHONHASHSEED"] = str(seed)
         done = subprocess.run(
-            [sys.executable, script, *map(str, args)],
+            [sys.executable, TESTS / "programs" / name, *map(str, args)],
             cwd=tmp_path,
             env={**os.environ, "HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment},
             capture_output=True,
@@ -67,5 +69,16 @@ def python(tmp_path):
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path, run_program):
+    """Runs source that a test has generated, as `run_program` runs a file."""
+
+    def run(source, *args, name="script.py", **options):
+        (tmp_path / name).write_text(textwrap.dedent(source))
+        return run_program(tmp_path / name, *args, **options)
 
     return run

@@ -21,7 +21,6 @@ import warnings
 import zipfile
 from pathlib import Path
 
-import shapes
 import torch
 import xxhash
 from compiled_pickle import _core, explain, fingerprint, load_state_dict, state_dict
@@ -29,6 +28,9 @@ from compiled_pickle._checkpoint.files import contents, formats, repair
 from compiled_pickle._checkpoint.files.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
+
+sys.path.insert(0, str(Path(__file__).with_name("support")))
+import shapes
 
 SECONDS_EACH, EXTRA_BYTES = 10, 1 << 30
 ODD_VALUES = [

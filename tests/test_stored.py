@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+import sys
 from pathlib import Path
 
 import compiled_pickle
@@ -9,8 +11,9 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
+from compiled_pickle._checkpoint.files import pickle_scan
 from compiled_pickle._checkpoint.files.contents import contents
-from stored_pickles import generate, stored_code
+from stored_pickles import generate, pin_code, stored_code
 from stored_pickles.generate import X
 
 FOLDERS = sorted(Path(generate.__file__).parent.glob("format-*/*"))
@@ -117,3 +120,58 @@ def test_kernels_for_another_host_are_read_and_carried_on(path):
 @stored("export.pkl")
 def test_exported_programs(path):
     assert pickle.loads(path.read_bytes()).module()(X).tolist() == [2, 8]
+
+
+@pytest.mark.since((2, 13))
+@stored("exported-module.*.pkl")
+def test_exported_modules(path):
+    if sys.implementation.cache_tag not in path.name:
+        with pytest.raises(pickle.UnpicklingError, match="pickle the ExportedProgram"):
+            pickle.loads(path.read_bytes())
+        return
+    module = pickle.loads(path.read_bytes())
+    assert (module(X).tolist(), module(-X).tolist()) == ([2, 8], [2, 4])
+    with pytest.raises(AssertionError, match="Guard failed"):
+        module(torch.ones(3))
+    with pytest.raises(NotImplementedError, match="between train and eval"):
+        module.eval()
+
+
+@stored("carriers.pkl")
+def test_kept_functions_that_a_pickle_only_names(path):
+    values = pickle.loads(path.read_bytes())
+    assert [value(X).tolist() for value in values.values()] == [[2, 8], [6, 12]]
+    assert all(b"load_carrier" in pickle.dumps(value) for value in values.values())
+
+
+@pytest.mark.since((2, 13))
+@stored("shapes-spec.pkl")
+def test_a_shapes_spec(path):
+    function = pickle.loads(path.read_bytes())
+    stored_code.RUNS.clear()
+    assert [function(torch.ones(size)).sum() for size in (2, 4, 6)] == [1, 2, 3]
+    assert len(stored_code.RUNS) == 1
+
+
+def test_fingerprints_of_code():
+    known, found = json.loads(pin_code.PATH.read_text()), pin_code.fingerprints()
+    assert len(known) >= 8 and {name: found[name] for name in known} == known
+
+
+def test_the_manual_lists_every_name_that_a_stored_file_holds():
+    names = set()
+    for path in (path for folder in FOLDERS for path in folder.glob("*.pkl")):
+        with path.open("rb") as file:
+            items = pickle_scan.scan(file).items
+        names |= {item.value for item in items if item.kind == "global"}
+        nested = (item.value for item in items if isinstance(item.value, bytes))
+        names |= {
+            "compiled_pickle._torch.pickling.shapes_spec.load_expression"
+            for data in nested
+            if b"load_expression" in data
+        }
+    manual = (Path(__file__).parents[1] / "docs" / "formats.md").read_text()
+    listed = set()
+    for module, cell in re.findall(r"^\| `(_[\w.]+)` \| (.*?) \|", manual, re.MULTILINE):
+        listed |= {f"compiled_pickle.{module}.{name}" for name in re.findall(r"`(\w+)", cell)}
+    assert {name for name in names if name.startswith("compiled_pickle")} == listed

@@ -7,7 +7,6 @@ import pickletools
 import subprocess
 import sys
 import tempfile
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -18,63 +17,16 @@ from compiled_pickle._kernels import bundle, host, keeping, serving
 
 pytestmark = [pytest.mark.inductor, pytest.mark.since((2, 13))]
 
-PRELUDE = """
-import io, pickle, sys, warnings
-import compiled_pickle, torch
-from kernel_models import *
-torch.set_num_threads(2)
-X = torch.ones(2, 4)
-def load(name): return pickle.load(open(f"{sys.argv[1]}/{name}", "rb"))
-def save(value, name): pickle.dump(value, open(f"{sys.argv[1]}/{name}", "wb"))
-"""
-
-BUILD = """
-    import cloudpickle, dill
-    from kernel_decorated import Decorated, total
-    early = compiled_pickle.keep_kernels(torch.compile(other))
-    check(early, X)
-    model = torch.compile(Branching())
-    before = compiled_pickle.fingerprint(model)
-    check(model, X, backward=True)
-    check(model, -X, backward=True)
-    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-    assert compiled_pickle.keep_kernels(model) is model
-    assert compiled_pickle.fingerprint(model) == before
-    save(model, "model")
-    torch.save(model, f"{sys.argv[1]}/model.pt")
-    save([library.dumps(early) for library in (pickle, dill, cloudpickle)], "others")
-    save(early, "other")
-
-    # This one compiles nothing itself: it runs the first one's graphs.
-    second = torch.compile(Branching())
-    check(second, X)
-    save(compiled_pickle.keep_kernels(second), "second")
-    check(early, X)
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs
-
-    hidden = [compiled_pickle.keep_kernels(Decorated()), compiled_pickle.keep_kernels(total)]
-    check(hidden[0], X)
-    check(total, torch.ones(100_000))
-    save(hidden, "hidden")
-
-    uncached = compiled_pickle.keep_kernels(torch.compile(conditional))
-    assert uncached(X)[1]
-    save(uncached, "uncached")
-
-    import kernel_extensions
-    extended = [compiled_pickle.keep_kernels(torch.compile(f)) for f in kernel_extensions.FUNCTIONS]
-    kernel_extensions.check_all(extended)
-    save(extended, "extended")
-"""
+PROGRAM = Path(__file__).parents[1] / "programs" / "warm_start.py"
 
 
-def start(source, folder, *, cold=None, first="", **environment):
+def start(scenario, folder, *, cold=None, **environment):
     """`cold` is a folder for a process with no caches and no compiler."""
     if cold is not None:
         empty = {"PATH": "", "TMPDIR": str(cold), "TORCHINDUCTOR_CACHE_DIR": str(cold / "cache")}
         environment = empty | environment
     return subprocess.Popen(
-        [sys.executable, "-c", first + PRELUDE + textwrap.dedent(source), folder],
+        [sys.executable, PROGRAM, folder, scenario],
         env=os.environ | environment,
         stderr=subprocess.PIPE,
         text=True,
@@ -90,15 +42,15 @@ def finish(process):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
-    finish(start(BUILD, folder))
+    finish(start("build", folder))
     return folder
 
 
 @pytest.fixture
 def warm(built, tmp_path):
-    def run(source, **environment):
+    def run(scenario, **environment):
         cold = Path(tempfile.mkdtemp(dir=tmp_path))
-        return finish(start(source, built, cold=cold, **environment))
+        return finish(start(scenario, built, cold=cold, **environment))
 
     return run
 
@@ -118,34 +70,20 @@ def names(found):
 
 
 def test_every_branch_and_the_backward_pass_start_warm(warm):
-    errors = warm("""
-        model = torch.load(f"{sys.argv[1]}/model.pt", weights_only=False)
-        functions = list(map(pickle.loads, load("others")))
-        assert "torch._dynamo" not in sys.modules
-        check(model, -X, backward=True)
-        check(model, X, backward=True)
-        check(functions[1], X)
-        from kernel_extensions import check_all
-        check_all(load("extended"))
-    """)
+    errors = warm("every_branch")
     assert "compiled_pickle" not in errors
 
 
 def test_templates_that_a_warm_start_left_unparsed_still_render(warm):
-    warm("""
-        check(load("other"), X)
-        from torch._inductor.codegen.common import KernelTemplate
-        assert KernelTemplate._template_from_string("{{ n + 1 }}").render(n=1) == "2"
-    """)
+    warm("render_template")
 
 
 def test_the_order_of_imports_does_not_matter(warm):
-    warm("check(load('other'), X)", first="import multiprocessing")
+    warm("run_other", IMPORT_FIRST="multiprocessing")
 
 
 def test_without_kernels_such_a_process_cannot_start(built, tmp_path):
-    source = "compiled_pickle.configure(load_kernels=False); check(load('other'), X)"
-    assert "compiler" in start(source, built, cold=tmp_path).communicate()[1].lower()
+    assert "compiler" in start("ignore_kernels", built, cold=tmp_path).communicate()[1].lower()
     assert not list(tmp_path.rglob("*.so"))
 
 
@@ -157,96 +95,46 @@ def test_a_pickle_has_its_own_models_kernels_only(built, kernels_in):
 
 
 def test_functions_that_a_pickle_only_names_and_another_thread_count(warm):
-    errors = warm("""
-        module, function = load("hidden")
-        check(module, X)
-        torch.set_num_threads(1)
-        check(function, torch.ones(100_000))
-        try:
-            check(load("other"), X)
-        except Exception as error:
-            assert "compiler" in str(error).lower()
-    """)
+    errors = warm("named_functions")
     assert errors.count("built for [2] threads, and torch uses 1") == 1
 
 
 def test_saving_again_keeps_the_old_kernels_and_adds_the_new(built, warm, kernels_in):
-    finish(
-        start("f = load('other'); check(f, X); check(f, torch.ones(7, 4)); save(f, 'more')", built)
-    )
+    finish(start("add_a_shape", built))
     assert names(kernels_in(built / "other")) < names(kernels_in(built / "more"))
     # The size that was dynamic comes first, though a new process has never seen it change.
-    warm("f = load('more'); check(f, torch.ones(9, 4)); check(f, X)")
+    warm("run_added_shape")
 
 
 def test_a_worker_pool_starts_warm(built, warm):
-    warm("""
-        import multiprocessing
-        with multiprocessing.get_context("spawn").Pool(1, torch.set_num_threads, [2]) as pool:
-            pool.apply(check_on_ones, [load("other")])
-    """)
+    warm("pool")
 
 
 def test_source_is_generated_anew_where_no_entry_serves(warm):
-    source = """
-        output, is_compiled = load("uncached")(-X)
-        assert is_compiled and output.allclose(X.cos())
-        check(load("other"), X)
-    """
-    warm(source, CXX="another-compiler")
+    warm("uncached", CXX="another-compiler")
 
 
 def test_changed_code_never_runs_a_stale_kernel(built):
-    source = """
-        check(load("model"), X)
-        from kernel_extensions import check_all
-        check_all(load("extended"))
-    """
-    finish(start(source, built, EDIT="5"))
+    finish(start("edited", built, EDIT="5"))
 
 
 def test_a_later_process_never_builds_source_that_is_meant_for_another_cpu(built, tmp_path):
     scalar = {"cold": tmp_path, "ATEN_CPU_CAPABILITY": "default"}
-    finish(start("check(load('other'), X)", built, **scalar))
-    source = """
-        import contextlib
-        with contextlib.suppress(Exception):  # it has no compiler
-            check(torch.compile(other), X)
-        counts = torch._dynamo.utils.counters["inductor"]
-        assert counts["fxgraph_cache_miss"] and not counts["fxgraph_cache_hit"], counts
-    """
-    finish(start(source, built, **scalar))
+    finish(start("run_other", built, **scalar))
+    finish(start("compile_afresh", built, **scalar))
 
 
 def test_eight_processes_share_one_folder_and_one_is_killed(built, tmp_path):
-    source = """
-        import os, signal, torch._dynamo, torch._inductor.compile_fx
-        def run(index):
-            if index == 0:  # dies with a kernel half unpacked
-                os.fsync = lambda fd: (os.ftruncate(fd, 100), os.kill(os.getpid(), signal.SIGKILL))
-            os.read(gate, 1)
-            check(load("other"), X)
-        import multiprocessing
-        gate, opener = os.pipe()
-        workers = [multiprocessing.get_context("fork").Process(target=run, args=[i]) for i in range(8)]
-        for worker in workers:
-            worker.start()
-        os.write(opener, bytes(8))
-        for worker in workers:
-            worker.join()
-        assert [worker.exitcode for worker in workers[1:]] == [0] * 7
-        check(load("other"), X)
-    """
-    finish(start(source, built, cold=tmp_path))
+    finish(start("eight_at_once", built, cold=tmp_path))
     (library,) = (tmp_path / "cache" / "compiled_pickle").glob("*.so")
     library.write_bytes(b"damaged")
-    finish(start("check(load('other'), X)", built, cold=tmp_path))
+    finish(start("run_other", built, cold=tmp_path))
 
 
 def test_nothing_is_unpacked_where_others_can_write(built, tmp_path):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache").chmod(0o777)
-    errors = start("check(load('other'), X)", built, cold=tmp_path).communicate()[1]
+    errors = start("run_other", built, cold=tmp_path).communicate()[1]
     assert "other users can write to" in errors
     assert not list(tmp_path.rglob("*.so"))
 
@@ -329,15 +217,5 @@ def test_loading_eagerly_ignores_them(built):
 
 @pytest.mark.cuda
 def test_triton_kernels_start_warm(tmp_path):
-    build = """
-        model = compiled_pickle.keep_kernels(torch.compile(Branching().cuda()))
-        check(model, X.cuda(), backward=True)
-        save(model, "model")
-    """
-    use = """
-        check(load("model"), X.cuda(), backward=True)
-        counters = torch._dynamo.utils.counters
-        assert counters["inductor"]["fxgraph_cache_hit"] and not counters["inductor"]["fxgraph_cache_miss"]
-    """
-    finish(start(build, tmp_path))
-    finish(start(use, tmp_path, cold=tmp_path, PATH=os.environ["PATH"]))
+    finish(start("build_on_gpu", tmp_path))
+    finish(start("run_on_gpu", tmp_path, cold=tmp_path, PATH=os.environ["PATH"]))

@@ -63,15 +63,8 @@ def test_what_counts_in_an_export(program):
         assert len(set(map(fingerprint, others))) == 4
 
 
-def test_an_export_is_the_same_in_another_process(program, python, tmp_path):
+def test_an_export_is_the_same_in_another_process(program, run_program, tmp_path):
     (tmp_path / "stored").write_bytes(pickle.dumps([program, program.module()]))
-    done = python("""
-        import pickle
-        program, module = pickle.load(open("stored", "rb"))
-        import compiled_pickle
-        from reduce.test_export import export, outputs
-        assert outputs(program.module()) == outputs(module)
-        print(outputs(module), compiled_pickle.fingerprint([export(), export().module()]))
-    """)
+    done = run_program("load_export.py")
     expected = fingerprint([export(), export().module()])
     assert done.stdout.strip() == f"{outputs(program.module())} {expected}"

@@ -2,7 +2,8 @@
 
 python tests/stored_pickles/generate.py
 
-What is committed is never written again: it is what users have stored.
+What is committed is never written again: it is what users have stored. To add a file, run this
+with the release that first wrote its format on the path.
 """
 
 import json
@@ -18,7 +19,8 @@ from compiled_pickle._kernels import bundle, keeping
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
-from shapes import Stored
+from shapes import TORCH, Stored
+from stored_pickles import later_code
 from stored_pickles import stored_code as code
 
 X = torch.tensor([2.0, 4.0])
@@ -95,23 +97,57 @@ def exported():
     return program
 
 
-def main():
-    folder = Path(__file__).with_name("format-1") / f"torch-{torch.__version__[:4].rstrip('.')}"
-    folder.mkdir(parents=True)
-    for protocol in (2, 5):
-        (folder / f"protocol-{protocol}.pkl").write_bytes(pickle.dumps(compiled_values(), protocol))
-    (folder / "dumps.pkl").write_bytes(compiled_pickle.dumps(compiled_values()))
-    if hasattr(torch.nn.Module, "compile"):
-        (folder / "in-place.pkl").write_bytes(pickle.dumps(compiled_in_place()))
-    model = torch.nn.Sequential(torch.compile(code.Gain(), backend="eager", fullgraph=True))
-    torch.save(model, folder / "model.pt")
-    torch.save(compiled_pickle.state_dict(model), folder / "state.pt")
-    compiled_pickle.fingerprint(known_values(), manifest=folder / "known.manifest")
+def exported_module():
+    """It checks its inputs with bytecode, so it opens on this Python only."""
+    return torch.export.export(later_code.Choosing(), (X,)).module()
+
+
+def carriers():
+    values = {"in a class": later_code.Decorated(), "under a decorator": later_code.under_no_grad}
+    return {name: compiled_pickle.keep_kernels(value) for name, value in values.items()}
+
+
+def with_shapes_spec():
+    from torch.fx.experimental.dynamic_spec import ShapesSpec, ShapeVar, TensorSpec
+
+    size = ShapeVar("size", max=64)
+    spec = ShapesSpec({"x": TensorSpec([size])}, assumptions=[size > 1])
+    return torch.compile(code.halve, backend=code.backend, shapes_spec=spec)
+
+
+def pickled(make, *arguments):
+    return lambda path: path.write_bytes(pickle.dumps(make(), *arguments))
+
+
+def write_fingerprints(path):
     digests = {name: compiled_pickle.fingerprint(value) for name, value in known_values().items()}
-    (folder / "fingerprints.json").write_text(json.dumps(digests, indent=2) + "\n")
-    if torch.__version__.startswith("2.13"):
-        (folder / "kernels.pkl").write_bytes(pickle.dumps(with_kernels()))
-        (folder / "export.pkl").write_bytes(pickle.dumps(exported()))
+    path.write_text(json.dumps(digests, indent=2) + "\n")
+
+
+def main():
+    model = torch.nn.Sequential(torch.compile(code.Gain(), backend="eager", fullgraph=True))
+    writers = {
+        "protocol-2.pkl": pickled(compiled_values, 2),
+        "protocol-5.pkl": pickled(compiled_values, 5),
+        "dumps.pkl": lambda path: path.write_bytes(compiled_pickle.dumps(compiled_values())),
+        "model.pt": lambda path: torch.save(model, path),
+        "state.pt": lambda path: torch.save(compiled_pickle.state_dict(model), path),
+        "known.manifest": lambda path: compiled_pickle.fingerprint(known_values(), manifest=path),
+        "fingerprints.json": write_fingerprints,
+    }
+    if TORCH >= (2, 1):
+        writers["in-place.pkl"] = pickled(compiled_in_place)
+    if TORCH == (2, 13):
+        writers["kernels.pkl"] = pickled(with_kernels)
+        writers["export.pkl"] = pickled(exported)
+        writers[f"exported-module.{sys.implementation.cache_tag}.pkl"] = pickled(exported_module)
+        writers["carriers.pkl"] = pickled(carriers)
+        writers["shapes-spec.pkl"] = pickled(with_shapes_spec)
+    folder = Path(__file__).with_name("format-1") / "torch-{}.{}".format(*TORCH)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, write in writers.items():
+        if not (folder / name).exists():
+            write(folder / name)
 
 
 if __name__ == "__main__":

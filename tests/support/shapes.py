@@ -12,6 +12,7 @@ import torch._dynamo
 from torch import nn
 
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # removed in 2.16
 GRAPHS, RUNS = [], []
 X = torch.arange(6.0).reshape(2, 3) / 4
 

@@ -106,7 +106,8 @@ def _reduce_compiled_in_place(pickler: Any, module: Any) -> Any:
     cls: Any = type(module)
     reducer = getattr(pickler, "dispatch_table", copyreg.dispatch_table).get(cls)
     has_own = cls.__reduce_ex__ is not _core.reduce_module
-    if cls in getattr(pickler, "dispatch", ()) or not (reducer or has_own):
+    writes_itself = isinstance(pickler, pickle._Pickler) and cls in pickler.dispatch
+    if writes_itself or not (reducer or has_own):
         return NotImplemented
     # The C pickler does not reveal its protocol, and 2 suits every one that torch supports.
     reduced = reducer(module) if reducer else module.__reduce_ex__(getattr(pickler, "proto", 2))
