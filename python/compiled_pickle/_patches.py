@@ -477,7 +477,8 @@ class Intended(Exception):
     """Raised `from` an error that a fail-safe wrapper means its caller to get."""
 
 
-features: dict[str, Feature] = {}
+_disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
+features = {name: Feature(name, is_disabled=name in _disabled) for name in TABLE}
 _announced: set[Event] = set()
 _announcing = threading.RLock()
 _took_name_of: dict[int, Any] = {}  # patched functions, by the id of their original
@@ -721,17 +722,12 @@ def when_imported(module: str, name: str, prepare: Callable[[ModuleType], object
 
 
 def install() -> None:
-    disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
-    if unknown := sorted(disabled - TABLE.keys()):
+    """Apply every patch that waits for no event, each as soon as its library is imported."""
+    if unknown := sorted(_disabled - TABLE.keys()):
         warnings.warn(
             f"compiled_pickle: {DISABLE_VARIABLE} names {', '.join(unknown)}, but the features "
             f"are {', '.join(TABLE)}",
             RuntimeWarning,
             stacklevel=2,
         )
-    for name in disabled & TABLE.keys():
-        features[name].is_disabled = True
     _apply_on_import(None)
-
-
-features.update((name, Feature(name)) for name in TABLE)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ... import _core
+from ... import _core, _patches
 from ..._core import Record
 from ..._patches import Place
 from ..._pickling import lazy, untrusted
@@ -35,6 +35,7 @@ class LoadedModule(torch.nn.Module):
     """Behaves as Dynamo's OptimizedModule, and becomes one as soon as Dynamo is imported."""
 
     __deepcopy__ = deepcopy_wrapper
+    __reduce_ex__ = _core.as_method(_core.reduce_module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # Reached under on_load="eager" only, where the wrapper stays for the sake of its hooks.
@@ -63,7 +64,8 @@ class LoadedModule(torch.nn.Module):
             raise AttributeError(name)
         if name in (CONTEXT, "get_compiler_config") and self in _waiting:
             lazy.compiler()  # imports Dynamo, which makes this an OptimizedModule
-            return getattr(self, name)
+            if type(self) is not LoadedModule:
+                return getattr(self, name)
         return original if name == ORIGINAL else getattr(original, name)
 
     def _owns(self, name: str) -> bool:
@@ -150,7 +152,8 @@ def _await_dynamo(wrapper: LoadedModule) -> None:
 
 
 def _promote_waiting() -> None:
-    while _wrapper_type is not None and _waiting:
+    # Without the patches, Dynamo's class could neither copy nor pickle a loaded wrapper.
+    while _wrapper_type is not None and _waiting and _patches.is_on("modules"):
         try:
             wrapper = _waiting.pop()
         except KeyError:  # another thread took the last
