@@ -1,6 +1,7 @@
 """A copy can be used wherever stock torch's can, and never comes back eager."""
 
 import copy
+import inspect
 import pickle
 from types import MethodType
 
@@ -166,9 +167,27 @@ def test_a_shapes_spec_survives(label):
     spec = ShapesSpec(
         {"y": TensorSpec([size * 2]), "x": TensorSpec([size])}, assumptions=[size > 2]
     )
-    twin = SERIALIZERS[label](torch.compile(pair, backend=counting, shapes_spec=spec))
+    name = (
+        "shapes_spec"
+        if "shapes_spec" in inspect.signature(torch.compile).parameters
+        else "dynamic_shapes"
+    )
+    twin = SERIALIZERS[label](torch.compile(pair, backend=counting, **{name: spec}))
     assert [twin(torch.ones(n), torch.ones(2 * n)) for n in (3, 4, 5)] == [9, 12, 15]
-    assert len(shapes.GRAPHS) == 1 and "shapes_spec" in compile_args(twin)
+    assert len(shapes.GRAPHS) == 1 and name in compile_args(twin)
     for sizes in ((3, 7), (2, 4), (65, 130)):
         with pytest.raises((RuntimeError, AssertionError)):
             twin(*map(torch.ones, sizes))
+
+
+@pytest.mark.since((2, 16))
+def test_a_spec_that_a_decorator_attached_is_not_given_twice():
+    from torch.fx.experimental.dynamic_spec import ShapeVar, TensorSpec, dynamic_spec
+
+    class Specified(Net):
+        @dynamic_spec({"x": TensorSpec([ShapeVar("rows"), 3])})
+        def forward(self, x):
+            return self.linear(x)
+
+    model = torch.compile(Specified(), backend=counting)
+    assert observe(copy.deepcopy(model)) == observe(model)

@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _settings
 from .._core import Record
+from .._torch.pickling import shapes_spec
 from .._torch.records import compile_defaults, non_default
 
 _SAFE_BOOL_OPTIONS = """
@@ -58,6 +59,8 @@ def admit(record: Record) -> Record:
         return Record("eager", {})
     if record.kind == "compile" and isinstance(on_load, dict):
         record = Record("compile", _overridden(record.arguments, on_load))
+    if not record.arguments.keys() <= known:
+        record = Record(record.kind, shapes_spec.renamed(record.arguments, known))
     for name in sorted(record.arguments.keys() - known):
         raise pickle.UnpicklingError(
             f"cannot load an object compiled with {name}={record.arguments[name]!r}: torch "

@@ -98,6 +98,7 @@ def _context_arguments(context: Any) -> dict[str, Any]:
         "recompile_limit": next((limit for limit in limits if limit is not None), None),
         "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
         "shapes_spec": getattr(context, "_shapes_spec", None),
+        "dynamic_shapes": getattr(context, "_dynamic_shapes", None),  # its later name
         "guard_filter_fn": getattr(getattr(layers[0], "hooks", None), "guard_filter_fn", None),
     }
 

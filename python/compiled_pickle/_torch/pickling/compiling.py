@@ -12,6 +12,7 @@ from ... import _core
 from ..._core import Record
 from ..names import CONTEXT, RECORD
 from ..records import compile_defaults
+from . import shapes_spec
 
 #: How many versions of one code object Dynamo compiles before it gives up. Renamed in 2.7.
 _LIMIT = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
@@ -47,7 +48,11 @@ def _disable(record: Record, original: Any) -> Any:
 
 
 def _compile(record: Record, original: Any, extra: dict[str, Any]) -> Any:
-    arguments = {"backend": "inductor", **record.arguments, **extra}
+    arguments = {
+        "backend": "inductor",
+        **shapes_spec.without_attached(record.arguments, original),
+        **extra,
+    }
     try:
         # Lightning wraps it, and would leave a mark on the original.
         return inspect.unwrap(torch.compile)(original, **arguments)

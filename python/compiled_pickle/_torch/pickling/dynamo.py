@@ -40,9 +40,9 @@ def _wrapper_codes() -> tuple[Any, ...]:
 class _MadeOnDemand:
     """An attribute that torch.compile sets on a module's wrapper, for one that was loaded.
 
-    torch.compile must not find two of them, or it could not compile a copy again. Before 2.10 it
-    follows `_torchdynamo_orig_callable` and returns a bare function, and it refuses a module that
-    has `get_compiler_config`. Stock torch's copies lack both.
+    torch.compile must not find two of them, or it could not compile a copy again. It would follow
+    `_torchdynamo_orig_callable` and return a bare function, and it refuses a module that has
+    `get_compiler_config`. Stock torch's copies lack both.
     """
 
     def __init__(self, name: str) -> None:
@@ -51,8 +51,8 @@ class _MadeOnDemand:
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         if wrapper is None:
             return self
-        asker = sys._getframe(1).f_code
-        if RECORD in vars(wrapper) and asker not in _COMPILING_AGAIN:
+        is_hidden = self._name != CONTEXT and sys._getframe(1).f_globals is vars(eval_frame)
+        if RECORD in vars(wrapper) and not is_hidden:
             real = _compile_module(vars(wrapper)[RECORD], getattr(wrapper, ORIGINAL))
             if self._name == CONTEXT and CONTEXT in vars(real):
                 return vars(wrapper).setdefault(CONTEXT, vars(real)[CONTEXT])
@@ -61,11 +61,6 @@ class _MadeOnDemand:
         raise AttributeError(self._name)
 
 
-#: The code that asks on torch.compile's behalf. The first does so for a wrapper around the copy.
-_COMPILING_AGAIN = (
-    eval_frame.OptimizedModule.__getattr__.__code__,
-    eval_frame.innermost_fn.__code__,
-)
 _compile_module: Callable[..., Any] = _dynamo.disable(compiling.apply_record)
 
 

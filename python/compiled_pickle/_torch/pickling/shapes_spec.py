@@ -1,4 +1,4 @@
-"""Pickles the `shapes_spec` argument of torch.compile, 2.13 and later.
+"""Pickles the `shapes_spec` argument of torch.compile 2.13, which later became `dynamic_shapes`.
 
 Its variables belong to a shape environment that cannot be pickled, so they are created anew.
 Stored pickles name `load_expression`.
@@ -8,8 +8,10 @@ import functools
 import io
 import pickle
 import sys
+from collections.abc import Container
 from typing import Any
 
+NAMES = ("shapes_spec", "dynamic_shapes")
 _MODULE = "torch.fx.experimental.dynamic_spec"
 
 
@@ -60,7 +62,21 @@ class _StoredSpec:
 
 
 def made_picklable(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments, with any `shapes_spec` in a form that unpickles as an equal spec."""
-    if "shapes_spec" not in arguments or _MODULE not in sys.modules:
+    """Return the arguments, with any spec in a form that unpickles as an equal spec."""
+    if _MODULE not in sys.modules:
         return arguments
-    return {**arguments, "shapes_spec": _StoredSpec(arguments["shapes_spec"])}
+    return {k: _StoredSpec(value) if k in NAMES else value for k, value in arguments.items()}
+
+
+def renamed(arguments: dict[str, Any], known: Container[str]) -> dict[str, Any]:
+    """Return the arguments, with any spec under the name that this torch knows."""
+    name = next((each for each in NAMES if each in known), None)
+    return {name if name and k in NAMES else k: value for k, value in arguments.items()}
+
+
+def without_attached(arguments: dict[str, Any], original: Any) -> dict[str, Any]:
+    """Torch refuses a spec as an argument if the original has one from `@dynamic_spec`."""
+    attached = getattr(sys.modules.get(_MODULE), "_resolve_dynamic_shapes", None)
+    if attached is None or attached(original, None) is None:
+        return arguments
+    return {name: value for name, value in arguments.items() if name not in NAMES}
