@@ -21,14 +21,16 @@ import warnings
 import zipfile
 from pathlib import Path
 
-import shapes
 import torch
 import xxhash
 from compiled_pickle import _core, explain, fingerprint, load_state_dict, state_dict
-from compiled_pickle._checkpoint import contents, formats, repair
-from compiled_pickle._checkpoint.pickle_scan import FormatError
+from compiled_pickle._checkpoint.files import contents, formats, repair
+from compiled_pickle._checkpoint.files.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
+
+sys.path.insert(0, str(Path(__file__).with_name("support")))
+import shapes
 
 SECONDS_EACH, EXTRA_BYTES = 10, 1 << 30
 ODD_VALUES = [

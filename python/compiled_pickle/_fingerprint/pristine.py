@@ -76,7 +76,7 @@ class _Checker:
         return value.__name__ == node.name and all(
             any(self.gives(each, name, member) for each in node.body)
             for name, member in vars(value).items()
-            if not is_dunder(name) or type(member) is FunctionType and "annotate" not in name
+            if not is_dunder(name) or (type(member) is FunctionType and "annotate" not in name)
         )
 
     def is_import(self, node: ast.Import | ast.ImportFrom, name: str, value: object) -> bool:

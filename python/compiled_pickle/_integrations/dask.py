@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -54,15 +55,17 @@ def normalize(own_normalize: Callable[[Any], Any], value: Any, /) -> Any:
     return own_normalize(value)
 
 
-def install(dask: Any) -> None:
-    import functools
-    from ._temporary import wrap
-
-    dispatch = dask.base.normalize_token
+def register() -> Callable[[], None]:
+    """Take the place of dask's rule for any object, and return a function that puts it back."""
+    dispatch = sys.modules["dask.tokenize"].normalize_token
     own_normalize = dispatch.dispatch(object)
+
+    def replace(old: object, new: object) -> None:
+        # The table also remembers the answer for each class that has been looked up so far.
+        for cls, function in list(dispatch._lookup.items()):
+            if function is old:
+                dispatch.register(cls, new)
+
     ours = functools.partial(normalize, own_normalize)
-    wrap(sys.modules["dask.tokenize"], "_tokenize", tokenize)
-    # The table also remembers the answer for each class that has been looked up so far.
-    for cls, function in list(dispatch._lookup.items()):
-        if function is own_normalize:
-            dispatch.register(cls, ours)
+    replace(own_normalize, ours)
+    return functools.partial(replace, ours, own_normalize)

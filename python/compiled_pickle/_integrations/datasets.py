@@ -173,21 +173,3 @@ RULES: Rules = {
     "datasets:IterableDataset": Rule(ignored=["_IterableDataset__hffs_cache", "_state_dict"]),
     "datasets:_BaseExamplesIterable": Rule(ignored=["_state_dict"]),
 }
-
-
-def install(datasets: Any) -> None:
-    if not hasattr(datasets, "DatasetDict"):  # many projects have a module of this name
-        return
-    from ._temporary import wrap
-
-    wrap(datasets.fingerprint.Hasher, "hash", hash_value)
-    wrap(datasets.fingerprint.Hasher, "update", update_hasher)
-    wrap(datasets.fingerprint, "update_fingerprint", update_fingerprint)
-    datasets.arrow_dataset.update_fingerprint = datasets.fingerprint.update_fingerprint
-    wrap(datasets.Dataset, "map", map_rows)
-    wrap(datasets.Dataset, "filter", filter_rows)
-    wrap(datasets.Dataset, "from_generator", from_generator)
-    wrap(datasets.BuilderConfig, "create_config_id", create_config_id)
-    wrap(datasets.Dataset, "_map_single", begin_run)
-    wrap(datasets.arrow_dataset, "iflatmap_unordered", begin_run)
-    wrap(datasets.GeneratorBasedBuilder, "_prepare_split", begin_run)

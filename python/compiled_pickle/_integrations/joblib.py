@@ -110,25 +110,3 @@ RULES: Rules = {
     ),
     "joblib.memory.Memory": Rule(Method.IGNORE),
 }
-
-
-def hash_by_fingerprint(hashing: Any) -> None:
-    from ._temporary import wrap
-    import wrapt
-
-    wrap(hashing.Hasher, "save", save)
-
-    def memory(m):
-        wrap(m.MemorizedFunc, "_get_args_id", key_of_call)
-        wrap(m.MemorizedFunc, "_cached_call", call_cached)
-        wrap(m.MemorizedFunc, "call", call_cached)
-        wrap(m.MemorizedFunc, "_call", begin_run)
-        wrap(m.MemorizedFunc, "_check_previous_func_code", is_code_unchanged)
-
-    wrapt.register_post_import_hook(memory, "joblib.memory")
-
-
-def renew_workers(backends: Any) -> None:
-    from ._temporary import wrap
-
-    wrap(backends.LokyBackend, "_prepare_worker_env", worker_environment)

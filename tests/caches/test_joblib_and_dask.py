@@ -1,0 +1,148 @@
+import copy
+import functools
+import sqlite3
+
+import pytest
+import torch
+from pairs import define
+
+pytestmark = pytest.mark.ecosystem
+
+
+def linear(weight=1.0):
+    model = torch.nn.Linear(1, 1, bias=False)
+    model.weight.data.fill_(weight)
+    return model
+
+
+def predict(model, x):
+    return model(x)
+
+
+def with_compiled_forward(model):
+    model.forward = torch.compile(model.forward, backend="eager")
+    return model.forward
+
+
+CALLABLES = {
+    "model": lambda model: model,
+    "compiled model": lambda model: torch.compile(model, backend="eager"),
+    "compiled forward": with_compiled_forward,
+    "method": lambda model: model.forward,
+    "partial": lambda model: functools.partial(define("def f(m, x): return m(x)"), model),
+    "closure": lambda model: lambda x: model(x),
+}
+
+
+@pytest.fixture
+def memory(tmp_path):
+    import joblib
+
+    return joblib.Memory(tmp_path, verbose=0)
+
+
+@pytest.mark.filterwarnings("ignore:Cannot (inspect|detect)")
+@pytest.mark.parametrize("name", CALLABLES)
+def test_a_cached_callable_is_keyed_on_its_weights(memory, name):
+    def call(weight):
+        cached = memory.cache(CALLABLES[name](linear(weight)))
+        result = cached.call_and_shelve(torch.ones(1))
+        return result.get().item(), result.metadata["time"]
+
+    first = call(2.0)
+    assert first[0] == 2 and call(5.0)[0] == 5 and call(2.0) == first
+
+
+def count_weights(a, b):
+    return len({*a.parameters(), *b.parameters()})
+
+
+def tied_and_untied():
+    a, b, c = linear(), linear(), linear()
+    b.weight = a.weight
+    return [(a, b), (a, c)]
+
+
+def with_grads():
+    models = [linear(), linear()]
+    for number, model in enumerate(models, 1):
+        model.weight.grad = torch.full((1, 1), float(number))
+    return [(model,) for model in models]
+
+
+LOOK_ALIKES = {
+    "ties": (count_weights, tied_and_untied),
+    "grads": (lambda model: model.weight.grad.item(), with_grads),
+    "strides": (lambda x: x.stride(), lambda: [(torch.ones(2, 2),), (torch.ones(2, 2).T,)]),
+    "leaves": (
+        lambda x: x.is_leaf,
+        lambda: [(leaf := torch.ones(1, requires_grad=True),), (leaf * 1,)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_arguments_with_equal_values_are_kept_apart(memory, name):
+    import dask
+    import joblib
+
+    function, build = LOOK_ALIKES[name]
+    calls = build()
+    expected = [function(*arguments) for arguments in calls]
+    assert expected[0] != expected[1]
+    assert [memory.cache(function)(*arguments) for arguments in calls] == expected
+    assert joblib.hash(calls[0]) != joblib.hash(calls[1])
+    tasks = [dask.delayed(function, pure=True)(*arguments) for arguments in calls]
+    assert list(dask.compute(*tasks, scheduler="sync")) == expected
+
+
+def test_dask_keeps_autograd_graphs_apart():
+    from dask.base import tokenize
+
+    zero = torch.zeros(1, requires_grad=True)
+    a, b = zero * 2, zero * 3
+    assert tokenize(a) != tokenize(b)
+
+
+def test_dask_sees_a_model_in_a_closure_or_an_object():
+    from dask.base import tokenize
+    from pairs import Plain
+
+    for hold in (CALLABLES["closure"], lambda model: Plain(model=model)):
+        a, b, c = (hold(linear(weight)) for weight in (1.0, 1.0, 2.0))
+        assert tokenize(a, ensure_deterministic=True) == tokenize(b) != tokenize(c)
+
+
+def test_an_argument_that_joblib_ignores_does_not_count(memory):
+    cached = memory.cache(predict, ignore=["model"])
+    assert [cached(linear(weight), torch.ones(1)).item() for weight in (2.0, 5.0)] == [2, 2]
+
+
+def test_a_cached_function_that_calls_itself_hits(memory):
+    @memory.cache
+    def total(count):
+        return torch.zeros(1) if count == 0 else total(count - 1) + 1
+
+    assert total(3).item() == 3
+    assert all(total.check_call_in_cache(count) for count in range(4))
+
+
+def test_a_call_without_a_fingerprint_is_computed_each_time(memory):
+    import joblib
+
+    database = sqlite3.connect(":memory:")
+    database.execute("create table rows (x)")
+
+    @memory.cache
+    def size(x):
+        return x * database.execute("select count(*) from rows").fetchone()[0]
+
+    with pytest.warns(UserWarning, match="joblib cannot cache this.*database"):
+        for count in (1, 2):
+            database.execute("insert into rows values (1)")
+            assert size(torch.ones(1)).item() == count
+
+    model = linear()
+    model.mistake = define("class C:\n def __fingerprint__(self): 1 / 0\nf = C")()
+    model.mistake.__class__.__reduce__ = lambda self: (int, ())
+    assert joblib.hash(model) != joblib.hash(copy.deepcopy(model))

@@ -1,0 +1,24 @@
+import json
+from pathlib import Path
+
+import pytest
+from warm_parent import WarmParent
+
+pytestmark = pytest.mark.ecosystem
+
+PROGRAMS = Path(__file__).parents[1] / "programs"
+
+
+def test_everyday_objects_keep_one_fingerprint(run_program):
+    first = json.loads(run_program("everyday_objects.py", "use", seed=1).stdout)
+    assert json.loads(run_program("everyday_objects.py", "build", seed=2).stdout) == first
+    assert len(set(first.values())) == len(first)
+
+
+def test_the_recipes_for_other_caches(tmp_path):
+    script = tmp_path / "other_caches.py"
+    script.write_text((PROGRAMS / script.name).read_text())
+    parent = WarmParent("torch._dynamo", "streamlit")
+    said = [parent.run(script, weight, HOME=str(tmp_path)).stdout.splitlines() for weight in "225"]
+    parent.close()
+    assert said == [["computed 2.0"] * 3, ["2.0"] * 3, ["computed 5.0"] * 3]
