@@ -1,27 +1,27 @@
 """One module for each library. Importing these imports none of the libraries."""
 
 from .._fingerprint import plans
-from .._patches import when_imported
 from . import (
-    dask,
+    accelerate,
+    configuration,
     datasets,
+    decorators,
     dill,
     joblib,
     pandas,
     pyarrow,
     pydantic,
+    skorch,
     text,
     transformers,
 )
 
 
 def install() -> None:
-    for integration in (pandas, pyarrow, pydantic, text, transformers):
+    """Add the libraries' fingerprint rules. Their patches are in `_patches.py`."""
+    with_more = (configuration, decorators, pydantic, transformers)
+    for integration in (*with_more, accelerate, datasets, joblib, pandas, pyarrow, skorch, text):
         plans.rules.update(integration.RULES)
-    pydantic.install()
-    transformers.install()
+    for integration in with_more:
+        integration.install()
     dill.add_rules()
-    when_imported("datasets", "fingerprints in Datasets", datasets.install)
-    when_imported("joblib.hashing", "fingerprints in joblib", joblib.hash_by_fingerprint)
-    when_imported("joblib._parallel_backends", "settings in joblib's workers", joblib.renew_workers)
-    when_imported("dask", "fingerprints in dask", dask.install)

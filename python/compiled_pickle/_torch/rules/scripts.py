@@ -1,8 +1,10 @@
 """What counts in TorchScript's modules and functions, whose state lives in C++."""
 
 import re
+from types import MethodType
 from typing import Any
 
+from ..._fingerprint.patched import holds_users_code, users_code_in
 from ..._fingerprint.rules import Method, Rule, Rules, state
 from .modules import HOOK_TABLES
 
@@ -44,10 +46,33 @@ def _script_module_attributes(module: Any) -> dict[str, Any]:
     return {**found, **hooks, "_modules": dict(module._modules.items())}
 
 
+def _python_calls(scripted: Any, walk: object) -> dict[str, Any]:
+    """The graph only names what `torch.jit.ignore` left in Python."""
+    graph = scripted.inlined_graph  # its nodes are valid only while it is held
+    called = [node.pyobj() for node in graph.findAllNodes("prim::PythonOp", True)]
+    functions = tuple(function for each in called for function in users_code_in(each))
+    return {"ignored": functions} if functions else {}
+
+
+def _python_methods(module: Any, walk: object) -> dict[str, Any]:
+    module = vars(module).get("_actual_script_module", module)
+    found = {name: each.__func__ for name, each in vars(module).items() if type(each) is MethodType}
+    found = {name: function for name, function in found.items() if holds_users_code(function)}
+    for name in module._c._method_names():
+        if calls := _python_calls(module._c._get_method(name), walk):
+            found[f"ignored by {name}"] = calls["ignored"]
+    return found
+
+
 def _script_module_rule(cls: type) -> Rule:
     import torch
 
-    return Rule(Method.MODULE, _script_module_attributes, counts_as=torch.jit.ScriptModule)
+    return Rule(
+        Method.MODULE,
+        _script_module_attributes,
+        counts_as=torch.jit.ScriptModule,
+        extra=_python_methods,
+    )
 
 
 def _wrapped_script_module(native: Any) -> Any:
@@ -62,7 +87,7 @@ def _script_object_state(native: Any) -> Any:
 
 RULES: Rules = {
     "torch.jit._script.ScriptModule": _script_module_rule,
-    "torch:ScriptFunction": state(_script_state),
+    "torch:ScriptFunction": state(_script_state, extra=_python_calls),
     "torch:ScriptMethod": state(lambda method: (_script_state(method), method.owner)),
     "torch._C.ScriptModule": state(_wrapped_script_module),
     "torch:ScriptObject": state(_script_object_state),
