@@ -3,6 +3,7 @@ its rows are compared with those of a direct call."""
 
 import ast
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -48,6 +49,12 @@ def upgrading(project, value):
     project.install(value, f"{value}.0")
 
 
+def installing(project, value):
+    project.install(1, "1")
+    if value == 1:
+        shutil.rmtree(project.folder / "site-packages")
+
+
 def among_many(project, value):
     if not (project.folder / "many").exists():
         project.write({f"many/{index}.txt": index for index in range(2100)})
@@ -64,6 +71,7 @@ CASES = [
     ("in_other_folder", writing("data/a.txt"), "file:data/a.txt"),
     ("in_thread", writing("a.txt"), "file:a.txt"),
     ("in_older_thread", writing("a.txt"), "file:a.txt"),
+    ("by_library_in_pool", writing("a.txt"), "file:a.txt"),
     ("compiled_text", writing("a.txt"), "file:a.txt"),
     ("very_many", among_many, "file:many/1700.txt"),
     ("resolved", linking, "file:latest"),
@@ -91,6 +99,7 @@ CASES = [
     ("imported", editing, "file:plugin.py"),
     ("run_as_script", editing, "file:plugin.py"),
     ("package", upgrading, "package:acme"),
+    ("optional_package", installing, "package:acme"),
     ("package_by_name", upgrading, "package:acme"),
     ("package", lambda project, value: project.install(value), "package:acme"),
     ("package", lambda project, value: project.install(value, "1", from_path=True), "package:acme"),
@@ -189,7 +198,8 @@ def test_a_result_made_under_a_pattern_is_not_trusted_without_it(project):
 def test_autocast_and_the_default_dtype_count(project, mode):
     plain, other = project.steps({"name": "rounded"}, {"name": "rounded", "mode": mode})
     assert other.is_recomputed and other.values != plain.values
-    assert len(suggested(other)) == 1
+    ignoring = {"ignore": suggested(other)}
+    assert project.run("rounded", mode=mode, settings=ignoring).values == plain.values
     again = project.steps({"name": "rounded", "mode": mode}, {"name": "rounded"})
     assert all(each.is_hit for each in again)
 
