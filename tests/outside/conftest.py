@@ -6,7 +6,7 @@ from warm_parent import WarmParent
 @pytest.fixture(scope="package")
 def parent():
     libraries = "joblib", "pyarrow.csv", "pyarrow.dataset", "safetensors.torch", "tokenizers"
-    warm = WarmParent(*libraries, "warm_up", "compiled_pickle._caches.outside.observation")
+    warm = WarmParent(*libraries, "warm_up", "compiled_pickle")
     yield warm
     warm.close()
 

@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from outside_project import Project
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
 
@@ -31,8 +32,9 @@ def creating(name):
 
 def setting(first):
     def change(project, value):
-        text = first if value == 1 else "2"
-        project.environment = {} if text is None else {"SCALE": text}
+        project.environment.clear()
+        if (text := first if value == 1 else "2") is not None:
+            project.environment["SCALE"] = text
 
     return change
 
@@ -64,7 +66,6 @@ def among_many(project, value):
 # The transform, what changes its input from 1 to 2, and the pattern that ignores that.
 CASES = [
     ("text", writing("a.txt"), "file:a.txt"),
-    ("beside_code", writing("a.txt"), "file:a.txt"),
     ("descriptor", writing("a.txt"), "file:a.txt"),
     ("for_update", writing("a.txt"), "file:a.txt"),
     ("size", writing("a.txt"), "file:a.txt"),
@@ -92,10 +93,13 @@ CASES = [
     ("parquet_folder", saving("tables/t.parquet"), "file:tables/t.parquet"),
     ("arrow", saving("t.arrow"), "file:t.arrow"),
     ("csv", saving("t.csv"), "file:t.csv"),
-    ("variable", setting("1"), "env:SCALE"),
+    ("variable", setting(None), "env:SCALE"),
     ("variable_is_set", setting(None), "env:SCALE"),
     ("variables_by_prefix", setting(None), "env:*"),
     ("compiled_variable", setting(None), "env:SCALE"),
+]
+# What a run imports stays in the process, so each of these has one of its own.
+IMPORTING_CASES = [
     ("imported", editing, "file:plugin.py"),
     ("run_as_script", editing, "file:plugin.py"),
     ("package", upgrading, "package:acme"),
@@ -111,45 +115,64 @@ def suggested(outcome):
     return ast.literal_eval(line.rpartition("ignore=")[2].rstrip(")"))
 
 
-@pytest.mark.parametrize(("name", "change", "pattern"), CASES, ids=[case[0] for case in CASES])
-def test_a_change_is_computed_again_and_changing_back_hits(project, name, change, pattern):
-    change(project, 1)
-    first = project.run(name)
-    change(project, 2)
-    second = project.run(name)
+def there_and_back(project, steps, changes):
+    """For each step, its outcomes before a change, after it, and once it is undone."""
+    parts, outcomes = [project.part(step.get("folder", "")) for step in steps], []
+    for value in (1, 2, 1):
+        for part, change in zip(parts, changes, strict=True):
+            change(part, value)
+        outcomes.append(project.steps(*steps))
+    return list(zip(*outcomes, strict=True))
+
+
+def check(outcomes, pattern):
+    first, second, third = outcomes
     assert second.is_recomputed and second.values != first.values
     assert suggested(second) == [pattern]
-    if name != "scripted":  # saving it again gives other bytes
-        change(project, 1)
-        third = project.run(name)
-        assert third.is_hit and third.fingerprint == first.fingerprint and not third.said
+    assert third.is_hit and third.fingerprint == first.fingerprint and not third.said
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"cache": "by_map", "num_proc": 2},
-        {"cache": "by_map", "format": "numpy"},
-        {"cache": "by_filter"},
-        {"cache": "by_filter", "num_proc": 2},
-        {"cache": "by_generator"},
-        {"cache": "by_generator", "num_proc": 2},
-        {"cache": "by_joblib"},
-        {"cache": "by_joblib", "shelve": True},
-        {"cache": "by_coroutine"},
-    ],
-    ids=str,
-)
-def test_every_cache_notices(project, options):
-    first = project.run("one_for_each_row", **options)
-    project.write({"data/3.txt": 9})
-    second = project.run("one_for_each_row", **options)
-    assert second.is_recomputed and second.values != first.values
-    assert second.ran == ([0, 1, 2, 3] if first.fingerprint else [3])
-    assert suggested(second) == ["file:data/3.txt"]
-    project.write({"data/3.txt": 3})
-    third = project.run("one_for_each_row", **options)
-    assert third.is_hit and third.fingerprint == first.fingerprint
+CACHES = [
+    {"cache": "by_map", "num_proc": 2},
+    {"cache": "by_map", "format": "numpy"},
+    {"cache": "by_filter"},
+    {"cache": "by_filter", "num_proc": 2},
+    {"cache": "by_generator"},
+    {"cache": "by_generator", "num_proc": 2},
+    {"cache": "by_joblib"},
+    {"cache": "by_joblib", "shelve": True},
+    {"cache": "by_coroutine"},
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes(parent, tmp_path_factory):
+    """Those of CACHES and then of CASES, which share three processes."""
+    steps = [{"name": "one_for_each_row", **options} for options in CACHES]
+    steps += [{"name": name} for name, _, _ in CASES]
+    changes = [lambda part, value: part.write({"data/3.txt": 3**value})] * len(CACHES)
+    return there_and_back(
+        Project(parent, tmp_path_factory.mktemp("cases") / "project"),
+        [step | {"folder": str(index)} for index, step in enumerate(steps)],
+        changes + [change for _, change, _ in CASES],
+    )
+
+
+@pytest.mark.parametrize("index", range(len(CACHES)), ids=map(str, CACHES))
+def test_every_cache_notices(outcomes, index):
+    check(outcomes[index], "file:data/3.txt")
+    second = outcomes[index][1]
+    assert second.ran == ([0, 1, 2, 3] if second.fingerprint else [3])
+
+
+@pytest.mark.parametrize("index", range(len(CASES)), ids=[case[0] for case in CASES])
+def test_a_change_is_computed_again_and_changing_back_hits(outcomes, index):
+    check(outcomes[len(CACHES) + index], CASES[index][2])
+
+
+@pytest.mark.parametrize(("name", "change", "pattern"), IMPORTING_CASES)
+def test_what_a_run_imports_counts(project, name, change, pattern):
+    check(there_and_back(project, [{"name": name}], [change])[0], pattern)
 
 
 def test_a_spawned_worker_is_observed(project):

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from outside_project import Project
 from warm_parent import WarmParent
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
@@ -18,18 +17,18 @@ def parent():
     warm.close()
 
 
-def output(project: Project, *arguments):
+def output(project, *arguments):
     *ran, values = project.parent.run(
         project.folder / "pretrained.py", *arguments
     ).stdout.splitlines()
     return len(ran), values
 
 
-@pytest.mark.parametrize("kind", ["auto", "pipeline", "sentences"])
 @pytest.mark.parametrize("when", ["lazy", "eager"])
-def test_an_unchanged_script_hits_on_its_second_run(project, kind, when):
-    ran, values = output(project, kind, MINILM, when)
-    assert ran == 2 and output(project, kind, MINILM, when) == (0, values)
+def test_an_unchanged_script_hits_on_its_second_run(project, when):
+    arguments = MINILM, when, "auto", "pipeline", "sentences"
+    ran, values = output(project, *arguments)
+    assert ran == 6 and output(project, *arguments) == (0, values)
 
 
 def test_new_weights_in_a_folder_reach_both_splits(project):
@@ -40,12 +39,12 @@ def test_new_weights_in_a_folder_reach_both_splits(project):
     folder.mkdir()
     for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
         shutil.copy(hf_hub_download(MINILM, name), folder / name)
-    _, before = output(project, "auto", "model")
+    _, before = output(project, "model", "lazy", "auto")
     weights = load_file(folder / "model.safetensors")
     weights["embeddings.LayerNorm.bias"] += 1
     save_file(weights, folder / "tuned")
     (folder / "tuned").replace(folder / "model.safetensors")
-    ran, after = output(project, "auto", "model")
+    ran, after = output(project, "model", "lazy", "auto")
     assert ran == 2 and after != before
     shutil.copy(hf_hub_download(MINILM, "model.safetensors"), folder)
-    assert output(project, "auto", "model") == (0, before)
+    assert output(project, "model", "lazy", "auto") == (0, before)

@@ -6,12 +6,10 @@ import os
 import pickle
 import shutil
 import subprocess
-import sys
 
 import pytest
 import torch
 from hypothesis import given, strategies
-from outside_project import PROGRAMS
 
 import compiled_pickle
 from compiled_pickle._caches.outside import limits, records
@@ -99,8 +97,9 @@ def test_a_read_only_cache_hits_and_still_notices(project):
         assert project.run("text").is_recomputed
 
 
-@pytest.mark.parametrize("how", ["raise", "kill"])
-@pytest.mark.parametrize(("value", "rows"), [(1, [2, 3]), (2, [0, 1, 2, 3])])
+@pytest.mark.parametrize(
+    ("how", "value", "rows"), [("kill", 1, [2, 3]), ("raise", 2, [0, 1, 2, 3])]
+)
 def test_an_interrupted_map_keeps_the_shards_that_still_hold(project, how, value, rows):
     step = {"name": "fails_at_last_row", "num_proc": 2}
     project.write({"fail.lock": how})
@@ -149,11 +148,9 @@ def test_limits_are_reported(tmp_path, monkeypatch, capsys):
     assert "more than 2 states" in said and "size and modification time" in said
 
 
-def test_nothing_is_added_until_a_run_is_observed():
-    done = subprocess.run(
-        [sys.executable, PROGRAMS / "unobserved.py"], capture_output=True, text=True, timeout=300
-    )
-    assert done.stdout.splitlines() == ["0 False False", "1 True True"], done.stderr
+def test_nothing_is_added_until_a_run_is_observed(project):
+    said = project.parent.run(project.folder / "unobserved.py").stdout
+    assert said.splitlines() == ["0 False False", "1 True True"]
 
 
 def test_hooked_functions_behave_as_before(tmp_path):

@@ -1,5 +1,8 @@
 """A folder with a job, its caches and the files that its transforms read."""
 
+import copy
+import functools
+import io
 import json
 import os
 import shutil
@@ -13,6 +16,7 @@ import numpy
 import torch
 
 PROGRAMS = Path(__file__).parents[1] / "programs" / "outside"
+FILES = {"a.txt": 1, "b.txt": 1, **{f"data/{n}.txt": n for n in range(4)}}
 
 
 class Outcome(NamedTuple):
@@ -31,11 +35,21 @@ class Outcome(NamedTuple):
         return self.values == self.direct and bool(self.ran)
 
 
+@functools.cache  # saving it again would give other bytes
+def _scripted_layer(weight):
+    layer, saved = torch.nn.Linear(1, 1, bias=False), io.BytesIO()
+    layer.weight.data[0] = weight
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.jit.save(torch.jit.script(layer), saved)
+    return saved.getvalue()
+
+
 class Project:
     def __init__(self, parent, folder):
         self.parent, self.folder, self.environment = parent, folder, {}
         shutil.copytree(PROGRAMS, folder, ignore=shutil.ignore_patterns("__pycache__", "acme.py"))
-        self.write({"a.txt": 1, "b.txt": 1, **{f"data/{n}.txt": n for n in range(4)}})
+        self.write(FILES)
 
     def write(self, files):
         """None removes a file."""
@@ -47,8 +61,14 @@ class Project:
     def steps(self, *steps):
         """Runs them in one new process."""
         done = self.parent.run(self.folder / "job.py", json.dumps(steps), **self.environment)
-        said = [line for line in done.stderr.splitlines() if "compiled_pickle: " in line]
-        return [Outcome(**each, said=said) for each in json.loads(done.stdout.splitlines()[-1])]
+        return [Outcome(*each) for each in json.loads(done.stdout.splitlines()[-1])]
+
+    def part(self, name):
+        """A subfolder with inputs of its own, for the steps that give it as their `folder`."""
+        part = copy.copy(self)
+        part.folder = self.folder / name
+        part.write(FILES)
+        return part
 
     def run(self, name, **options):
         return self.steps({"name": name, **options})[0]
@@ -77,11 +97,7 @@ class Project:
         path, tensor = self.folder / name, torch.tensor([float(value)])
         self.write({name: None})
         if name == "scripted.pt":
-            layer = torch.nn.Linear(1, 1, bias=False)
-            layer.weight.data[0] = tensor
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                torch.jit.save(torch.jit.script(layer), path)
+            path.write_bytes(_scripted_layer(value))
         elif path.suffix == ".pt":
             torch.save(tensor, path)
         elif path.suffix == ".safetensors":

@@ -6,6 +6,7 @@ The argument is a JSON list of steps, which run in this one process. See `run` f
 import asyncio
 import contextlib
 import functools
+import io
 import json
 import os
 import sys
@@ -21,6 +22,7 @@ import torch
 from outside_transforms import apply
 
 ROWS = range(4)
+HOME = os.getcwd()
 
 
 def source(name):
@@ -91,12 +93,13 @@ def start_loop():
     thread.start()
 
 
-def run(name, cache="by_map", settings=None, write=None, mode=None, start=None, **options):
+def run(name, cache="by_map", folder="", settings=None, write=None, mode=None, **options):
     """`write` gives files to write first, and `options` are for the cache."""
+    os.chdir(os.path.join(HOME, folder))
     for path, text in (write or {}).items():
         Path(path).write_text(text)
     Path("ran.txt").write_text("")
-    if start:
+    if start := options.pop("start", None):
         multiprocess.set_start_method(start, force=True)
     if name == "in_older_thread":
         start_loop()
@@ -104,12 +107,14 @@ def run(name, cache="by_map", settings=None, write=None, mode=None, start=None, 
     torch.set_default_dtype(torch.float64 if mode == "float64" else torch.float32)
     autocast = torch.autocast("cpu") if mode == "autocast" else contextlib.nullcontext()
     with compiled_pickle.configure(**settings or {}), autocast:
-        values, fingerprint = globals()[cache](function, **options)
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            values, fingerprint = globals()[cache](function, **options)
         ran = sorted(map(int, Path("ran.txt").read_text().split()))
         direct = [repr(function(n)) for n in ROWS]
     if cache == "by_filter":
         direct = [n for n in ROWS if str(n) in direct[n]]
-    return {"values": values, "direct": direct, "ran": ran, "fingerprint": fingerprint}
+    said = [line for line in errors.getvalue().splitlines() if "compiled_pickle: " in line]
+    return [values, direct, ran, fingerprint, said]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Maps two splits through a model that loads on first use. Prints each split's result."""
+"""Maps two splits through each kind of model, and prints the results."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 
-KIND, NAME = sys.argv[1:3]
+NAME, WHEN, *KINDS = sys.argv[1:]
 
 
 def load_auto():
@@ -20,21 +20,25 @@ def load_auto():
 
 
 @functools.cache
-def load():
-    if KIND == "pipeline":
+def load(kind):
+    if kind == "pipeline":
         return transformers.pipeline("feature-extraction", model=NAME)
-    return SentenceTransformer(NAME).encode if KIND == "sentences" else load_auto()
+    return SentenceTransformer(NAME).encode if kind == "sentences" else load_auto()
 
 
-def embed(row):
+def embed(row, kind):
     print("ran")
     with torch.no_grad():
-        return {"y": torch.as_tensor(load()(row["text"])).abs().sum().item()}
+        return {"y": torch.as_tensor(load(kind)(row["text"])).abs().sum().item()}
 
 
 if not os.path.exists("splits"):
     splits = {name: datasets.Dataset.from_dict({"text": [name]}) for name in ("train", "test")}
     datasets.DatasetDict(splits).save_to_disk("splits")
-if sys.argv[3:] == ["eager"]:
-    load()
-print([split[0]["y"] for split in datasets.load_from_disk("splits").map(embed).values()])
+values = []
+for kind in KINDS:
+    if WHEN == "eager":
+        load(kind)
+    mapped = datasets.load_from_disk("splits").map(embed, fn_kwargs={"kind": kind})
+    values += [split[0]["y"] for split in mapped.values()]
+print(values)

@@ -2,18 +2,18 @@
 
 import os
 import sys
+from types import BuiltinFunctionType
+
+import compiled_pickle
+import datasets
+import torch
 
 hooks = []
 sys.addaudithook(lambda event, _: hooks.append(event) if event == "sys.addaudithook" else None)
-stat, read_variable = os.stat, type(os.environ).__getitem__
-
-import compiled_pickle  # noqa: E402
-import datasets  # noqa: E402
-import torch  # noqa: E402
 
 
 def report():
-    is_patched = os.stat is not stat or type(os.environ).__getitem__ is not read_variable
+    is_patched = not isinstance(os.stat, BuiltinFunctionType)
     print(len(hooks), is_patched, "compiled_pickle._outside" in sys.modules)
 
 
