@@ -19,6 +19,7 @@ def test_the_recipes_for_other_caches(tmp_path):
     script = tmp_path / "other_caches.py"
     script.write_text((PROGRAMS / script.name).read_text())
     parent = WarmParent("torch._dynamo", "streamlit")
-    said = [parent.run(script, weight, HOME=str(tmp_path)).stdout.splitlines() for weight in "225"]
+    first, later = (parent.run(script, *weights).stdout.splitlines() for weights in ("225", "2"))
     parent.close()
-    assert said == [["computed 2.0"] * 3, ["2.0"] * 3, ["computed 5.0"] * 3]
+    assert first == ["computed 2.0"] * 3 + ["2.0"] * 3 + ["computed 5.0"] * 3
+    assert later[:2] == ["2.0"] * 2  # Streamlit's cache is in memory

@@ -9,7 +9,6 @@ import torch
 from compiled_pickle import fingerprint
 
 model = torch.compile(torch.nn.Linear(1, 1, bias=False), backend="eager")
-model.weight.data.fill_(float(sys.argv[1]))
 
 
 def embed(x):
@@ -30,7 +29,7 @@ by_cachier = cachier.cachier(
 )(embed)
 
 
-@streamlit.cache_data(persist="disk")
+@streamlit.cache_data
 def keyed(key, _x):
     return embed(_x)
 
@@ -39,5 +38,7 @@ def by_streamlit(x):
     return keyed(fingerprint((embed, x)), x)
 
 
-for cached in (by_diskcache, by_cachier, by_streamlit):
-    print(cached(torch.ones(1)))
+for weight in sys.argv[1:]:
+    model.weight.data.fill_(float(weight))
+    for cached in (by_diskcache, by_cachier, by_streamlit):
+        print(cached(torch.ones(1)))

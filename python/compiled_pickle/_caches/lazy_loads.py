@@ -22,7 +22,19 @@ from .._torch.parts import is_module, wraps_compiled
 from .slots import CACHED_FUNCTION
 
 _CONTAINERS = frozenset(
-    ["list", "set", "dict", "bytearray", "int", "float", "collections", "defaultdict", "deque", "Counter", "OrderedDict"]
+    [
+        "list",
+        "set",
+        "dict",
+        "bytearray",
+        "int",
+        "float",
+        "collections",
+        "defaultdict",
+        "deque",
+        "Counter",
+        "OrderedDict",
+    ]
 )
 _MODEL_PACKAGES = ("transformers", "tokenizers", "tiktoken", "spacy", "onnxruntime")
 _GENERATORS = ("Random", "RandomState", "Generator")

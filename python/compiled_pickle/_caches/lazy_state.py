@@ -59,7 +59,7 @@ class _Assuming(Walk):
 
     def __init__(self) -> None:
         super().__init__(warns=False)
-        self.overrides.update(dict.fromkeys(fills, {}))
+        self.overrides.update({address: {} for address in fills})
         self.met: dict[int, Any] = {}
 
     def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
@@ -86,9 +86,16 @@ class UnfillingWalk(Walk):
     #: What tells one transform from another. Eval mode is passed over only for the one that set it.
     transform: object = None
 
-    def __init__(self, scope: Scope = Scope.ANY, **options: Any) -> None:
-        super().__init__(scope, **options)
-        self.overrides.update(dict.fromkeys([*fills, *switched], {}))
+    def __init__(
+        self,
+        scope: Scope = Scope.ANY,
+        name: str | None = None,
+        ignore: tuple[str, ...] | None = None,
+        warns: bool = True,
+    ) -> None:
+        Walk.__init__(self, scope, name=name, ignore=ignore, warns=warns)
+        if fills or switched:
+            self.overrides = {address: {} for address in (*fills, *switched)}
         #: The fills that this walk passed over.
         self.passed: list[Fill] = []
         self._verdicts: dict[int, tuple[bool, list[Any]]] = {}

@@ -76,7 +76,8 @@ class Matcher:
     ) -> list[int]:
         """Add the labels that match to `omitted`, and return the nodes that have new ones.
 
-        `roots` pairs nodes with their names. `labels` has a list for each node: the step, name and target node of each of its parts.
+        `roots` pairs nodes with their names. `labels` has a list for each node: the step, name and
+        target node of each of its parts.
         """
         pending: list[tuple[int, State]] = [
             (root, frozenset().union(*(self._after(self._start, name) for name in names)))

@@ -22,7 +22,20 @@ from .sources import Source, Wanted
 
 #: Where a module came from and how it was loaded. Its other dunder names count.
 _BOOKKEEPING = frozenset(
-    ["__name__", "__file__", "__cached__", "__spec__", "__loader__", "__package__", "__path__", "__builtins__", "__warningregistry__", "__annotations__", "__annotate__", "__conditional_annotations__"]
+    [
+        "__name__",
+        "__file__",
+        "__cached__",
+        "__spec__",
+        "__loader__",
+        "__package__",
+        "__path__",
+        "__builtins__",
+        "__warningregistry__",
+        "__annotations__",
+        "__annotate__",
+        "__conditional_annotations__",
+    ]
 )
 
 #: As a walk's `comparing`: take no digest of a module, since that could run the user's code.

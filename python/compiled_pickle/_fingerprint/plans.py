@@ -79,7 +79,17 @@ memo_variables = {*FUNCTION_MARKS, "dispatch_cache", "cache_token", "_clear_cach
 #: The cached properties of these packages' own classes are worked out from their other attributes,
 #: so they are memos and do not count. The same goes for the standard library's.
 _MEMO_PACKAGES = frozenset(
-    ["torch", "numpy", "pandas", "pyarrow", "datasets", "transformers", "sentence_transformers", "pydantic", "spacy"]
+    [
+        "torch",
+        "numpy",
+        "pandas",
+        "pyarrow",
+        "datasets",
+        "transformers",
+        "sentence_transformers",
+        "pydantic",
+        "spacy",
+    ]
 )
 
 #: Attributes that count in no instance. Integrations add to it.

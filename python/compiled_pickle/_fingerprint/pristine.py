@@ -48,7 +48,7 @@ class _Checker:
         for decorator in node.decorator_list:
             if type(value) is not _METHOD_KINDS.get(getattr(decorator, "id", "")):
                 return False
-            value = value.__func__
+            value = getattr(value, "__func__", None)
         if type(value) is not FunctionType or value.__globals__ is not self.namespace:
             return False
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]

@@ -64,7 +64,7 @@ def _dotted_names(entry: Any) -> Iterator[str]:
     if type(entry) is str:
         yield entry
     elif type(entry) is tuple and issubclass(type(entry[0]), types.ModuleType):
-        names = getattr(entry[1], "co_names", entry[1])
+        names: Any = getattr(entry[1], "co_names", entry[1])
         yield from (f"{dict_of(entry[0]).get('__name__')}.{name}" for name in names)
     elif isinstance(entry, type | types.FunctionType):
         yield f"{entry.__module__}.{entry.__name__}"

@@ -36,8 +36,9 @@ def _partial_attributes(partial: Any) -> dict[str, Any]:
 
 def _enum_attributes(member: Any) -> dict[str, Any]:
     own = {k: v for k, v in vars(member).items() if not (k.startswith("_") and k.endswith("_"))}
+    mixin: Any
     for mixin in (int, float, str):  # a __new__ may give the member another value than its own
-        if isinstance(member, mixin) and mixin.__ne__(member, member.value) is not False:
+        if issubclass(type(member), mixin) and mixin.__ne__(member, member.value) is not False:
             own["data"] = mixin.__repr__(member)
     return {**own, "name": member.name, "value": member.value}
 

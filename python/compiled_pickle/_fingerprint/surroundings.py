@@ -78,9 +78,9 @@ class _Search:
             self.found |= operators.named_by([*home.split("."), *names])
             return
         for name in names:
-            value, path = namespace.get(name), f"{home}.{name}"
             if name not in namespace:
                 continue
+            value, path = namespace[name], f"{home}.{name}"
             if issubclass(type(value), ModuleType) and depth > 0:
                 if module_origin(value) >= Origin.LIBRARY:
                     self.add_reads(value, [other for other in names if other != name], depth - 1)

@@ -123,9 +123,12 @@ class _Probe(Walk):
     comparing = lazy_imports.PASSIVE
 
 
+_PROBE = _Probe(ignore=())  # it calls no rule, so nothing changes it
+
+
 def uses_torch(value: object) -> bool:
     """False only if a walk of the value would not reach PyTorch either."""
-    return _core.uses_torch(value, _Probe(ignore=()))
+    return _core.uses_torch(value, _PROBE)
 
 
 def reached_by(value: object) -> list[Any]:

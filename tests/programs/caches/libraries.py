@@ -75,7 +75,7 @@ from beartype import beartype
 from jaxtyping import Float
 
 
-def scale(x: Float[torch.Tensor, " n"]) -> Float[torch.Tensor, " n"]:
+def scale(x: Float[torch.Tensor, "n"]) -> Float[torch.Tensor, "n"]:
     return x * K
 
 

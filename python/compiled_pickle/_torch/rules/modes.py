@@ -37,7 +37,7 @@ def _reads_mode(cls: type) -> bool:
 def as_if_in_eval(root: Any, walk: Any) -> None:
     """Make the walk count each layer under `root` as in eval mode, if its code never asks."""
     seen, pending = {id(root)}, [root]
-    reads_mode = functools.cache(_reads_mode)
+    reads_mode: Any = functools.cache(_reads_mode)
     for module in pending:
         is_hooked = any(map(vars(module).get, ("forward", "_forward_hooks", "_forward_pre_hooks")))
         if not is_hooked and not reads_mode(type(module)):

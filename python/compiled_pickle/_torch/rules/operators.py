@@ -13,7 +13,7 @@ NAMESPACES = "torch.ops"
 _kernels: dict[str, dict[str, Any]] = {}
 
 
-def note_kernel(impl: Callable[..., Any], library: Any, *args: Any, **kwargs: Any) -> Any:
+def note_kernel(impl: Callable[..., Any], library: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Stands around `torch.library.Library.impl`."""
     from ..._fingerprint.patched import holds_users_code
 
