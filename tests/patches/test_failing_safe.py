@@ -80,3 +80,10 @@ def test_native_code_is_not_held_until_it_is_kept():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert b"CPKERNEL" in pickle.dumps(keep_kernels(function))
+
+
+def test_the_package_works_with_every_feature_disabled(run_program, tmp_path):
+    values = [shapes.build(name) for name in ("module", "function", "forward")]
+    (tmp_path / "stored").write_bytes(pickle.dumps(values))
+    done = run_program("everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patches.TABLE))
+    assert "compiled_pickle" not in done.stderr

@@ -14,7 +14,6 @@ import textwrap
 import warnings
 
 import torch
-import torch._dynamo.pgo
 from torch._dynamo import eval_frame, output_graph
 
 import shapes
@@ -34,7 +33,8 @@ def a_target_is_gone():
 
 
 def dynamo_is_rearranged():
-    del eval_frame.DisableContext
+    call = eval_frame._TorchDynamoContext.__call__
+    eval_frame._TorchDynamoContext.__call__ = lambda self, function: call(self, function)
 
 
 def a_parameter_is_renamed():

@@ -26,6 +26,13 @@ def test_a_copy_compiles_again_to_a_module(label):
         assert twin.dynamo_ctx is twin.dynamo_ctx and hasattr(twin, "get_compiler_config")
 
 
+def test_the_forward_of_a_copy_compiles_again_to_a_function():
+    model = shapes.build("module")
+    twin = copy.deepcopy(model)
+    twin.forward = torch.compile(twin.forward, backend=counting)
+    assert observe(twin) == observe(model) and list(twin.state_dict()) == list(model.state_dict())
+
+
 class Rebuilt(Net):
     def __deepcopy__(self, memo):
         twin = type(self)()

@@ -6,6 +6,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ..._core import Record
+from ..parts import is_module
 from ..versions import release
 
 
@@ -44,7 +45,9 @@ def for_lazy_function(
     record: Record, original: Any, function: Any, compiler: Callable[[], Any]
 ) -> dict[str, Any]:
     """Return the attributes for `function`. `compiler` imports Dynamo when it is called."""
-    marks = {"_torchdynamo_orig_callable": original, "_torchdynamo_wrapper_id": id(function)}
+    # torch.compile goes by this, and must make a function of a function.
+    inner = original.__call__ if is_module(original) else original
+    marks = {"_torchdynamo_orig_callable": inner, "_torchdynamo_wrapper_id": id(function)}
     if record.kind == "disable":
         marks["_torchdynamo_disable"] = True
         marks["_torchdynamo_disable_msg"] = record.arguments.get("reason")
