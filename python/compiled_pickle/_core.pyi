@@ -58,15 +58,21 @@ class _Bindings(TypedDict, total=False):
     hash_bytes: _Callback
     thread_count: _Callback
     failure: _Callback
-    plan_for: _Callback
+    is_refusal: _Callback
+    remains_of: _Callback
+    values_in: _Callback
     skipped_class_attributes: set[str]
-    memo_variables: frozenset[str]
+    memo_variables: set[str]
     file_origin: _Callback
     module_origin: _Callback
-    import_for: _Callback
-    namespace_of: _Callback
     opcodes: bytes
     names_in_source: _Callback
+    annotations_of: _Callback
+    is_generated_doc: _Callback
+    installed_globals: _Callback
+    stand_in_for: _Callback
+    opener_for: _Callback
+    names_torch: _Callback
     array_parts: _Callback
     # Modules and tensors in the walk: `_torch/rules/modules.py` and `_torch/rules/tensors.py`.
     module_roles: dict[str, int]
@@ -84,8 +90,13 @@ def deepcopy_function(function: _Callback, memo: dict[Any, Any], /) -> Any: ...
 def pickler_hook(by_reference: _Callback | None, next: _Callback | None, /) -> _Callback: ...
 def items_hook(keys: frozenset[str], filter: _Callback, next: _Callback, /) -> _Callback: ...
 def set_method(cls: type, name: str, function: _Callback, /) -> None: ...
-def fingerprint(obj: object, compile_args: bool, scope: int, /) -> str | None: ...
-def describe(obj: object, compile_args: bool, /) -> tuple[int, list[Any]]: ...
+def set_attribute(cls: type, name: str, value: object = ..., /) -> None: ...
+
+# `walk` is a Walk of `_fingerprint/walks.py`.
+def fingerprint(obj: object, compile_args: bool, walk: object, /) -> str | None: ...
+def describe(obj: object, compile_args: bool, walk: object, /) -> tuple[int, list[Any]]: ...
+def uses_torch(obj: object, walk: object, /) -> bool: ...
+def still_holds(owner: object, values: tuple[object, ...], /) -> bool: ...
 def plain_key(
     key: str, wrappers: Container[str] | None = None, *, of_module: bool = False
 ) -> str: ...

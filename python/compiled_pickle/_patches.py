@@ -107,6 +107,9 @@ class ClassMethodBody:
 _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 _COMPILED = functools.partial(Patch, event=Event.COMPILED_OBJECT)
 _KERNELS = functools.partial(Patch, since=(2, 13), fails_safe=True)
+# Many projects have a module named `datasets`, but only Hugging Face's has this one.
+_DATASETS = functools.partial(Patch, after="datasets.packaged_modules")
+_JOBLIB = functools.partial(Patch, after="joblib")
 _WRAPPER = "torch._dynamo.eval_frame:OptimizedModule"
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -420,6 +423,110 @@ TABLE: dict[str, list[Patch]] = {
                 wrap="_integrations.cloudpickle:reduce_without_marks",
             ),
         )
+    ],
+    "operators": [
+        Patch(
+            "torch:library.Library.impl",
+            "Notes your operators' kernels for fingerprints, as torch does not give them back",
+            wrap="_torch.rules.operators:note_kernel",
+            fails_safe=True,
+        ),
+    ],
+    "datasets": [
+        _DATASETS(
+            "datasets.fingerprint:Hasher.hash",
+            "Gives a value that uses PyTorch its fingerprint",
+            wrap="_integrations.datasets:hash_value",
+        ),
+        _DATASETS(
+            "datasets.fingerprint:Hasher.update",
+            "Gives a compiled object the type of its original",
+            wrap="_integrations.datasets:update_hasher",
+        ),
+        _DATASETS(
+            "datasets.fingerprint:update_fingerprint",
+            "Hashes a transform and its arguments as one key",
+            wrap="_integrations.datasets:update_fingerprint",
+            aliases=("datasets.arrow_dataset:update_fingerprint",),
+        ),
+        _DATASETS(
+            "datasets.builder:BuilderConfig.create_config_id",
+            "Hashes a generator and its arguments as one key",
+            wrap="_integrations.datasets:create_config_id",
+        ),
+        *(
+            _DATASETS(
+                f"datasets.arrow_dataset:Dataset.{name}",
+                "Follows the call, to note what it loads and to say why it misses",
+                wrap=f"_integrations.datasets:{function}",
+            )
+            for name, function in (
+                ("map", "map_rows"),
+                ("filter", "filter_rows"),
+                ("from_generator", "from_generator"),
+            )
+        ),
+        *(
+            _DATASETS(
+                target,
+                "Tells that the cache has missed, and the transform is about to run",
+                wrap="_integrations.datasets:begin_run",
+            )
+            for target in (
+                "datasets.arrow_dataset:Dataset._map_single",
+                "datasets.arrow_dataset:iflatmap_unordered",
+                "datasets.builder:GeneratorBasedBuilder._prepare_split",
+            )
+        ),
+    ],
+    "joblib": [
+        _JOBLIB(
+            "joblib.hashing:Hasher.save",
+            "Gives tensors, modules and compiled functions their fingerprints",
+            wrap="_integrations.joblib:save",
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc._get_args_id",
+            "Keys a call that uses PyTorch on the function and its arguments together",
+            wrap="_integrations.joblib:key_of_call",
+        ),
+        *(
+            _JOBLIB(
+                f"joblib.memory:MemorizedFunc.{name}",
+                "Follows the call, to note what it loads and to say why it misses",
+                wrap="_integrations.joblib:call_cached",
+            )
+            for name in ("_cached_call", "call")
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc._call",
+            "Tells that the cache has missed, and the function is about to run",
+            wrap="_integrations.joblib:begin_run",
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc._check_previous_func_code",
+            "joblib would empty the cache of a partial or a callable object in each process",
+            wrap="_integrations.joblib:is_code_unchanged",
+        ),
+        _JOBLIB(
+            "joblib._parallel_backends:LokyBackend._prepare_worker_env",
+            "Reused workers would keep earlier settings",
+            wrap="_integrations.joblib:worker_environment",
+        ),
+    ],
+    "dask": [
+        Patch(
+            "dask.tokenize:normalize_token",
+            "Gives a value that uses PyTorch its fingerprint, in place of a hash of its pickle",
+            run="_integrations.dask:register",
+            after="dask",
+        ),
+        Patch(
+            "dask.tokenize:_tokenize",
+            "Lets a token show the weights that two arguments share",
+            wrap="_integrations.dask:tokenize",
+            after="dask",
+        ),
     ],
 }
 

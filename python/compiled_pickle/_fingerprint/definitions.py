@@ -1,0 +1,99 @@
+"""What the C walk asks about the definitions of functions and classes."""
+
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from .. import _core
+from .bytecode import globals_named
+from .origins import is_third_party, is_users_class, is_users_function
+from .rules import is_dunder
+
+#: By how the file names of a library's generated code begin: what to count in place of such a
+#: function, or None. Integrations add to it.
+stand_ins: dict[str, Callable[[FunctionType], object]] = {}
+
+
+#: Packages whose globals are memos, apart from what an integration counts in another way.
+memo_keepers: set[str] = set()
+
+
+def stand_in_for(function: FunctionType) -> object:
+    filename = function.__code__.co_filename
+    for beginning, stand_in in stand_ins.items():
+        if filename.startswith(beginning):
+            return stand_in(function)
+    return None
+
+
+def annotations_of(definition: Any) -> dict[str, Any] | None:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        if isinstance(definition, type) and "__annotations__" in vars(definition):
+            return None  # they count with its other attributes
+        # A name that is imported only for type checkers must not raise.
+        found = annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
+    else:
+        found = definition.__annotations__
+    return {"__annotations__": dict(found)} if found else None
+
+
+def is_generated_doc(doc: str, cls: Any) -> bool:
+    """Whether it is the docstring that a dataclass or a named tuple gets for lack of one."""
+    if issubclass(cls, tuple) and "_fields" in vars(cls):
+        return doc == cls.__name__ + repr(cls._fields).replace("'", "")
+    if "__dataclass_fields__" not in vars(cls) or not doc.endswith(")"):
+        return False
+    # It has the text of each default, which may have changed since, but never the order of names.
+    rest = doc.removeprefix(cls.__name__)
+    for name in inspect.signature(cls).parameters:
+        _, found, rest = rest.partition(name)
+        if not found:
+            return False
+    return bool(cls.__dataclass_fields__) or rest == "()"
+
+
+def _is_state(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return is_users_function(value)
+    if isinstance(value, type):
+        return is_users_class(value)
+    if isinstance(value, ContextVar):
+        current = value.get(None)
+        return current is not None and not (type(current) in (dict, list, tuple) and not current)
+    is_typing = str(type(value).__module__).startswith("typing")
+    return not (is_typing or isinstance(value, ModuleType | BuiltinFunctionType | logging.Logger))
+
+
+def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
+    """The state that an installed package's closure reads from its module, itself or through that
+    module's other functions. Datasets' own hash reads the same."""
+    namespace, found = closure.__globals__, {}
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if package in memo_keepers or not is_third_party(closure.__code__.co_filename):
+        return {}
+    values = walk.unfill(namespace, namespace)
+    functions, seen = [closure], set()
+    for function in functions:
+        for name in globals_named(function.__code__):
+            if name in seen or name not in values or is_dunder(name):
+                continue
+            seen.add(name)
+            if type(values[name]) is FunctionType and values[name].__globals__ is namespace:
+                functions.append(values[name])
+            elif _is_state(values[name]):
+                found[name] = values[name]
+    return found
+
+
+_core.bind(
+    annotations_of=annotations_of,
+    is_generated_doc=is_generated_doc,
+    installed_globals=installed_globals,
+    stand_in_for=stand_in_for,
+)

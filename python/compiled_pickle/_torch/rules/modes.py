@@ -1,0 +1,49 @@
+"""Train or eval mode, where it can change no result.
+
+Some libraries switch a model to eval mode whenever they use it. That must not change its
+fingerprint, unless a layer behaves differently for it.
+"""
+
+import functools
+from types import FunctionType
+from typing import Any
+
+from ..._fingerprint.bytecode import nested_codes
+from ..names import CHILDREN
+from .settings import MODULE_HOME
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_reads_mode(code: Any) -> bool:
+    return any("training" in (*each.co_names, *each.co_consts) for each in nested_codes(code))
+
+
+def _functions(member: Any) -> list[FunctionType]:
+    found = []
+    member = getattr(member, "fget", None) if isinstance(member, property) else member
+    while type(member) is FunctionType:
+        found.append(member)
+        member = vars(member).get("__wrapped__")
+    return found
+
+
+def _reads_mode(cls: type) -> bool:
+    members = (
+        m for base in cls.__mro__ if base.__module__ != MODULE_HOME for m in vars(base).values()
+    )
+    return any(_code_reads_mode(each.__code__) for member in members for each in _functions(member))
+
+
+def as_if_in_eval(root: Any, walk: Any) -> None:
+    """Make the walk count each layer under `root` as in eval mode, if its code never asks."""
+    seen, pending = {id(root)}, [root]
+    reads_mode = functools.cache(_reads_mode)
+    for module in pending:
+        is_hooked = any(map(vars(module).get, ("forward", "_forward_hooks", "_forward_pre_hooks")))
+        if not is_hooked and not reads_mode(type(module)):
+            walk.override(module, training=False)
+        children = vars(module).get(CHILDREN)
+        for child in children.values() if isinstance(children, dict) else ():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                pending.append(child)
