@@ -152,22 +152,26 @@ static PyObject *own_namespace(PyObject *owner)
     return PyModule_GetDict(owner);
 }
 
-/* Whether the values in a module or class are these very objects, in this order. */
-static PyObject *still_holds(PyObject *Py_UNUSED(module), PyObject *args)
+/* Whether the values in a module or class are these very objects, in this order. The __slotnames__
+ * that comes and goes with a walk is passed over. */
+static PyObject *still_holds(PyObject *module, PyObject *args)
 {
-    PyObject *owner, *values, *value;
+    PyObject *owner, *values, *name, *value;
     if (!PyArg_ParseTuple(args, "OO!:still_holds", &owner, &PyTuple_Type, &values)) {
         return NULL;
     }
-    PyObject *namespace = own_namespace(owner);
+    PyObject *namespace = own_namespace(owner), *skipped = state_of(module)->name.__slotnames__;
     if (namespace == NULL) {
         return NULL;
     }
-    bool same = PyDict_GET_SIZE(namespace) == PyTuple_GET_SIZE(values);
-    for (Py_ssize_t at = 0, i = 0; same && PyDict_Next(namespace, &at, NULL, &value); i++) {
-        same = value == PyTuple_GET_ITEM(values, i);
+    Py_ssize_t count = 0;
+    for (Py_ssize_t at = 0; PyDict_Next(namespace, &at, &name, &value);) {
+        if (name != skipped &&
+            (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count++))) {
+            Py_RETURN_FALSE;
+        }
     }
-    return PyBool_FromLong(same);
+    return PyBool_FromLong(count == PyTuple_GET_SIZE(values));
 }
 
 PyMethodDef fingerprint_methods[] = {

@@ -215,7 +215,8 @@ static int put_stand_in(Graph *graph, PyObject *function)
     graph->reaches_unseen_code |= graph->unseen;
     clear_location(&location);
     if (status >= 0) {
-        status = begin(graph, TAG_FUNCTION, NODE_VALUE) < 0 ? -1 : put_value(graph, stand_in, HIDDEN);
+        status =
+            begin(graph, TAG_FUNCTION, NODE_VALUE) < 0 ? -1 : put_value(graph, stand_in, HIDDEN);
     }
     Py_DECREF(stand_in);
     return status < 0 ? -1 : 1;

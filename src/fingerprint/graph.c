@@ -44,7 +44,7 @@ void free_graph(Graph *graph)
     buffer_free(&graph->pending);
     buffer_free(&graph->deferred);
     PyMem_Free(graph->table);
-    PyObject *owned[] = {graph->overrides,    graph->omitted, graph->reached, graph->plans,
+    PyObject *owned[] = {graph->overrides, graph->omitted, graph->reached, graph->plans,
                          graph->unslotted, graph->named,   graph->opened,  graph->labels};
     for (size_t i = 0; i < sizeof owned / sizeof owned[0]; i++) {
         Py_XDECREF(owned[i]);

@@ -23,8 +23,8 @@ typedef struct {
     PyObject *ignored;  /* a frozenset of attribute names */
     PyObject *type;     /* the class that counts */
     Sharing sharing;
-    PyObject *extra;       /* None, or gives more attributes from the instance and the walk */
-    PyObject *is_process;  /* None, or tells an instance that is the process's own state */
+    PyObject *extra;      /* None, or gives more attributes from the instance and the walk */
+    PyObject *is_process; /* None, or tells an instance that is the process's own state */
     bool is_extra_unseen;
     bool is_named_by_user; /* by register() or __fingerprint__ */
 } Plan;

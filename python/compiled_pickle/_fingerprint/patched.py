@@ -218,10 +218,14 @@ def is_patched(owner: Any, name: str, value: object, *, is_read: bool = False) -
     return _is_replaced(owner, name, value, is_read)
 
 
+def _is_public(module: str) -> bool:
+    return not is_standard(module) and "._" not in module
+
+
 class _Scan(NamedTuple):
     values: tuple[Any, ...]
     patched: list[str]
-    modules: list[ModuleType]  # the libraries' modules among the values
+    modules: list[ModuleType]  # the libraries' public modules among the values
 
 
 _scans: dict[tuple[int, bool], _Scan] = {}
@@ -232,7 +236,9 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     known = _scans.get((id(owner), compares_values))
     if known is not None and _core.still_holds(owner, known.values):
         return known
-    items = list((vars(owner) if isinstance(owner, type) else dict_of(owner)).items())
+    namespace = dict(vars(owner) if isinstance(owner, type) else dict_of(owner))
+    namespace.pop("__slotnames__", None)
+    items = namespace.items()
     patched = [
         name
         for name, value in items
@@ -245,7 +251,7 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
         for _, value in items
         if issubclass(type(value), ModuleType)
         and module_origin(value) >= Origin.LIBRARY
-        and not is_standard(str(dict_of(value).get("__name__")))
+        and _is_public(str(dict_of(value).get("__name__")))
     ]
     if len(_scans) >= _MAX_SCANS:
         _scans.clear()

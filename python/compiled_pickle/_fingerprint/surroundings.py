@@ -40,7 +40,7 @@ class _Search:
         self._scanned: set[tuple[int, bool]] = set()
 
     def _scan(self, owner: Any, compares_values: bool) -> list[ModuleType]:
-        if (id(owner), compares_values) in self._scanned:
+        if (id(owner), True) in self._scanned or (id(owner), compares_values) in self._scanned:
             return []
         self._scanned.add((id(owner), compares_values))
         scan = patched.scan(owner, compares_values=compares_values)

@@ -112,7 +112,9 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
         return compute()
     dataset, loads = call.owner
     others = {name: arguments[name] for name in sorted(arguments) if name != "function"}
-    values: dict[str | None, Any] = {f"arguments[{name!r}]": value for name, value in others.items()}
+    values: dict[str | None, Any] = {
+        f"arguments[{name!r}]": value for name, value in others.items()
+    }
     return call.decide(
         arguments["function"],
         {
