@@ -40,7 +40,7 @@ class _Search:
         self._scanned: set[tuple[int, bool]] = set()
 
     def _scan(self, owner: Any, compares_values: bool) -> list[ModuleType]:
-        if (id(owner), compares_values) in self._scanned:
+        if (id(owner), True) in self._scanned or (id(owner), compares_values) in self._scanned:
             return []
         self._scanned.add((id(owner), compares_values))
         scan = patched.scan(owner, compares_values=compares_values)
@@ -78,9 +78,9 @@ class _Search:
             self.found |= operators.named_by([*home.split("."), *names])
             return
         for name in names:
-            value, path = namespace.get(name), f"{home}.{name}"
             if name not in namespace:
                 continue
+            value, path = namespace[name], f"{home}.{name}"
             if issubclass(type(value), ModuleType) and depth > 0:
                 if module_origin(value) >= Origin.LIBRARY:
                     self.add_reads(value, [other for other in names if other != name], depth - 1)
