@@ -1,6 +1,7 @@
 """Pickle, copy and fingerprint anything made by torch.compile. The import is all it takes."""
 
 from . import _bindings, _integrations, _patches
+from ._caches.outside.declarations import depends_on
 from ._checkpoint import portable as _portable
 from ._checkpoint.state_dicts import load_state_dict, state_dict
 from ._compiled import compile_args, is_compiled, unwrap
@@ -18,6 +19,7 @@ __all__ = [
     "FingerprintError",
     "compile_args",
     "configure",
+    "depends_on",
     "dumps",
     "explain",
     "fingerprint",

@@ -39,6 +39,7 @@ def configure(
     load_kernels: bool = _UNCHANGED,
     explain_misses: bool | None = _UNCHANGED,
     ignore: Sequence[str] = _UNCHANGED,
+    observe: bool = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Change settings for this process and for the workers that it starts from now on.
 
@@ -56,6 +57,8 @@ def configure(
             earlier run: one line (None, the default), all that has changed (True), or nothing.
         ignore: Glob patterns over the paths that `explain` prints, such as "*.output_dir". What
             matches counts in no fingerprint. The list replaces the earlier one.
+        observe: False stops caches from noticing the files, environment variables and packages
+            that a transform reads.
     """
     changes = {name: value for name, value in locals().items() if value is not _UNCHANGED}
     if isinstance(on_load, dict):

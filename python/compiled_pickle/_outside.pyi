@@ -63,6 +63,9 @@ class Tap:
     @property
     def __wrapped__(self) -> Callable[..., Any]: ...
 
+def tap_constructor(cls: type, tapped: bool, /) -> None:
+    """Note the file that each new instance opens: its first argument, or `filename`."""
+
 def bind(role_of: Callable[[FrameType], int], set_eval_frame: Callable[[Any], Any]) -> None: ...
 def add_hook() -> bool:
     """Add the audit hook if it is not there yet. False if another hook refused it."""

@@ -386,7 +386,7 @@ TABLE: dict[str, list[Patch]] = {
             ("torch:_C.import_ir_module", "wrap", "read_second"),
             ("torch:_C.PyTorchFileReader.__init__", "wrap", "read_second"),
             ("torch:_C.PyTorchFileWriter.__init__", "wrap", "write_second"),
-            ("safetensors:safe_open.__init__", "make", "opened_file"),
+            ("safetensors:safe_open", "run", "tap_safetensors"),
             ("safetensors.torch:serialize_file", "wrap", "write_second"),
             ("safetensors.numpy:serialize_file", "wrap", "write_second"),
             ("tokenizers:Tokenizer.from_file", "wrap", "read_first"),
@@ -537,9 +537,21 @@ TABLE: dict[str, list[Patch]] = {
             )
             for target in (
                 "datasets.arrow_dataset:Dataset._map_single",
-                "datasets.arrow_dataset:iflatmap_unordered",
                 "datasets.builder:GeneratorBasedBuilder._prepare_split",
             )
+        ),
+        *(
+            _DATASETS(
+                f"datasets.{module}:iflatmap_unordered",
+                "The same under `num_proc`, and gathers what the workers read",
+                wrap="_integrations.datasets:run_in_pool",
+            )
+            for module in ("arrow_dataset", "builder")
+        ),
+        _DATASETS(
+            "datasets.arrow_dataset:Dataset._get_cache_file_path",
+            "Gives a result a temporary file when its cache is read-only",
+            wrap="_integrations.datasets:cache_file_path",
         ),
     ],
     "joblib": [
@@ -565,6 +577,16 @@ TABLE: dict[str, list[Patch]] = {
             "joblib.memory:MemorizedFunc._call",
             "Tells that the cache has missed, and the function is about to run",
             wrap="_integrations.joblib:begin_run",
+        ),
+        _JOBLIB(
+            "joblib.memory:AsyncMemorizedFunc._call",
+            "The same, for a coroutine",
+            wrap="_integrations.joblib:begin_coroutine",
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc._after_call",
+            "Stores a result under a key that takes in what the function read",
+            wrap="_integrations.joblib:store_result",
         ),
         _JOBLIB(
             "joblib.memory:MemorizedFunc._check_previous_func_code",

@@ -37,6 +37,7 @@ class Settings:
     load_kernels: bool = True
     explain_misses: bool | None = None
     ignore: tuple[str, ...] = ()
+    observe: bool = True
 
     def __post_init__(self) -> None:
         if self.datasets not in ("torch", "all", "off"):

@@ -64,8 +64,8 @@ static int fill_state(State *state)
 
 static int exec_module(PyObject *module)
 {
-    PyMethodDef *tables[] = {audit_methods, batch_methods, entry_methods, file_methods,
-                             log_methods};
+    PyMethodDef *tables[] = {audit_methods, batch_methods, entry_methods,
+                             file_methods,  log_methods,   tap_methods};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return -1;

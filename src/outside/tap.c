@@ -121,7 +121,7 @@ static PyObject *reduce_tap(PyObject *self, PyObject *Py_UNUSED(ignored))
     return getitem == NULL ? NULL : Py_BuildValue("N((O)i)", getitem, ((Tap *)self)->original, 0);
 }
 
-static PyMethodDef tap_methods[] = {
+static PyMethodDef methods_of_tap[] = {
     {"__reduce__", reduce_tap, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -141,7 +141,7 @@ static PyType_Slot tap_slots[] = {
     {Py_tp_richcompare, compare_tap},
     {Py_tp_hash, hash_tap},
     {Py_tp_repr, describe_tap},
-    {Py_tp_methods, tap_methods},
+    {Py_tp_methods, methods_of_tap},
     {Py_tp_members, tap_members},
     {0, NULL},
 };
@@ -161,3 +161,39 @@ int add_tap_type(PyObject *module)
     Py_XDECREF(type);
     return status;
 }
+
+/* A slot takes no closure. This is set once, and its module is never freed. */
+static State *constructors_state;
+
+static int note_constructed(PyObject *Py_UNUSED(self), PyObject *args, PyObject *keywords)
+{
+    PyObject *path = keywords == NULL ? NULL : PyDict_GetItemString(keywords, "filename");
+    if (PyTuple_GET_SIZE(args) > 0) {
+        path = PyTuple_GET_ITEM(args, 0);
+    }
+    return path == NULL ? 0 : note_event(constructors_state, EVENT_READ, path);
+}
+
+/* Sets the slot alone. An `__init__` in the class's namespace would be part of its fingerprint. */
+static PyObject *tap_constructor(PyObject *module, PyObject *args)
+{
+    PyTypeObject *type;
+    int tapped;
+    if (!PyArg_ParseTuple(args, "O!p:tap_constructor", &PyType_Type, &type, &tapped)) {
+        return NULL;
+    }
+    bool is_plain = type->tp_init == PyBaseObject_Type.tp_init || type->tp_init == note_constructed;
+    if (!is_plain || type->tp_vectorcall != NULL || type->tp_new == PyBaseObject_Type.tp_new) {
+        return PyErr_Format(PyExc_TypeError, "%s is not made by __new__ alone", type->tp_name);
+    }
+    if (constructors_state == NULL) {
+        constructors_state = state_of(Py_NewRef(module));
+    }
+    type->tp_init = tapped ? note_constructed : PyBaseObject_Type.tp_init;
+    Py_RETURN_NONE;
+}
+
+PyMethodDef tap_methods[] = {
+    {"tap_constructor", tap_constructor, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -6,4 +6,6 @@
 
 int add_tap_type(PyObject *module);
 
+extern PyMethodDef tap_methods[];
+
 #endif

@@ -7,13 +7,12 @@ import pickle
 import shutil
 import subprocess
 
+import compiled_pickle
 import pytest
 import torch
-from hypothesis import given, strategies
-
-import compiled_pickle
 from compiled_pickle._caches.outside import limits, records
 from compiled_pickle._caches.outside.digests import digest
+from hypothesis import given, strategies
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
 

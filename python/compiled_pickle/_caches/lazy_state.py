@@ -8,7 +8,7 @@ miss. So a run notes what it filled, with a digest, and keys pass over it while 
 
 import dataclasses
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._fingerprint import lazy_imports
@@ -17,6 +17,9 @@ from .._torch.names import MEMBER_TABLES
 from .._torch.parts import is_module
 from .lazy_loads import LazyLoads
 from .slots import holders_among, slots_of
+
+if TYPE_CHECKING:
+    from .outside.carried import Carried
 
 _MAX_FILLS = 65_536
 _ABSENT = object()
@@ -29,6 +32,8 @@ class Fill:
     kind: int  # the address of the holder's class, as another object may take the holder's place
     before: dict[Any, object]  # by the name of each slot: None, or _ABSENT
     digest: str | None = None
+    #: The outside inputs of the runs that filled it. None if they were not observed.
+    inputs: "Carried | None" = None
 
 
 #: By the address of the holder, oldest first.

@@ -4,18 +4,24 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType, MethodType
-from typing import Any
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
 
-from .. import _core, _settings
-from .._fingerprint.walks import Scope
+from .. import _core, _patches, _settings
+from .._fingerprint.paths import root_name
+from .._fingerprint.walks import Scope, reached_by
 from .._torch.parts import innermost
 from . import misses
 from .keys import KeyWalk, TensorDetails
 from .lazy_state import Fill, Watch
+from .outside import declarations
+
+if TYPE_CHECKING:
+    from .outside.observation import Observation
 
 
 class Call:
@@ -31,6 +37,14 @@ class Call:
         self.ignore = _settings.current.ignore
         self.details: TensorDetails | None = None
         self.has_begun = False
+        #: Finds and records the outside inputs, if they count.
+        self.observation: Observation | None = None
+        #: The integration's own account of where the result is.
+        self.result: Any = None
+        #: Is closed as the run ends, and as the call ends.
+        self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
+        self._reached: list[Any] | None = []
+        self._has_ended = False
         self._process = os.getpid()
         self._watch: Watch | None = None
         self._warns, self._has_failed = True, False
@@ -71,11 +85,47 @@ class Call:
 
     def digest(self, value: object, name: str | None, scope: Scope) -> str | None:
         walk = self.new_walk(name, scope)
+        walk.reached = self._reached
         digest = walk.digest(value)
         if digest is not None:
             self.is_ours = True
             self.passed += walk.passed
         return digest
+
+    def _declares_inputs(self) -> bool:
+        """`depends_on` is heeded even where the cache's own hash is the key."""
+        if not declarations.is_in_use or self._has_failed:
+            return False
+        try:
+            self._reached = reached_by(list(self._parts.values()))
+        except _core.FingerprintError:
+            self._reached = [self.function]
+        return any(any(declarations.declared_on(each)) for each in self._reached)
+
+    def observe(self, key: str, cache: str | None) -> "Observation | None":
+        """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
+        is_on = (
+            _settings.current.observe and os.name == "posix" and _patches.is_on("outside_inputs")
+        )
+        if is_on and (self.is_ours or self._declares_inputs()):
+            from .outside import carried, observation
+
+            code = _identity(self.function)
+            function = (
+                self.function.func
+                if isinstance(self.function, functools.partial)
+                else self.function
+            )
+            self.observation = observation.Observation(
+                key,
+                cache,
+                f"{self.verb}({root_name(function)})",
+                self._reached or (),
+                [fill.inputs or carried.unobserved() for fill in self.passed],
+                code.co_filename if isinstance(code, CodeType) else None,
+            )
+        self._reached = None
+        return self.observation
 
     def give_up(self) -> None:
         """A part has no fingerprint, so the key is random."""
@@ -92,11 +142,14 @@ class Call:
         wanted = _settings.current.explain_misses
         if self.key is None or self._place is None or wanted is False:
             return
+        reason = self.observation.reason if self.observation and is_miss else None
+        if reason is not None:
+            print(f"compiled_pickle: {reason}", file=sys.stderr)
         if wanted or (is_miss and self.is_ours):
             report = misses.Report(self.verb, self.function, self._place, self.key)
             try:
                 report.compare(self._parts, self.new_walk)
-                if is_miss:
+                if is_miss and reason is None:
                     report.say_all() if wanted else report.say_one_line(self._key_ignoring)
             except (OSError, _core.FingerprintError) as error:
                 if wanted:
@@ -111,13 +164,37 @@ class Call:
         if self.key is not None and self.is_ours:
             with contextlib.suppress(_core.FingerprintError):
                 self._watch = Watch(list(self._parts.values()), _identity(self.function))
+        if self.observation is not None:
+            self.running.enter_context(self.observation.watching())
+
+    def end(self) -> bool:
+        """The run is over. Return whether it was observed, and so needs its final key."""
+        if not self.has_begun or self._has_ended:
+            return False
+        self._has_ended = True
+        self.running.close()
+        filled = []
+        if self._watch is not None:
+            with contextlib.suppress(_core.FingerprintError):
+                filled = self._watch.finish()
+        read = self.observation.settle() if self.observation else None
+        for fill in filled:
+            is_earlier = fill.inputs is not None or fill in self.passed
+            if read is None or not is_earlier:
+                fill.inputs = read
+            elif fill.inputs is not None:
+                fill.inputs = fill.inputs.joined(read)
+        return self.observation is not None
+
+    def fail(self) -> None:
+        self.running.close()
+        if self.observation is not None and not self._has_ended:
+            self.observation.abandon()
 
     def finish(self) -> None:
         if not self.has_begun:
             self._explain(is_miss=False)
-        elif self._watch is not None:
-            with contextlib.suppress(_core.FingerprintError):
-                self._watch.finish()
+        self.end()
 
 
 def _identity(function: Any) -> object:
@@ -131,20 +208,32 @@ current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("cached ca
 
 
 @contextlib.contextmanager
-def calling(verb: str, owner: Any) -> Iterator[Call]:
+def within(call: Call) -> Iterator[Call]:
     """Stands around the cache's own call. What a run that fails has filled simply counts."""
-    call = Call(verb, owner)
     token = current.set(call)
-    try:
-        yield call
-    finally:
-        current.reset(token)
-    call.finish()
+    with call.ending:
+        try:
+            yield call
+        except BaseException:
+            call.fail()
+            raise
+        finally:
+            current.reset(token)
+        call.finish()
+
+
+def calling(verb: str, owner: Any) -> contextlib.AbstractContextManager[Call]:
+    return within(Call(verb, owner))
 
 
 def begin() -> None:
     if (call := current.get()) is not None:
         call.begin()
+
+
+def has_records(cache: str | os.PathLike[str], key: str) -> bool:
+    """Whether a transform of this key has results, under keys that take in its outside inputs."""
+    return (folder_in(cache) / f"inputs-{key}").is_dir()
 
 
 def folder_in(cache: str | os.PathLike[str]) -> Path:

@@ -93,15 +93,31 @@ def _undecided(*verbs: str) -> runs.Call | None:
     return call if call and call.verb in verbs and call.key is None and not call.has_begun else None
 
 
+def _folder_of(dataset: Any, file_name: str | None) -> str | None:
+    """Where Datasets looks for the result of a map, if it does."""
+    if file_name is None and dataset.cache_files and sys.modules["datasets"].is_caching_enabled():
+        file_name = dataset.cache_files[0]["filename"]
+    return None if file_name is None else os.path.dirname(os.path.abspath(file_name))
+
+
 def _place_of(dataset: Any, loads: bool | None) -> misses.Place | None:
     if not dataset.cache_files or not sys.modules["datasets"].is_caching_enabled():
         return None
     folder = os.path.dirname(dataset.cache_files[0]["filename"])
 
     def has_entry(key: str) -> bool:
-        return loads is not False and bool(glob.glob(f"{glob.escape(folder)}/cache-{key}*.arrow"))
+        files = f"{glob.escape(folder)}/cache-{key}*.arrow"
+        return loads is not False and (runs.has_records(folder, key) or bool(glob.glob(files)))
 
     return misses.Place(runs.folder_in(folder), has_entry, str(dataset.split))
+
+
+def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **kwargs: Any) -> str:
+    """Datasets may build on a result's key, to restore a format, before that key is final."""
+    updated = own_update(fingerprint, *args, **kwargs)
+    if (call := runs.current.get()) and call.verb in ("map", "filter") and call.result:
+        call.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
+    return updated
 
 
 def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> str:
@@ -109,13 +125,11 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
     arguments = args[2] if len(args) > 2 else kwargs.get("transform_args", {})
     call = _undecided("map", "filter")
     if call is None or "function" not in arguments:
-        return compute()
-    dataset, loads = call.owner
+        return _later_fingerprint(own_update, *args, **kwargs)
+    dataset, given = call.owner
     others = {name: arguments[name] for name in sorted(arguments) if name != "function"}
-    values: dict[str | None, Any] = {
-        f"arguments[{name!r}]": value for name, value in others.items()
-    }
-    return call.decide(
+    values: dict[str | None, Any] = {f"arguments[{key!r}]": each for key, each in others.items()}
+    key = call.decide(
         arguments["function"],
         {
             "function": arguments["function"],
@@ -123,51 +137,104 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
             misses.INPUT: dataset._fingerprint,
         },
         _hashing({**values, None: arguments["function"]}, compute),
-        _place_of(dataset, loads),
+        _place_of(dataset, given.get("load_from_cache_file")),
     )
+    folder = _folder_of(dataset, given.get("cache_file_name"))
+    if (observation := call.observe(key, folder)) is None:
+        return key
+    from .._caches.outside.map_results import MapResult
+
+    call.result = MapResult(observation, folder, given)
+    return call.result.key
+
+
+def cache_file_path(
+    own: Original, dataset: Any, /, fingerprint: str, *args: Any, **kwargs: Any
+) -> str:
+    path = own(dataset, fingerprint, *args, **kwargs)
+    call = runs.current.get()
+    if call and call.verb in ("map", "filter") and call.result and call.result.diverts(fingerprint):
+        folder = sys.modules["datasets.fingerprint"].get_temporary_cache_files_directory()
+        return os.path.join(folder, os.path.basename(path))
+    return path
+
+
+def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
+    names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ()
+    with runs.calling(verb, (dataset, dict(zip(names, args, strict=False)) | kwargs)) as call:
+        result = own(dataset, *args, **kwargs)
+        if call.end():
+            call.result.store(result)
+        return result
 
 
 def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = runs.current.get()
     if call and call.verb == "filter" and call.owner[0] is dataset and not call.has_begun:
         return own_map(dataset, *args, **kwargs)
-    with runs.calling("map", (dataset, kwargs.get("load_from_cache_file"))):
-        return own_map(dataset, *args, **kwargs)
+    return _transform("map", own_map, dataset, args, kwargs)
 
 
 def filter_rows(own_filter: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with runs.calling("filter", (dataset, kwargs.get("load_from_cache_file"))):
-        return own_filter(dataset, *args, **kwargs)
+    return _transform("filter", own_filter, dataset, args, kwargs)
 
 
 def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
     cache = given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
-    with runs.calling("from_generator", os.path.expanduser(str(cache))):
-        return own(*args, **kwargs)
+    with runs.calling("from_generator", os.path.expanduser(str(cache))) as call:
+        dataset = own(*args, **kwargs)
+        if call.end() and call.result.store():
+            return own(*args, **kwargs)  # it now hits, under the final key
+        return dataset
 
 
 def create_config_id(
     own: Original, config: Any, /, config_kwargs: Any, *args: Any, **kwargs: Any
 ) -> str:
     compute = functools.partial(own, config, config_kwargs, *args, **kwargs)
+    call = runs.current.get()
+    if call and call.verb == "from_generator" and call.result and call.result.is_moved:
+        return call.result.name
     call = _undecided("from_generator")
     if call is None or "generator" not in config_kwargs:
         return compute()
     folder = os.path.join(call.owner, "generator")
 
     def has_entry(key: str) -> bool:
-        return bool(glob.glob(f"{glob.escape(folder)}/{key}/*/dataset_info.json"))
+        files = f"{glob.escape(folder)}/{key}/*/dataset_info.json"
+        return runs.has_records(folder, key.rpartition("-")[2]) or bool(glob.glob(files))
 
     place = None if "://" in folder else misses.Place(runs.folder_in(folder), has_entry)
     arguments = {name: config_kwargs[name] for name in sorted(config_kwargs)}
-    return call.decide(config_kwargs["generator"], {"arguments": arguments}, compute, place)
+    name = call.decide(config_kwargs["generator"], {"arguments": arguments}, compute, place)
+    prefix, dash, key = name.rpartition("-")
+    if place is None or (observation := call.observe(key, os.path.abspath(folder))) is None:
+        return name
+    from .._caches.outside.generator_results import GeneratorResult
+
+    call.result = GeneratorResult(observation, os.path.abspath(folder), prefix + dash, call.ending)
+    return call.result.name
 
 
 def begin_run(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     """Datasets calls these only for what it has not found in its cache."""
     runs.begin()
     return own(*args, **kwargs)
+
+
+def run_in_pool(
+    own: Original, /, pool: Any, func: Any, *args: Any, kwargs_iterable: Any, **kwargs: Any
+) -> Any:
+    runs.begin()
+    call = runs.current.get()
+    if call is None or call.observation is None:
+        return own(pool, func, *args, kwargs_iterable=kwargs_iterable, **kwargs)
+    from .._caches.outside import workers
+
+    jobs, job = list(kwargs_iterable), workers.ObservedJob(func, call.observation.start)
+    messages = own(pool, job, *args, kwargs_iterable=jobs, **kwargs)
+    return workers.without_findings(messages, functools.partial(call.result.note_job, jobs))
 
 
 RULES: Rules = {

@@ -1,5 +1,6 @@
 """joblib's hashes, its function cache and its workers."""
 
+import functools
 import os
 import sys
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 from .. import _core
 from .._caches import keys, misses, runs
+from .._caches.outside import declarations
 from .._caches.ties import Ties
 from .._compiled import is_torch_object
 from .._fingerprint.paths import Together
@@ -36,15 +38,21 @@ def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any
     return own_save(hasher, obj, *args, **kwargs)
 
 
+def _has_item(cached: Any, key: str) -> bool:
+    return cached.store_backend.contains_item((cached.func_id, key))
+
+
 def _place_of(cached: Any) -> misses.Place | None:
     store = cached.store_backend
     if type(store).__name__ != "FileSystemStoreBackend":
         return None
-    folder = runs.folder_in(os.path.join(store.location, cached.func_id))
+    cache = os.path.join(store.location, cached.func_id)
+
+    def has_entry(key: str) -> bool:
+        return runs.has_records(cache, key) or _has_item(cached, key)
+
     # Other arguments are the usual reason for a miss, and no news.
-    return misses.Place(
-        folder, lambda key: store.contains_item((cached.func_id, key)), compared=("function",)
-    )
+    return misses.Place(runs.folder_in(cache), has_entry, compared=("function",))
 
 
 def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -54,7 +62,8 @@ def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
     arguments = {k: dict(sorted(v.items())) if k == "**" else v for k, v in sorted(given.items())}
     # A method's owner is among the arguments, unless the user has had joblib ignore it.
     function = cached.func.__func__ if isinstance(cached.func, MethodType) else cached.func
-    if not keys.may_use_torch((function, arguments)):
+    uses_torch = keys.may_use_torch((function, arguments))
+    if not uses_torch and not declarations.is_in_use:
         return own_key(cached, *args, **kwargs)
     call = runs.current.get()
     if call is None or call.owner is not cached or call.key is not None:
@@ -64,7 +73,7 @@ def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
 
     def compute_key() -> str:
         try:
-            digest = call.digest(together, None, Scope.TORCH)
+            digest = call.digest(together, None, Scope.TORCH) if uses_torch else None
         except _core.FingerprintError as error:
             warnings.warn(f"joblib cannot cache this: {error}", stacklevel=2)
             call.give_up()
@@ -72,7 +81,11 @@ def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
         return digest or own_key(cached, *args, **kwargs)
 
     parts = {"function": function, "arguments": arguments}
-    return call.decide(function, parts, compute_key, _place_of(cached))
+    place = _place_of(cached)
+    key = call.decide(function, parts, compute_key, place)
+    if place is None or (observation := call.observe(key, str(place.folder.parent))) is None:
+        return key
+    return observation.find(functools.partial(_has_item, cached)) or observation.new_key()
 
 
 def call_cached(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,6 +97,31 @@ def begin_run(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (call := runs.current.get()) is not None and call.owner is cached:
         call.begin()
     return own(cached, *args, **kwargs)
+
+
+def begin_coroutine(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The coroutine runs after joblib's own call has returned."""
+    call = runs.current.get()
+    if call is None or call.owner is not cached:
+        return own(cached, *args, **kwargs)
+
+    async def run(call: runs.Call) -> Any:
+        with runs.within(call):
+            call.begin()
+            return await own(cached, *args, **kwargs)
+
+    return run(call)
+
+
+def store_result(own: Original, cached: Any, /, call_id: Any, *args: Any, **kwargs: Any) -> Any:
+    """The function has returned, so its outside inputs, and with them its key, are known."""
+    call = runs.current.get()
+    if call is None or call.owner is not cached or not call.end() or call.observation is None:
+        return own(cached, call_id, *args, **kwargs)
+    key = call.observation.final_key()
+    stored = own(cached, (call_id[0], key), *args, **kwargs)
+    call.observation.record(key)
+    return stored
 
 
 def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:

@@ -19,7 +19,7 @@ from ... import _outside, _settings
 from ..._torch import ambient
 from . import carried, digests, findings, inputs, limits, moves, reasons, records
 from .carried import Carried
-from .digests import NO_STAMP, digest, digest_in
+from .digests import NO_STAMP, digest
 from .findings import Findings
 from .inputs import Changes, Ignored, Inputs
 from .named import Named

@@ -6,6 +6,7 @@ between runs.
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -117,17 +118,16 @@ def vocabulary_loader(place: _patches.Place) -> Any:
     return staticmethod(from_file)
 
 
-def opened_file(place: _patches.Place) -> _Function:
-    """For a class of an extension module that opens its file in `__new__`. Replacing the class
-    would miss those who have imported it by name."""
-
-    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        _note_paths(_outside.READ, args[:1], kwargs)
-
-    return __init__
+def tap_safetensors() -> Callable[[], None]:
+    """Replacing the class would miss those who have imported it by name."""
+    safe_open = sys.modules["safetensors"].safe_open
+    _outside.tap_constructor(safe_open, True)
+    return lambda: _outside.tap_constructor(safe_open, False)
 
 
 def opened_vocabulary(place: _patches.Place) -> _Function:
+    """The models of `tokenizers` read their files in `__new__`, and have no `__init__`."""
+
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         _note_paths(_outside.READ, args[:2], kwargs, _VOCABULARY_NAMES)
 
