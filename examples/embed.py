@@ -1,4 +1,6 @@
-"""Embeds text with a compiled model through Dataset.map. Run it twice: the second run is cached."""
+"""Embeds text with a compiled model through Dataset.map. Run it twice: the second run is cached.
+Set EMBED_PREFIX to put a text before each passage, and it is computed again.
+"""
 
 import argparse
 import os

@@ -1,5 +1,6 @@
 """What the examples share: their text, and a sentence encoder compiled by Inductor."""
 
+import os
 import re
 import sys
 import unicodedata
@@ -46,8 +47,10 @@ class Embedder:
         self.model = torch.compile(model, options={"cpp.dynamic_threads": True})
 
     def __call__(self, batch: dict[str, list[str]]) -> dict[str, Any]:
+        # The cache notices that this is read, and computes the rows again when it changes.
+        prefix = os.environ.get("EMBED_PREFIX", "")
         # Every call has one shape, so that one graph serves them all.
-        texts = batch["text"] + [""] * (-len(batch["text"]) % 8)
+        texts = [prefix + text for text in batch["text"]] + [""] * (-len(batch["text"]) % 8)
         tokens = self.tokenizer(
             texts, padding="max_length", truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )
