@@ -130,7 +130,7 @@ def _advances(value: object) -> bool:
     """Whether using it changes it."""
     kind = type(value)
     is_generator = any(base.__name__ in _GENERATORS for base in kind.__mro__)
-    return is_generator or issubclass(kind, collections.abc.Iterator)
+    return (is_generator and not is_module(value)) or issubclass(kind, collections.abc.Iterator)
 
 
 class LazyLoads:

@@ -11,12 +11,12 @@ from typing import Any
 
 import xxhash
 
-from .. import _core
+from .. import _core, _settings
 from .._files import replacing
 from .._fingerprint.explain import NO_PATH, differences
 from .._fingerprint.manifest import SUFFIX, Manifest
 from .._fingerprint.paths import root_name
-from .._fingerprint.walks import Walk
+from .._fingerprint.walks import Walk, reached_by
 
 _MAX_LINES = 20
 _MAX_PATTERNS = 5
@@ -28,8 +28,12 @@ _HOLDER = re.compile(r".*\.__(globals|closure)__\['\w+'\]|(\['\w+'\])+|\.?[^.[]*
 #: The name of the part that stands for the rows.
 INPUT = "input"
 
-#: The manifests that this process has written, by their stem.
-_written: set[Path] = set()
+#: A transform with more objects than this is not explained unless the user asks, as a manifest
+#: of it would take seconds.
+_MAX_OBJECTS = 100_000
+
+#: By its stem, the digest of what this process last wrote a manifest of.
+_written: dict[Path, str | None] = {}
 
 
 @dataclasses.dataclass
@@ -84,8 +88,17 @@ class Report:
 
     def compare(self, parts: dict[str, Any], new_walk: Callable[[str | None], Walk]) -> None:
         """Compare each part with its last manifest, and replace that."""
+        compared, digest = self._place.compared or tuple(parts), None
+        values = [parts[part] for part in compared]
+        if not _settings.current.explain_misses and len(reached_by(values)) > _MAX_OBJECTS:
+            return
+        if self._place.compared:  # a function cache misses often, and mostly for its arguments
+            digest = _core.fingerprint(values, True, new_walk(None))
+            if digest == _written.get(self._stem):
+                self._lines = []
+                return
         self._place.folder.mkdir(parents=True, exist_ok=True)
-        for part in self._place.compared or parts:
+        for part in compared:
             name = None if part == "function" else part
             walk = functools.partial(new_walk, name)
             now = Manifest.of(parts[part], new_walk=walk, digest=self._key)
@@ -99,11 +112,13 @@ class Report:
             else:
                 self._lines = (self._lines or []) + [x for x in found if not x.endswith(NO_PATH)]
             now.save(path)
-        _written.add(self._stem)
+        _written[self._stem] = digest
 
     def say_all(self) -> None:
         if self._lines is None:
             why = "there is no record of an earlier run"
+        elif not self._lines and self._place.compared:
+            why = "it has not been called with these arguments"
         elif not self._lines:
             why = "nothing changed, so its cache file was removed or Datasets' own hash is unstable"
         else:
