@@ -402,6 +402,8 @@ TABLE: dict[str, list[Patch]] = {
             ("pyarrow.lib:encode_file_path", "wrap", "update_first"),
             ("pyarrow._dataset:_stringify_path", "wrap", "update_first"),
             ("pyarrow._fs:_stringify_path", "wrap", "update_first"),
+            ("pyarrow._fs:FileSystem.open_input_file", "wrap", "read_second"),
+            ("pyarrow._fs:FileSystem.open_input_stream", "wrap", "read_second"),
             ("pyarrow.fs:_stringify_path", "wrap", "update_tree"),
             ("pyarrow.dataset:_stringify_path", "wrap", "update_tree"),
         )

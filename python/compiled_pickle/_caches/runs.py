@@ -11,8 +11,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from .. import _core, _patches, _settings
+from .. import _patches, _settings
 from .._fingerprint.paths import root_name
+from .._fingerprint.unreadable import is_refusal
 from .._fingerprint.walks import Scope, reached_by
 from .._torch.parts import innermost
 from . import misses
@@ -22,6 +23,15 @@ from .outside import declarations
 
 if TYPE_CHECKING:
     from .outside.observation import Observation
+
+
+@contextlib.contextmanager
+def _harmlessly() -> Iterator[None]:
+    """For work that only saves misses, and so must not fail a call that would succeed."""
+    try:
+        yield
+    except Exception as error:
+        is_refusal(error, False)  # raises it again if it came from a signal handler
 
 
 class Call:
@@ -44,7 +54,7 @@ class Call:
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []
-        self._has_ended = False
+        self._has_ended = self._has_reason = False
         self._process = os.getpid()
         self._watch: Watch | None = None
         self._warns, self._has_failed = True, False
@@ -98,29 +108,25 @@ class Call:
             return False
         try:
             self._reached = reached_by(list(self._parts.values()))
-        except _core.FingerprintError:
+        except Exception as error:
+            is_refusal(error, False)
             self._reached = [self.function]
-        return any(any(declarations.declared_on(each)) for each in self._reached)
+        return any(any(declarations.declared_on(each)) for each in (self.owner, *self._reached))
 
     def observe(self, key: str, cache: str | None) -> "Observation | None":
         """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
-        is_on = (
-            _settings.current.observe and os.name == "posix" and _patches.is_on("outside_inputs")
-        )
-        if is_on and (self.is_ours or self._declares_inputs()):
+        is_on = _settings.current.observe and _patches.is_on("outside_inputs")
+        if is_on and os.name == "posix" and (self.is_ours or self._declares_inputs()):
             from .outside import carried, observation
 
-            code = _identity(self.function)
-            function = (
-                self.function.func
-                if isinstance(self.function, functools.partial)
-                else self.function
-            )
+            code, is_partial = _identity(self.function), type(self.function) is functools.partial
+            # `depends_on` may stand above joblib's decorator.
+            decorated = [self.owner] if any(declarations.declared_on(self.owner)) else []
             self.observation = observation.Observation(
                 key,
                 cache,
-                f"{self.verb}({root_name(function)})",
-                self._reached or (),
+                f"{self.verb}({root_name(self.function.func if is_partial else self.function)})",
+                [*decorated, *(self._reached or ())],
                 [fill.inputs or carried.unobserved() for fill in self.passed],
                 code.co_filename if isinstance(code, CodeType) else None,
             )
@@ -138,20 +144,25 @@ class Call:
         finally:
             self.ignore = ignored
 
+    def say_outside_reason(self) -> None:
+        """Call this once a miss is certain."""
+        reason = self.observation.reason if self.observation else None
+        if reason and not self._has_reason and _settings.current.explain_misses is not False:
+            self._has_reason = True
+            print(f"compiled_pickle: {reason}", file=sys.stderr)
+
     def _explain(self, is_miss: bool) -> None:
         wanted = _settings.current.explain_misses
         if self.key is None or self._place is None or wanted is False:
             return
-        reason = self.observation.reason if self.observation and is_miss else None
-        if reason is not None:
-            print(f"compiled_pickle: {reason}", file=sys.stderr)
         if wanted or (is_miss and self.is_ours):
-            report = misses.Report(self.verb, self.function, self._place, self.key)
             try:
+                report = misses.Report(self.verb, self.function, self._place, self.key)
                 report.compare(self._parts, self.new_walk)
-                if is_miss and reason is None:
+                if is_miss and not self._has_reason:
                     report.say_all() if wanted else report.say_one_line(self._key_ignoring)
-            except (OSError, _core.FingerprintError) as error:
+            except Exception as error:
+                is_refusal(error, False)
                 if wanted:
                     warnings.warn(f"cannot explain cache misses here: {error}", stacklevel=2)
 
@@ -160,9 +171,10 @@ class Call:
         if self.has_begun or self._process != os.getpid():
             return
         self.has_begun = True
+        self.say_outside_reason()
         self._explain(is_miss=True)
         if self.key is not None and self.is_ours:
-            with contextlib.suppress(_core.FingerprintError):
+            with _harmlessly():
                 self._watch = Watch(list(self._parts.values()), _identity(self.function))
         if self.observation is not None:
             self.running.enter_context(self.observation.watching())
@@ -175,21 +187,23 @@ class Call:
         self.running.close()
         filled = []
         if self._watch is not None:
-            with contextlib.suppress(_core.FingerprintError):
+            with _harmlessly():
                 filled = self._watch.finish()
-        read = self.observation.settle() if self.observation else None
+        # Each fill is unobserved until this is done, in case it is interrupted.
+        earlier = [(fill, fill.inputs) for fill in filled if fill.inputs or fill not in self.passed]
         for fill in filled:
-            is_earlier = fill.inputs is not None or fill in self.passed
-            if read is None or not is_earlier:
-                fill.inputs = read
-            elif fill.inputs is not None:
-                fill.inputs = fill.inputs.joined(read)
+            fill.inputs = None
+        if self.observation is not None:
+            read = self.observation.settle()
+            for fill, inputs in earlier:
+                fill.inputs = inputs.joined(read) if inputs else read
         return self.observation is not None
 
     def fail(self) -> None:
         self.running.close()
         if self.observation is not None and not self._has_ended:
-            self.observation.abandon()
+            with _harmlessly():
+                self.observation.abandon()
 
     def finish(self) -> None:
         if not self.has_begun:

@@ -145,6 +145,7 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
     from .._caches.outside.map_results import MapResult
 
     call.result = MapResult(observation, folder, given)
+    call.say_outside_reason()  # before the progress bar
     return call.result.key
 
 
@@ -214,6 +215,7 @@ def create_config_id(
     from .._caches.outside.generator_results import GeneratorResult
 
     call.result = GeneratorResult(observation, os.path.abspath(folder), prefix + dash, call.ending)
+    call.say_outside_reason()
     return call.result.name
 
 

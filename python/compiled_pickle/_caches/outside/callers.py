@@ -16,7 +16,7 @@ from .places import Place, Places
 # Each pattern matches the whole of "module:function".
 # The standard library's own files, logs, locks, compilers, credentials and the caches themselves.
 _NOISE = re.compile(
-    r"(linecache|inspect|traceback|logging|loguru\._file_sink|tempfile|ssl|netrc|mimetypes|platform"
+    r"(inspect|traceback|logging|loguru\._file_sink|tempfile|ssl|netrc|mimetypes|platform"
     r"|sysconfig|gettext|zoneinfo|ctypes\.util|importlib[._]metadata|filelock|psutil|threadpoolctl"
     r"|multiprocess(ing)?\.(?!pool|dummy)\w+|triton|numba|coverage|debugpy|_?pydev\w*|google\.auth"
     r"|torch\.(_inductor|_logging|_functorch\._aot_autograd\.autograd_cache|utils\.cpp_extension)"
@@ -25,6 +25,7 @@ _NOISE = re.compile(
     r"|joblib\.(_store_backends|func_inspect|disk|backports)"
     r"|compiled_pickle\.(_fingerprint|_kernels|_torch\.inductor))(\.[\w.]+)?:.*"
     r"|(importlib\._bootstrap\w*|_frozen_importlib\w*|zipimport):(?!get_data$).*"
+    r"|(_py_)?warnings:_?(show|format)\w*|linecache:(checkcache|lazycache)"
     r"|posixpath:ismount|os:makedirs|pathlib[\w.]*:mkdir"
     r"|shutil:(rmtree|_rmtree\w*|which)"
     r"|datasets\.arrow_dataset:(map|load_processed_shard_from_cache)"
@@ -129,6 +130,8 @@ def role_of(frame: FrameType) -> int:
         return _outside.BOUNDARY
     if _NOISE.fullmatch(name):
         return role | _outside.NOISE
+    if module == "linecache":
+        return _outside.LIBRARY | _outside.KEEPER
     if module.partition(".")[0] in sys.stdlib_module_names:
         return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
     loader = _outside.LOADER if _LOADER.fullmatch(name) else 0

@@ -1,9 +1,8 @@
 """The outside inputs that a value names, which are known before it runs."""
 
-import contextlib
 import dis
 import functools
-import io
+import inspect
 import os
 import sys
 import warnings
@@ -13,7 +12,7 @@ from typing import Any
 
 from ... import _core, _outside
 from ..._fingerprint.origins import Origin, file_origin
-from . import credentials, digests, inputs, packages
+from . import credentials, digests, held_files, inputs, packages
 from .declarations import Declared, declared_on
 from .digests import NO_STAMP, digest
 from .inputs import Inputs
@@ -51,45 +50,21 @@ def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
     return frozenset(imported), frozenset(variables)
 
 
-def _path_of_file(file: Any) -> tuple[bytes, int] | None:
-    """The path and descriptor of a file that is open for reading."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        if file.readable() and isinstance(file.name, str | bytes | os.PathLike):
-            return os.fsencode(file.name), file.fileno()
-    return None
-
-
-def _paths_of_database(connection: Any) -> list[bytes]:
-    sqlite3 = sys.modules["sqlite3"]
-    with contextlib.suppress(sqlite3.Error):  # it is closed, or belongs to another thread
-        cursor = sqlite3.Cursor(connection)
-        cursor.row_factory = None
-        return [os.fsencode(row[2]) for row in cursor.execute("PRAGMA database_list") if row[2]]
-    return []
-
-
 class Named:
     """Takes the objects that a fingerprint reached."""
 
     def __init__(self, reached: Iterable[Any]) -> None:
         self._reached = [each for each in reached if type(each) not in _PLAIN_TYPES]
         self.declared = Declared()
-        self._files: dict[bytes, int] = {}
-        self._databases: list[bytes] = []
-        connection = getattr(sys.modules.get("sqlite3"), "Connection", ())
-        for each in self._reached:
-            if any(declared := declared_on(each)):
-                self.declared |= declared
-            elif type(each) in (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO):
-                self._files.update(filter(None, [_path_of_file(each)]))
-            elif issubclass(type(each), connection):
-                self._databases += _paths_of_database(each)
+        for declared in filter(any, map(declared_on, self._reached)):
+            self.declared |= declared
+        self._held = held_files.among(self._reached)
 
     def context(self) -> dict[str, str]:
         """A record that was made for other declarations or open files is of no use."""
         lists = {
             "depends_on": [repr(self.declared)] if any(self.declared) else [],
-            "open files": sorted(map(inputs.shown, [*self._files, *self._databases])),
+            "open files": sorted({inputs.shown(held.path) for held in self._held}),
         }
         return {name: digest(repr(each).encode()).hex() for name, each in lists.items() if each}
 
@@ -99,6 +74,7 @@ class Named:
                 yield each
 
     def _modules(self) -> Iterator[object]:
+        classes = {}
         for each in self._reached:
             kind = type(each)
             if issubclass(kind, ModuleType):
@@ -108,8 +84,10 @@ class Named:
             elif kind is BuiltinFunctionType:
                 yield each.__module__
             else:
-                classes = type.__dict__["__mro__"].__get__(each if issubclass(kind, type) else kind)
-                yield from (getattr(cls, "__module__", None) for cls in classes)
+                cls = each if issubclass(kind, type) else kind
+                classes[id(cls)] = cls
+        for cls in classes.values():
+            yield from (getattr(base, "__module__", None) for base in inspect.getmro(cls))
 
     def packages(self) -> Inputs:
         imported = {name for each in self._users_functions() for name in _scan(each.__code__)[0]}
@@ -152,14 +130,11 @@ class Named:
                 _warn_of_credential(name)
         for name in (*self.declared.env, *self._compiled_variables()):
             watch.variables.setdefault(os.fsencode(name), False)
-        for path in self._databases:
-            watch.note(_outside.CONNECT, os.fsencode(inputs.shown(path)))
-        for path, descriptor in self._files.items():
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.stat(path), os.fstat(descriptor)):
-                    watch.note(_outside.UPDATE, path)
-                    continue
-            if watch.counts(path):  # the path no longer leads to the file that is open
+        for held in self._held:
+            path = os.fsencode(inputs.shown(held.path))
+            if held.is_current:
+                watch.note(_outside.CONNECT if held.is_database else _outside.UPDATE, path)
+            elif watch.counts(path):
                 found[inputs.FILE + path] = digests.unknown()
         return found
 

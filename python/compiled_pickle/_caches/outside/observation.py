@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ... import _outside, _settings
+from ..._fingerprint.unreadable import is_refusal
 from ..._torch import ambient
 from . import carried, digests, findings, inputs, limits, moves, reasons, records
 from .carried import Carried
@@ -39,6 +40,17 @@ class _Match(NamedTuple):
     inputs: Inputs  # as they are named now
     changes: list[reasons.Change]
     is_exact: bool
+
+
+def _nearest(matches: Iterable[_Match]) -> _Match | None:
+    """The first that holds exactly, or else the first with the fewest changes that count."""
+    best = None
+    for match in matches:
+        if match.is_exact:
+            return match
+        if best is None or len(match.changes) < len(best.changes):
+            best = match
+    return best
 
 
 class Observation:
@@ -67,9 +79,9 @@ class Observation:
         self.reason: str | None = None
         #: What the result depends on, once it has been found or computed.
         self.inputs: Inputs = {}
-        self._named = Named(reached)
+        self._named = Named(())
         self._anchors = moves.anchors(cache, code_file)
-        self._context = self._named.context()
+        self._context: dict[str, str] = {}
         self._start = Start.now()
         self._environment: dict[str, str] = {}
         self._watch: Watch | None = None
@@ -78,7 +90,19 @@ class Observation:
         self._found_inputs: Inputs = {}
         self._fault: str | None = None
         self._shards: list[tuple[Path, Record]] = []
-        self._modes = ambient.modes()
+        self._modes: dict[str, str] = {}
+        self._outdated: Inputs = {}
+        #: Our own error must not become the program's. The run is then made, and not reused.
+        self._error: Exception | None = None
+        try:
+            self._prepare(reached, passed)
+        except Exception as error:
+            is_refusal(error, False)  # raises it again if it came from a signal handler
+            self._error = error
+
+    def _prepare(self, reached: Iterable[Any], passed: Iterable[Carried]) -> None:
+        self._named, self._modes = Named(reached), ambient.modes()
+        self._context = self._named.context()
         self._add_modes()
         loaded = carried.check(passed, self._modes)
         inputs.merge(self.inputs, loaded.current)
@@ -132,12 +156,14 @@ class Observation:
 
     def find(self, is_stored: Callable[[str], bool]) -> str | None:
         """Return the key of a stored result whose inputs are unchanged."""
-        best = None
-        for match in self._matches(self.folder, is_stored) if self.folder else ():
-            if best is None or match.is_exact or len(match.changes) < len(best.changes):
-                best = match
-            if match.is_exact:
-                break
+        if self.folder is None or self._error is not None:
+            return None
+        try:
+            best = _nearest(self._matches(self.folder, is_stored))
+        except Exception as error:
+            is_refusal(error, False)
+            self.reason = f"{self.name} misses the cache; its inputs cannot be checked ({error!r})"
+            return None
         if best is None:
             return None
         if best.changes:
@@ -174,6 +200,8 @@ class Observation:
         if self._watch is None:
             self._start, self._environment = Start.now(), dict(os.environ)
             self._watch = Watch(self._start)
+            if self._error is not None:
+                self._watch.fail(self._error)
             try:
                 inputs.merge(self.inputs, self._named.tell(self._watch))
             except Warning:  # the user has made it an error
