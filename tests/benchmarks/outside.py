@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
-ROUNDS = 5
+ROUNDS = 3
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -29,7 +29,9 @@ def embed(batch):
     import torch
 
     tokenizer, model = minilm()
-    tokens = tokenizer(batch["text"], padding=True, truncation=True, return_tensors="pt")
+    tokens = tokenizer(
+        batch["text"], padding=True, truncation=True, max_length=64, return_tensors="pt"
+    )
     with torch.no_grad():
         return {"embedding": model(**tokens).last_hidden_state.mean(1).numpy()}
 
