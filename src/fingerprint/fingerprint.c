@@ -143,35 +143,14 @@ static PyObject *uses_torch(PyObject *module, PyObject *args)
     return found < 0 ? NULL : PyBool_FromLong(found);
 }
 
-/* The namespace of a module or a heap type. Borrowed; NULL on error. */
-static PyObject *own_namespace(PyObject *owner)
-{
-    if (PyType_Check(owner) && PyType_HasFeature((PyTypeObject *)owner, Py_TPFLAGS_HEAPTYPE)) {
-        return ((PyTypeObject *)owner)->tp_dict;
-    }
-    return PyModule_GetDict(owner);
-}
-
-/* Whether the values in a module or class are these very objects, in this order. The __slotnames__
- * that comes and goes with a walk is passed over. */
 static PyObject *still_holds(PyObject *module, PyObject *args)
 {
-    PyObject *owner, *values, *name, *value;
+    PyObject *owner, *values;
     if (!PyArg_ParseTuple(args, "OO!:still_holds", &owner, &PyTuple_Type, &values)) {
         return NULL;
     }
-    PyObject *namespace = own_namespace(owner), *skipped = state_of(module)->name.__slotnames__;
-    if (namespace == NULL) {
-        return NULL;
-    }
-    Py_ssize_t count = 0;
-    for (Py_ssize_t at = 0; PyDict_Next(namespace, &at, &name, &value);) {
-        if (name != skipped &&
-            (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count++))) {
-            Py_RETURN_FALSE;
-        }
-    }
-    return PyBool_FromLong(count == PyTuple_GET_SIZE(values));
+    int same = holds_same(state_of(module), owner, values);
+    return same < 0 ? NULL : PyBool_FromLong(same);
 }
 
 PyMethodDef fingerprint_methods[] = {

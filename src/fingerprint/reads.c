@@ -311,6 +311,12 @@ static int scan_code(Scan scan, PyObject *code)
     scan.code = code;
     scan.names = ((PyCodeObject *)code)->co_names;
     scan.constants = ((PyCodeObject *)code)->co_consts;
+    /* The Walk may have replaced parts of a model's config, which this code could read. */
+    int names_config = PySequence_Contains(scan.names, scan.graph->state->name.config);
+    if (names_config < 0 || (names_config && append_new(&scan.graph->named, Py_NewRef(code)) < 0)) {
+        Py_LeaveRecursiveCall();
+        return -1;
+    }
     PyObject *bytecode = PyObject_GetAttr(code, scan.graph->state->name.co_code);
     int status = -1;
     if (bytecode != NULL) {

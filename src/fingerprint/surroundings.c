@@ -65,9 +65,49 @@ static int surround(Graph *graph, PyObject *found)
     return 0;
 }
 
+int holds_same(const State *state, PyObject *owner, PyObject *values)
+{
+    bool is_class =
+        PyType_Check(owner) && PyType_HasFeature((PyTypeObject *)owner, Py_TPFLAGS_HEAPTYPE);
+    PyObject *namespace = is_class ? ((PyTypeObject *)owner)->tp_dict : PyModule_GetDict(owner);
+    if (namespace == NULL) {
+        return -1;
+    }
+    Py_ssize_t count = 0;
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(namespace, &at, &name, &value);) {
+        if (name != state->name.__slotnames__ &&
+            (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count++))) {
+            return 0;
+        }
+    }
+    return count == PyTuple_GET_SIZE(values);
+}
+
+/* Any code that uses torch calls the methods of Tensor, without naming the class. The Walk has the
+ * class and its values from when it was last found to be unpatched, or an empty list. */
+static int name_tensor_class(Graph *graph)
+{
+    PyObject *known = PyObject_GetAttr(graph->walk, graph->state->name.unpatched_tensor);
+    if (known == NULL) {
+        return -1;
+    }
+    int same = 0;
+    if (PyList_GET_SIZE(known) == 2) {
+        same = holds_same(graph->state, PyList_GET_ITEM(known, 0), PyList_GET_ITEM(known, 1));
+    }
+    Py_DECREF(known);
+    if (same != 0) {
+        return same < 0 ? -1 : 0;
+    }
+    return append_new(&graph->named, PyUnicode_FromString("torch.Tensor"));
+}
+
 int add_surroundings(Graph *graph, Py_ssize_t *asked)
 {
-    if (settle_deferred(graph) < 0) {
+    bool is_first = *asked == 0;
+    if (settle_deferred(graph) < 0 ||
+        (is_first && graph->reaches_torch && name_tensor_class(graph) < 0)) {
         return -1;
     }
     if (graph->named == NULL || PyList_GET_SIZE(graph->named) == *asked) {

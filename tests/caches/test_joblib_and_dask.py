@@ -104,6 +104,13 @@ def test_dask_keeps_autograd_graphs_apart():
     assert tokenize(a) != tokenize(b)
 
 
+def test_dask_draws_a_sample_for_each_dropout_model():
+    from dask.base import tokenize
+
+    a, b = (torch.nn.Sequential(linear(), torch.nn.Dropout()) for _ in "ab")
+    assert tokenize(a) != tokenize(b) and tokenize(a.eval()) == tokenize(b.eval())
+
+
 def test_dask_sees_a_model_in_a_closure_or_an_object():
     from dask.base import tokenize
     from pairs import Plain

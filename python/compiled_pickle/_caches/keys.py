@@ -19,7 +19,12 @@ TensorDetails = Callable[[Any], dict[str, Any]]
 
 
 class KeyWalk(UnfillingWalk):
+    #: Set for joblib and dask, whose own keys read no globals.
     details: TensorDetails | None = None
+
+    @property
+    def passes_any_tally(self) -> bool:  # type: ignore[override]
+        return self.details is not None
 
     def plan_for(self, cls: type) -> Plan:
         plan, details = super().plan_for(cls), self.details
@@ -30,7 +35,7 @@ class KeyWalk(UnfillingWalk):
 
     def digest(self, value: object) -> str | None:
         """None if the value is out of the walk's scope. Raises FingerprintError."""
-        digest = _core.fingerprint(value, True, self)
+        digest = self.fingerprint(value)
         absent = self.absent_weights or (self.met_meta and not self.met_offloaded and _ON_META)
         if digest is not None and absent:
             raise _core.FingerprintError(f"cannot fingerprint {root_name(value)}: {absent}")

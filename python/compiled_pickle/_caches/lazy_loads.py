@@ -1,124 +1,30 @@
 """Tells a value that a run loaded on first use from one that it gathered from its rows.
 
-Only the first may be keyed as if it were not there yet. A set of the rows seen so far, a mean that
+Only the first may be keyed as if it were not there yet. A set of the rows seen so far, a model that
 was fitted on the first batch, or a random generator changes what the next run gives. In doubt, a
 value is not a lazy load, and counts.
 """
 
 import collections.abc
-import dis
-import functools
 import inspect
 import sys
 from collections import defaultdict
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._fingerprint.bytecode import nested_codes, statements
-from .._fingerprint.origins import is_users_function
+from .._fingerprint.origins import is_users_class, is_users_function
 from .._fingerprint.rules import dict_of
 from .._fingerprint.walks import reached_by, uses_torch
 from .._torch.parts import is_module, wraps_compiled
-from .slots import CACHED_FUNCTION
+from .._torch.rules.modes import learns
+from .slots import CACHED_FUNCTION, cells_of, is_globals
+from .stores import Store, calls_in, returns_empty, stores_in
 
-_CONTAINERS = frozenset(
-    [
-        "list",
-        "set",
-        "dict",
-        "bytearray",
-        "int",
-        "float",
-        "collections",
-        "defaultdict",
-        "deque",
-        "Counter",
-        "OrderedDict",
-    ]
-)
 _MODEL_PACKAGES = ("transformers", "tokenizers", "tiktoken", "spacy", "onnxruntime")
 _GENERATORS = ("Random", "RandomState", "Generator")
-_OWNERS = frozenset({"self", "cls"})
 
-
-class _Store(NamedTuple):
-    """What one statement stores, as far as its bytecode shows."""
-
-    reads_rows: bool  # it may depend on the arguments of the call that happened to come first
-    is_empty: bool  # it is a constant or an empty container, which is there to be changed
-    is_memo: bool = False  # for `table[key] = value`: the value depends on the key alone
-
-
-def _variables(instructions: list[dis.Instruction]) -> list[str]:
-    """The local variables that they read."""
-    loads = [each.argval for each in instructions if "LOAD_FAST" in each.opname]
-    return [name for each in loads for name in (each if isinstance(each, tuple) else [each])]
-
-
-def _unconditional(instructions: list[dis.Instruction]) -> list[dis.Instruction]:
-    jumps = [index for index, each in enumerate(instructions) if each.opname.startswith("POP_JUMP")]
-    return instructions[jumps[-1] + 1 :] if jumps else instructions
-
-
-def _names(instructions: list[dis.Instruction]) -> list[str]:
-    loads = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF")
-    return [each.argval for each in instructions if each.opname in loads]
-
-
-def _store(code: CodeType, statement: list[dis.Instruction]) -> _Store:
-    value = _unconditional(statement)
-    takes_rows = not _OWNERS.issuperset(_parameters(code))
-    has_call = any(each.opname.startswith("CALL") for each in value)
-    cells = set(_names(statement)) & set(code.co_cellvars)
-    reads_locals = bool({*_variables(statement), *cells} - _OWNERS)
-    constants = [each for each in value if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
-    is_zero = all(each.argval in (0, None, "", ()) for each in constants)
-    is_empty = (
-        is_zero and _CONTAINERS.issuperset(_names(value)) and _OWNERS.issuperset(_variables(value))
-    )
-    return _Store(takes_rows and (reads_locals or not has_call), is_empty)
-
-
-def _parameters(code: CodeType) -> tuple[str, ...]:
-    stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
-
-
-def _item_store(code: CodeType, statement: list[dis.Instruction]) -> tuple[str, _Store]:
-    """The name of the table in `table[key] = value`, and what is stored."""
-    *value, key, _ = _unconditional(statement)
-    names = _names(value)
-    is_memo = (
-        bool(names)
-        and names.count(names[-1]) == 1
-        and any(each.opname.startswith("CALL") for each in value)
-        and _OWNERS.union(_variables([key])).issuperset(_variables(value))
-    )
-    return f"{names[-1] if names else ''}[]", _store(code, statement)._replace(is_memo=is_memo)
-
-
-@functools.lru_cache(maxsize=1024)
-def _stores_in(function_code: CodeType) -> list[tuple[str, _Store]]:
-    found = []
-    for code in nested_codes(function_code):
-        for statement in statements(code):
-            last = statement[-1]
-            if last.opname == "STORE_SUBSCR" and len(_unconditional(statement)) > 2:
-                found.append(_item_store(code, statement))
-            elif last.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
-                value = _unconditional(statement)[: -2 if last.opname == "STORE_ATTR" else -1]
-                if [each.argval for each in value[-1:]] != [None] or "CONST" not in value[
-                    -1
-                ].opname:
-                    found.append((last.argval, _store(code, statement)))
-    return found
-
-
-def _returns_empty(function: object) -> bool:
-    code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType):
-        return False
-    return all(_store(code, statement).is_empty for statement in statements(code))
+#: The functions that load a value, and those that give them their arguments.
+Loaders = list[FunctionType]
 
 
 def _is_model(value: object) -> bool:
@@ -126,11 +32,18 @@ def _is_model(value: object) -> bool:
     return is_module(value) or wraps_compiled(value) or package in _MODEL_PACKAGES
 
 
-def _advances(value: object) -> bool:
-    """Whether using it changes it."""
+def _changes_with_use(value: object) -> bool:
     kind = type(value)
     is_generator = any(base.__name__ in _GENERATORS for base in kind.__mro__)
-    return (is_generator and not is_module(value)) or issubclass(kind, collections.abc.Iterator)
+    is_iterator = issubclass(kind, collections.abc.Iterator)
+    return (is_generator and not is_module(value)) or is_iterator or learns(value)
+
+
+def _is_state(function: object, value: object) -> bool:
+    """For the result of a cached function or property."""
+    code = getattr(function, "__code__", None)
+    is_empty = isinstance(code, CodeType) and returns_empty(code)
+    return is_empty or any(map(_changes_with_use, reached_by(value)))
 
 
 class LazyLoads:
@@ -138,60 +51,79 @@ class LazyLoads:
 
     def __init__(self, reached: list[Any], holders: list[tuple[Any, dict[Any, Any]]]) -> None:
         functions = [each for each in reached if type(each) is FunctionType]
-        self._stores: dict[str, list[_Store]] = defaultdict(list)
-        for function in filter(is_users_function, functions):
-            for name, store in _stores_in(function.__code__):
-                self._stores[name].append(store)
+        self._functions = list(filter(is_users_function, functions))
+        self._stores: dict[str, list[tuple[FunctionType, Store]]] = defaultdict(list)
+        for function in self._functions:
+            for store in stores_in(function.__code__):
+                self._stores[store.name].append((function, store))
         #: By address, the names that the code has for a cell or a dict.
         self._names: dict[int, set[str]] = defaultdict(set)
-        for function in functions:
-            for name, cell in zip(
-                function.__code__.co_freevars, function.__closure__ or (), strict=True
-            ):
-                self._names[id(cell)].add(name)
+        for name, cell in (each for function in functions for each in cells_of(function)):
+            self._names[id(cell)].add(name)
         for holder, slots in holders:
             for name, value in slots.items():
-                if type(value) is dict:
-                    self._names[id(value)] |= (
-                        self._names[id(holder)] if type(holder) is CellType else {name}
-                    )
+                if issubclass(type(value), dict):
+                    is_cell = type(holder) is CellType
+                    self._names[id(value)] |= self._names[id(holder)] if is_cell else {name}
 
-    def _stores_of(self, holder: Any, name: Any) -> list[_Store]:
+    def _stores_of(self, holder: Any, name: Any) -> list[tuple[FunctionType, Store]]:
         if type(holder) is CellType:
             names = self._names[id(holder)]
-        elif type(holder) is dict and "__builtins__" not in holder:
+        elif issubclass(type(holder), dict) and not is_globals(holder):
             names = {f"{each}[]" for each in self._names[id(holder)]}
         else:
             names = {name}
         return [store for each in names for store in self._stores.get(each, ())]
 
-    def among(self, holder: Any, filled: dict[Any, Any]) -> list[Any]:
-        """The names of the lazy loads among the slots of one holder."""
+    def _callers(self, loader: FunctionType) -> Loaders | None:
+        """None unless it is called, and never with anything that comes from a row."""
+        calls = [
+            (function, passes_rows)
+            for function in self._functions
+            for name, passes_rows in calls_in(function.__code__)
+            if name == loader.__name__
+        ]
+        is_steady = calls and not any(passes_rows for _, passes_rows in calls)
+        return [function for function, _ in calls] if is_steady else None
+
+    def among(self, holder: Any, filled: dict[Any, Any]) -> dict[Any, Loaders]:
+        """The lazy loads among the slots of one holder, by name."""
         if type(holder) is CACHED_FUNCTION:
             results = [result for _, result in filled.values()]
-            is_state = _returns_empty(holder.__wrapped__) or any(
-                map(_advances, reached_by(results))
-            )
-            return [] if is_state else list(filled)
-        return [name for name, value in filled.items() if self._is_lazy_load(holder, name, value)]
+            return {} if _is_state(holder.__wrapped__, results) else {key: [] for key in filled}
+        found = ((name, self._loaders(holder, name, value)) for name, value in filled.items())
+        return {name: loaders for name, loaders in found if loaders is not None}
 
-    def _is_lazy_load(self, holder: Any, name: Any, value: Any) -> bool:
-        if type(holder) is dict and "__builtins__" in holder:
+    def _loaders(self, holder: Any, name: Any, value: Any) -> Loaders | None:
+        """None if the value is not a lazy load."""
+        stores = self._stores_of(holder, name)
+        if is_globals(holder) and not stores:
             is_imported = (
                 type(value) is ModuleType and dict_of(value).get("__name__") in sys.modules
             )
-            if is_imported or ("__getattr__" in holder and name not in self._stores):
-                return True
+            return [] if is_imported or "__getattr__" in holder else None
         descriptor = inspect.getattr_static(type(holder), name, None) if type(name) is str else None
-        is_cached = "cached_property" in type(descriptor).__name__
-        stores = self._stores_of(holder, name)
-        is_loaded = bool(stores) and not any(each.reads_rows or each.is_empty for each in stores)
-        is_memo = bool(stores) and all(each.is_memo for each in stores)
-        if not (is_cached or is_loaded or uses_torch(value) or _is_model(value)):
-            return False
-        reached = reached_by(value)
-        if any(map(_advances, reached)):
-            return False
-        if is_cached:
-            return not _returns_empty(getattr(descriptor, "func", None))
-        return is_loaded or is_memo or any(map(_is_model, reached))
+        if "cached_property" in type(descriptor).__name__ and not stores:
+            return None if _is_state(getattr(descriptor, "func", None), value) else []
+        if not stores:  # an installed package's own object may load its model
+            is_installed = not issubclass(type(holder), dict | type) and not is_users_class(
+                type(holder)
+            )
+            return [] if is_installed and _is_model(value) and not _is_state(None, value) else None
+        loaders = [function for function, _ in stores]
+        for function, store in stores:
+            if store.is_state:
+                return None
+            if store.name.endswith("[]") and not (uses_torch(value) or _is_model(value)):
+                if store.parameters or not store.is_memo or self._takes_arguments(function):
+                    return None
+            elif store.parameters and not store.is_memo:
+                if (callers := self._callers(function)) is None:
+                    return None
+                loaders += callers
+        return None if _is_state(None, value) else loaders
+
+    @staticmethod
+    def _takes_arguments(function: FunctionType) -> bool:
+        code = function.__code__
+        return not {"self", "cls"}.issuperset(code.co_varnames[: code.co_argcount])

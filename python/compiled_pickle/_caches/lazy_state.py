@@ -8,6 +8,8 @@ miss. So a run notes what it filled, with a digest, and keys pass over it while 
 
 import dataclasses
 import sys
+import weakref
+from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -15,8 +17,9 @@ from .._fingerprint import lazy_imports
 from .._fingerprint.walks import Scope, Walk, reached_by
 from .._torch.names import MEMBER_TABLES
 from .._torch.parts import is_module
+from . import tallies
 from .lazy_loads import LazyLoads
-from .slots import holders_among, slots_of
+from .slots import CACHED_FUNCTION, holders_among, is_globals, slots_of
 
 if TYPE_CHECKING:
     from .outside.carried import Carried
@@ -32,6 +35,8 @@ class Fill:
     kind: int  # the address of the holder's class, as another object may take the holder's place
     before: dict[Any, object]  # by the name of each slot: None, or _ABSENT
     digest: str | None = None
+    #: The functions that loaded it. Only a transform that reaches them would load the same.
+    loaders: "list[weakref.ref[Any]]" = dataclasses.field(default_factory=list)
     #: The outside inputs of the runs that filled it. None if they were not observed.
     inputs: "Carried | None" = None
 
@@ -59,12 +64,17 @@ def _emptied(holder: Any, entries: dict[Any, Any], before: dict[Any, object]) ->
     return found
 
 
+def _untallied(holder: object, entries: dict[Any, Any], kept: set[str]) -> dict[Any, Any]:
+    first = tallies.first_values.get(id(holder), {})
+    return entries | {k: v for k, (name, v) in first.items() if k in entries and name not in kept}
+
+
 class _Assuming(Walk):
     """Passes over every fill without checking it, and notes which it met."""
 
     def __init__(self) -> None:
         super().__init__(warns=False)
-        self.overrides.update({address: {} for address in fills})
+        self.overrides.update({address: {} for address in (*fills, *tallies.first_values)})
         self.met: dict[int, Any] = {}
 
     def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
@@ -72,17 +82,30 @@ class _Assuming(Walk):
         if fill is not None and fill.kind == id(type(holder)):
             self.met[id(holder)] = holder
             entries = _emptied(holder, entries, fill.before)
-        return super().unfill(holder, entries)
+        return super().unfill(holder, _untallied(holder, entries, set()))
+
+
+def _sources(holder: Any, fill: Fill) -> list[Any]:
+    """What the values were made from. If that has changed, a new load would give other values."""
+    if type(holder) is CACHED_FUNCTION:
+        return [holder.__wrapped__]
+    own = [] if issubclass(type(holder), dict | CellType) else [holder]
+    return [*own, *(loader() for loader in fill.loaders)]
 
 
 def _digest(holder: Any, fill: Fill) -> tuple[str | None, list[Any]]:
-    """That of the filled values as they are now, and the holders of the fills within them."""
+    """That of the filled values and their sources, and the holders of the fills within them."""
     walk, slots = _Assuming(), slots_of(holder)
+    values = [slots.get(name) for name in fill.before]
     try:
-        digest = _core.fingerprint([slots.get(name) for name in fill.before], True, walk)
+        digest = _core.fingerprint((values, _sources(holder, fill)), True, walk)
     except _core.FingerprintError:
         return None, []
     return digest, list(walk.met.values())
+
+
+def _is_imported(holder: Any) -> bool:
+    return is_globals(holder) and holder.get("__name__") not in ("__main__", "__mp_main__")
 
 
 class UnfillingWalk(Walk):
@@ -90,6 +113,8 @@ class UnfillingWalk(Walk):
 
     #: What tells one transform from another. Eval mode is passed over only for the one that set it.
     transform: object = None
+    #: Whether the cache's own key would not see a tally in the script or in a closure either.
+    passes_any_tally = False
 
     def __init__(
         self,
@@ -99,11 +124,38 @@ class UnfillingWalk(Walk):
         warns: bool = True,
     ) -> None:
         Walk.__init__(self, scope, name=name, ignore=ignore, warns=warns)
-        if fills or switched:
-            self.overrides = {address: {} for address in (*fills, *switched)}
+        if fills or switched or tallies.first_values:
+            self.overrides = {key: {} for key in (*fills, *switched, *tallies.first_values)}
+        #: What a first pass has shown that this value must count after all.
+        self._refused: list[Fill] = []
+        self._met: list[Fill] = []
+        self._kept: set[str] = set()
+        self._tallies: set[str] = set()
         #: The fills that this walk passed over.
         self.passed: list[Fill] = []
         self._verdicts: dict[int, tuple[bool, list[Any]]] = {}
+
+    def fingerprint(self, value: object) -> str | None:
+        """Walk again if the value turns out to read a tally, or not to reach a fill's loader."""
+        if not self.overrides:
+            return _core.fingerprint(value, True, self)
+        listed = self.reached
+        while True:
+            self.reached, self._met, self.passed = [], [], []
+            self.omitted = None if self.omitted is None else {}
+            digest = _core.fingerprint(value, True, self)
+            addresses = set(map(id, self.reached)) if self._met else set()
+            foreign = [
+                f for f in self._met if any(id(each()) not in addresses for each in f.loaders)
+            ]
+            read = self._tallies and self._tallies - self._kept - tallies.never_read(self.reached)
+            if not foreign and not read:
+                break
+            self._refused += foreign
+            self._kept |= read
+        if listed is not None:
+            listed += self.reached
+        return digest
 
     def holds(self, holder: object) -> bool:
         """Whether its fill, and every fill within that, is as the runs left it."""
@@ -122,7 +174,11 @@ class UnfillingWalk(Walk):
         return True
 
     def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
-        if id(holder) in fills and self.holds(holder):
+        if id(holder) in tallies.first_values and (self.passes_any_tally or _is_imported(holder)):
+            self._tallies.update(name for name, _ in tallies.first_values[id(holder)].values())
+            entries = _untallied(holder, entries, self._kept)
+        if id(holder) in fills and fills[id(holder)] not in self._refused and self.holds(holder):
+            self._met.append(fills[id(holder)])
             entries = _emptied(holder, entries, fills[id(holder)].before)
         is_own = self.transform is not None and switched.get(id(holder)) is self.transform
         if is_own and "training" in entries:
@@ -135,6 +191,7 @@ class Watch:
 
     def __init__(self, value: object, transform: object) -> None:
         self._reached, self._transform = reached_by(value), transform
+        tallies.note(self._reached)
         holders, walk = holders_among(self._reached), UnfillingWalk()
         # Only whether each slot is empty, so that no value outlives the run's use of it.
         self._holders = [
@@ -167,11 +224,18 @@ class Watch:
         loads, noted = None, []
         for (holder, was_empty), (_, slots) in zip(self._holders, now, strict=True):
             filled = {k: v for k, v in slots.items() if v is not None and was_empty.get(k, True)}
-            if filled and (
-                names := (loads := loads or LazyLoads(self._reached, now)).among(holder, filled)
-            ):
-                before = {name: None if name in was_empty else _ABSENT for name in names}
-                noted.append((holder, self._note(holder, before)))
+            if not filled:
+                continue
+            loads = loads or LazyLoads(self._reached, now)
+            if found := loads.among(holder, filled):
+                before = {name: None if name in was_empty else _ABSENT for name in found}
+                fill = self._note(holder, before)
+                loaders = [
+                    *fill.loaders,
+                    *(weakref.ref(f) for each in found.values() for f in each),
+                ]
+                fill.loaders = list({id(loader()): loader for loader in loaders}.values())
+                noted.append((holder, fill))
         for holder, fill in noted:
             fill.digest = _digest(holder, fill)[0]
         if len(switched) >= _MAX_FILLS:

@@ -132,8 +132,10 @@ class Report:
         groups: dict[str, list[str]] = {}
         for line in lines:
             path, _, how = line.rpartition(": ")
-            if how.startswith("only in"):  # the length of a list counts apart from its items
-                path = re.sub(r"\[\d+\]$", "", path)
+            if how.startswith(
+                "only in"
+            ):  # a list's length counts too, and a new key will be new again
+                path = re.sub(r"\[(\d+|#\w+)\]$", "", path)
             root = max((each for each in self._roots if path.startswith(each)), key=len, default="")
             if path == root:
                 return []

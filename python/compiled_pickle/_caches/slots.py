@@ -19,6 +19,14 @@ _MAX_ENTRIES = 100_000
 CACHED_FUNCTION = type(functools.cache(len))
 
 
+def is_globals(holder: object) -> bool:
+    return type(holder) is dict and "__builtins__" in holder
+
+
+def cells_of(function: FunctionType) -> list[tuple[str, CellType]]:
+    return list(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
 def slots_of(holder: Any) -> dict[Any, Any]:
     """By name, all that a holder has, in the form in which the walk is given it."""
     if type(holder) is CACHED_FUNCTION:
@@ -56,7 +64,7 @@ def _holders_in(value: Any) -> list[Any]:
 def holders_among(reached: list[Any]) -> list[Any]:
     holders = {id(holder): holder for value in reached for holder in _holders_in(value)}
     # The walk reads `steps.model` without making a node of `steps`.
-    namespaces = [h for h in holders.values() if type(h) is dict and "__builtins__" in h]
+    namespaces = list(filter(is_globals, holders.values()))
     for namespace in namespaces:
         for value in list(namespace.values()):
             for inner in _holders_in(value) if type(value) is ModuleType else ():

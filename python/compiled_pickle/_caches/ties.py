@@ -1,5 +1,6 @@
 """For hashes that take a value apart themselves, and would not see that two parts share weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .._fingerprint.walks import Scope
@@ -10,16 +11,22 @@ from .keys import KeyWalk, TensorDetails
 class Ties:
     """Serves for one hash, and keeps the tensors that it has met alive until then."""
 
-    def __init__(self, details: TensorDetails) -> None:
-        self._details = details
+    def __init__(
+        self, details: TensorDetails, is_unique: Callable[[Any], bool] = lambda value: False
+    ) -> None:
+        """A part gets no digest if it holds a value that `is_unique`."""
+        self._details, self._is_unique = details, is_unique
         self._met: dict[int, tuple[int, Any]] = {}
 
     def digest(self, part: object, scope: Scope = Scope.ANY) -> str | None:
         """The part's fingerprint, followed by the places of what it shares with earlier parts."""
         walk = KeyWalk(scope)
-        walk.details, walk.reached = self._details, []
+        reached: list[Any] = []
+        walk.details, walk.reached = self._details, reached
         digest, shared = walk.digest(part), []
-        for place, value in enumerate(filter(is_tensor_or_module, walk.reached)):
+        if any(map(self._is_unique, reached)):
+            return None
+        for place, value in enumerate(filter(is_tensor_or_module, reached)):
             if id(value) in self._met:
                 shared.append((place, self._met[id(value)][0]))
             else:

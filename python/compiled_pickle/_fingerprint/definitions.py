@@ -58,16 +58,17 @@ def is_generated_doc(doc: str, cls: Any) -> bool:
     return bool(cls.__dataclass_fields__) or rest == "()"
 
 
-def _is_state(value: object) -> bool:
-    if isinstance(value, FunctionType):
+def _is_state(value: Any) -> bool:
+    kind = type(value)
+    if kind is FunctionType:
         return is_users_function(value)
-    if isinstance(value, type):
+    if issubclass(kind, type):
         return is_users_class(value)
-    if isinstance(value, ContextVar):
+    if kind is ContextVar:
         current = value.get(None)
         return current is not None and not (type(current) in (dict, list, tuple) and not current)
-    is_typing = str(type(value).__module__).startswith("typing")
-    return not (is_typing or isinstance(value, ModuleType | BuiltinFunctionType | logging.Logger))
+    is_typing = str(kind.__module__).startswith("typing")
+    return not (is_typing or issubclass(kind, ModuleType | BuiltinFunctionType | logging.Logger))
 
 
 def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:

@@ -4,7 +4,18 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from .manifest import CODE, COMPILED, DICTS, SEQUENCES, SETS, SUFFIX, SURROUNDED, Manifest, Node
+from .manifest import (
+    ATOM,
+    CODE,
+    COMPILED,
+    DICTS,
+    SEQUENCES,
+    SETS,
+    SUFFIX,
+    SURROUNDED,
+    Manifest,
+    Node,
+)
 from .paths import join
 
 #: The last step, and the trail before it. None is the root.
@@ -48,7 +59,8 @@ class _Comparison:
     def run(self) -> Iterator[str]:
         while self.pending and len(self.compared) < _MAX_COMPARISONS:
             left, right, trail = self.pending.pop()
-            if (left, right) not in self.compared:
+            # An atom may be one object in many places, each of which needs its line.
+            if (left, right) not in self.compared or self.first[left].tag == ATOM:
                 self.compared.add((left, right))
                 yield from self.compare(left, right, trail)
 

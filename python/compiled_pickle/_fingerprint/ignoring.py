@@ -13,8 +13,8 @@ from .paths import Step, step_text
 #: Patterns with these prefixes name outside inputs, and not parts of a value.
 _OUTSIDE = ("file:", "env:", "package:")
 
-#: Paths are full of brackets, so they stand for themselves. fnmatch's escapes are read too.
-_TOKEN = re.compile(r"\[[][*?]\]|.", re.DOTALL)
+#: Paths are full of brackets, so they stand for themselves. fnmatch's escapes for them work too.
+_TOKEN = re.compile(r"\[[][]\]|.", re.DOTALL)
 
 #: How far each pattern can have got: pairs of its index and a position in it.
 State = frozenset[tuple[int, int]]

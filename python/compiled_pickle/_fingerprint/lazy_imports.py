@@ -15,9 +15,10 @@ import wrapt
 
 from .._torch.names import is_global_mark
 from . import sources
+from .bytecode import nested_codes
 from .origins import Origin, module_origin, spec_origin
 from .pristine import is_pristine
-from .rules import dict_of
+from .rules import UnreadableError, dict_of
 from .sources import Source, Wanted
 
 #: Where a module came from and how it was loaded. Its other dunder names count.
@@ -46,6 +47,13 @@ class _AsImported(NamedTuple):
     address: int
     source: Source  # the file may be edited after the import
     digest: str | None
+
+
+class _NotFound:
+    """Stands for a module that a function may find by changing sys.path."""
+
+    def __reduce__(self) -> Any:
+        raise UnreadableError("the module is not on sys.path yet; put its folder there beforehand")
 
 
 _as_imported: dict[str, _AsImported] = {}
@@ -185,6 +193,14 @@ class _Closure:
                 found |= self._values(name)
         return found
 
+    def named(self) -> list[Any]:
+        """What the sources take from libraries, in the form that `surroundings.py` describes."""
+        codes = [each.code for each in self.sources.values() if isinstance(each.code, CodeType)]
+        names = [n for code in codes for inner in nested_codes(code) for n in inner.co_names]
+        modules = {each for name in self.libraries for each in (name, name.rpartition(".")[0])}
+        loaded = filter(None, map(_loaded, sorted(modules)))
+        return [*self.libraries, *((module, tuple(dict.fromkeys(names))) for module in loaded)]
+
     def uses_torch(self) -> bool:
         return any(name.partition(".")[0] == "torch" for name in self.libraries)
 
@@ -224,6 +240,10 @@ def import_for(
     package = name.partition(".")[0]
     if not package:
         return False, {}
+    if {"sys", "path"} <= set(code.co_names) and not (
+        package in sys.modules or sources.find_spec(package)
+    ):
+        return False, {name: _NotFound()}
     if _is_library(name):
         named += [f"{name}.{each}" for each in wanted or code.co_names]
         named += [(sys.modules[each], code) for each in {name, package} if _loaded(each)]
@@ -238,7 +258,7 @@ def import_for(
             return False, {package: sys.modules.get(package)}
         if names.keys() >= set(wanted) and not any(f"{name}.{n}" in closure.wanted for n in wanted):
             return False, {f"{name}.{each}": names[each] for each in wanted}
-    named += closure.libraries
+    named += closure.named()
     return closure.uses_torch(), closure.parts()
 
 

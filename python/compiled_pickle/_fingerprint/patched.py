@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._torch.parts import is_tensor_or_module
-from .bytecode import nested_codes, statements
+from .bytecode import Instruction, body_instructions, nested_codes, statements
 from .origins import Origin, is_standard, is_users_class, is_users_function, module_origin
 from .rules import dict_of, is_dunder
 
@@ -32,7 +32,7 @@ class _Binding(NamedTuple):
     is_decorated: bool
 
 
-def _binding(instructions: list[dis.Instruction]) -> _Binding:
+def _binding(instructions: list[Instruction]) -> _Binding:
     *before, store = instructions
     arguments = [each.argval for each in before]
     codes = [each for each in arguments if isinstance(each, CodeType)]
@@ -40,7 +40,7 @@ def _binding(instructions: list[dis.Instruction]) -> _Binding:
     is_constant = (
         bool(before)
         and before[-1].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
-        and not store.is_jump_target
+        and "JUMP_FORWARD" not in names  # a conditional expression has two values
     )
     calls = [each.opname for each in before if each.opname != "PRECALL"][-2:]
     is_def = codes and codes[-1].co_name == store.argval and "FUNCTION" in before[-1].opname
@@ -68,7 +68,7 @@ class _Definition:
                 constants = (each for body in bodies for each in body.co_consts)
                 bodies = [c for c in constants if isinstance(c, CodeType) and c.co_name == name]
             found = self._bindings[qualname] = {}
-            for each in (each for body in bodies for each in statements(body)):
+            for each in (each for body in bodies for each in statements(body_instructions(body))):
                 if each[-1].opname in ("STORE_NAME", "STORE_GLOBAL"):
                     found.setdefault(each[-1].argval, []).append(_binding(each))
         return self._bindings[qualname]
@@ -175,7 +175,9 @@ def _is_added(owner: Any, name: str, value: object, definition: _Definition) -> 
 
 def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     is_module = isinstance(owner, ModuleType)
-    if is_dunder(name) or not (_is_data(value) or callable(value) or hasattr(value, "keywords")):
+    if is_dunder(name) or not (
+        _is_data(value) or callable(value) or type(value) is functools.partialmethod
+    ):
         return False
     definition = _definition(dict_of(owner)["__name__"] if is_module else owner.__module__)
     if definition is None:
@@ -236,7 +238,7 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     known = _scans.get((id(owner), compares_values))
     if known is not None and _core.still_holds(owner, known.values):
         return known
-    namespace = dict(vars(owner) if isinstance(owner, type) else dict_of(owner))
+    namespace = dict(vars(owner) if issubclass(type(owner), type) else dict_of(owner))
     namespace.pop("__slotnames__", None)
     items = namespace.items()
     patched = [

@@ -60,7 +60,7 @@ def opener_for(cls: type) -> Callable[[Any], Iterable[Any]] | None:
     return None
 
 
-def _dotted_names(entry: Any) -> Iterator[str]:
+def dotted_names(entry: Any) -> Iterator[str]:
     if type(entry) is str:
         yield entry
     elif type(entry) is tuple and issubclass(type(entry[0]), types.ModuleType):
@@ -74,7 +74,7 @@ def names_torch(named: list[Any]) -> bool:
     """Whether any of a library's names stands for a model. `surroundings.py` describes the list."""
     classes = (base for entry in named if isinstance(entry, type) for base in entry.__mro__)
     return any(base.__module__ == MODULE_HOME for base in classes) or any(
-        _LOADS_MODELS.fullmatch(name) for entry in named for name in _dotted_names(entry)
+        _LOADS_MODELS.fullmatch(name) for entry in named for name in dotted_names(entry)
     )
 
 

@@ -63,6 +63,12 @@ def _file_state(file: Any) -> tuple[Any, ...]:
         raise UnreadableError(f"its position is not known: {error}") from error
 
 
+def _pool_state(pool: Any) -> Any:
+    """Its threads and its queue hold no part of a result."""
+    names = ("_initializer", "_initargs", "_create_worker_context")  # the last from Python 3.14
+    return tuple(vars(pool).get(name) for name in names)
+
+
 def _set_attributes(members: Any) -> dict[str, Any]:
     return {**attributes_of(members), "members": frozenset(members)}
 
@@ -119,6 +125,7 @@ RULES: Rules = {
         ["collections.defaultdict", "collections.Counter", "datetime.date", "decimal.Decimal"],
         Rule(omits_attributes=True),
     ),
+    "concurrent.futures.thread.ThreadPoolExecutor": state(_pool_state),
     # It keeps what it has been evaluated to.
     "typing.ForwardRef": _fields("__forward_arg__"),
     "annotationlib.ForwardRef": _fields("__forward_arg__"),

@@ -2,12 +2,13 @@
 
 The core lists what it counted by name. An entry is a library's class or function; a pair of a
 module and the names that code reads from it, or that code; the dotted name of something that is
-imported lazily; a record; or a pair that `process_state.py` takes.
+imported lazily; code that reads a `config`; a record; or a pair that `process_state.py` takes.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .. import _core
@@ -15,6 +16,7 @@ from .._torch.parts import is_tensor_or_module
 from .._torch.rules import operators, settings
 from . import patched, process_state
 from .origins import Origin, is_standard, module_origin
+from .probing import dotted_names
 from .rules import dict_of
 
 #: By a package's name, a function that gives the configuration which that package holds. It counts
@@ -23,12 +25,21 @@ configurations: dict[str, Callable[[], dict[str, Any]]] = {}
 #: The dotted names of a library's globals that hold the user's configuration.
 configuration_globals: set[str] = set()
 
+#: torch.Tensor and its values, if it had no patches when it was last scanned. The core reads this.
+unpatched_tensor: list[Any] = []
+
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_MAX_CHAIN = 6
+
+#: What loads a model whose classes the value does not name, and the modules that define those.
+_LOADER = re.compile(r"\b(AutoModel\w*|pipeline|SentenceTransformer|create_model|\w+Pipeline)$")
+_MODEL_MODULE = re.compile(
+    r"transformers\.(models\.\w+\.modeling_|activations)|torch\.nn\.(modules\.|functional)"
+    r"|(sentence_transformers|timm|diffusers)\.(.*\.)?(models|modules|layers)\."
+)
 
 
 def _name_of(owner: Any) -> str:
-    if isinstance(owner, type):
+    if issubclass(type(owner), type):
         return f"{owner.__module__}.{owner.__qualname__}"
     return str(dict_of(owner).get("__name__"))
 
@@ -37,6 +48,7 @@ class _Search:
     def __init__(self) -> None:
         self.found: dict[str, Any] = {}
         self.packages: set[str] = set()
+        self.names: set[str] = set()  # those in the code that reads a `config`
         self._scanned: set[tuple[int, bool]] = set()
 
     def _scan(self, owner: Any, compares_values: bool) -> list[ModuleType]:
@@ -71,7 +83,27 @@ class _Search:
                 self.add_home("torch.nn.functional")
                 self.found |= settings.global_hooks()
 
-    def add_reads(self, module: ModuleType, names: Iterable[str], depth: int = _MAX_CHAIN) -> None:
+    def add_tensor_class(self) -> None:
+        if (tensor := getattr(sys.modules.get("torch"), "Tensor", None)) is not None:
+            self._scan(tensor, False)
+            scan = patched.scan(tensor, compares_values=False)
+            unpatched_tensor[:] = [] if scan.patched else [tensor, scan.values]
+
+    def add_loaded_models(self) -> None:
+        """A class can have been patched only if its module is imported already."""
+        self.found |= settings.global_hooks() if settings.MODULE_HOME in sys.modules else {}
+        for name, module in list(sys.modules.items()):
+            if _MODEL_MODULE.match(name) and module_origin(module) >= Origin.LIBRARY:
+                self._scan(module, False)
+                for value in list(dict_of(module).values()):
+                    if issubclass(type(value), type) and value.__module__ == name:
+                        self._scan(value, False)
+
+    def add_reads(self, module: ModuleType, names: Iterable[str], seen: set[int]) -> None:
+        """Each of the names may be read from the module, or from a module in it."""
+        if id(module) in seen or module_origin(module) < Origin.LIBRARY:
+            return
+        seen.add(id(module))
         home, namespace = _name_of(module), dict_of(module)
         self.packages.add(home.partition(".")[0])
         if home == operators.NAMESPACES or home.startswith(f"{operators.NAMESPACES}."):
@@ -81,16 +113,15 @@ class _Search:
             if name not in namespace:
                 continue
             value, path = namespace[name], f"{home}.{name}"
-            if issubclass(type(value), ModuleType) and depth > 0:
-                if module_origin(value) >= Origin.LIBRARY:
-                    self.add_reads(value, [other for other in names if other != name], depth - 1)
+            if issubclass(type(value), ModuleType):
+                self.add_reads(value, names, seen)
             elif (
                 path in configuration_globals
                 or is_tensor_or_module(value)
                 or patched.is_patched(module, name, value, is_read=True)
             ):
                 self.found[path] = value
-            elif isinstance(value, type | FunctionType):
+            elif issubclass(type(value), type | FunctionType):
                 self.add(value)
 
     def add(self, entry: Any) -> None:
@@ -100,19 +131,31 @@ class _Search:
             self.add_home(entry.__globals__.get("__name__"))
         elif isinstance(entry, _core.Record):
             self.found |= settings.registered_backend(entry.arguments.get("backend"))
+        elif type(entry) is str and entry == "torch.Tensor":
+            self.add_tensor_class()
+        elif isinstance(entry, CodeType):
+            self.names.update(entry.co_names)
         elif isinstance(entry, str):
             self.packages.add(entry.partition(".")[0])
         elif not issubclass(type(entry[0]), ModuleType):
             self.found |= process_state.read_by(*entry)
-        elif module_origin(entry[0]) >= Origin.LIBRARY:
-            self.add_reads(entry[0], getattr(entry[1], "co_names", entry[1]))
+        else:
+            self.add_reads(entry[0], getattr(entry[1], "co_names", entry[1]), set())
 
 
-def of(named: list[Any]) -> dict[str, Any]:
-    """The surroundings that count, by dotted name, in a fixed order."""
+def of(named: list[Any], replaced: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The surroundings that count, by dotted name, in a fixed order.
+
+    `replaced` has the attributes of configs that a rule has replaced, which count if they are read.
+    """
     search = _Search()
     for entry in named:
         search.add(entry)
+    if any(_LOADER.search(name) for entry in named for name in dotted_names(entry)):
+        search.add_loaded_models()
     for package in search.packages & configurations.keys():
         search.found |= configurations[package]()
+    for index, (name, value) in enumerate(replaced):
+        if name in search.names or not search.names.isdisjoint({"to_dict", "to_json_string"}):
+            search.found[f"config {index}.{name}"] = value
     return dict(sorted(search.found.items()))

@@ -44,6 +44,9 @@ class Walk:
     #: Rules set these, for a cache to see whether it has read all the weights.
     met_meta = met_offloaded = False
     absent_weights = ""
+    #: The attributes of configs that a rule has overridden, with their own values.
+    replaced: tuple[tuple[str, Any], ...] = ()
+    unpatched_tensor = surroundings.unpatched_tensor
     #: The lazily imported modules whose state is being compared further up the stack.
     comparing: frozenset[str] = frozenset()
 
@@ -68,7 +71,12 @@ class Walk:
         return plans.plan_for(cls)
 
     def surroundings(self, named: list[Any]) -> dict[str, Any]:
-        return surroundings.of(named)
+        try:
+            return surroundings.of(named, [*self.replaced])
+        except Exception as error:
+            unreadable.is_refusal(error, False)
+            message = f"cannot fingerprint what is patched onto libraries: {error!r}"
+            raise _core.FingerprintError(message) from error
 
     def override(self, holder: object, **attributes: Any) -> None:
         """For a rule to call on the parts of its value. The first to name an attribute wins."""

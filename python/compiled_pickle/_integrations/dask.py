@@ -14,6 +14,7 @@ from .._caches.ties import Ties
 from .._compiled import is_torch_object
 from .._fingerprint.rules import UnreadableError
 from .._fingerprint.walks import Scope
+from .._torch.rules.modes import draws_at_random
 from .._torch.rules.tensors import autograd_and_layout
 
 _ties: contextvars.ContextVar[Ties] = contextvars.ContextVar("ties")
@@ -24,11 +25,14 @@ def _details(tensor: Any) -> dict[str, Any]:
     found = autograd_and_layout(tensor)
     if "grad_fn" in found:
         raise UnreadableError("a task could follow its autograd graph")
-    return found
+    is_dense = "strided" in str(tensor.layout) and not tensor.is_nested
+    # Weights that are mapped from one file are views of it, which is no concern of a task's.
+    is_view = is_dense and not tensor.requires_grad and tensor.storage_offset()
+    return found | ({"offset": tensor.storage_offset()} if is_view else {})
 
 
 def tokenize(own_tokenize: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-    token = _ties.set(Ties(_details))
+    token = _ties.set(Ties(_details, draws_at_random))
     try:
         return own_tokenize(*args, **kwargs)
     finally:
@@ -50,7 +54,7 @@ def normalize(own_normalize: Callable[[Any], Any], value: Any, /) -> Any:
         # dask has a setting of its own for what to do when there is no stable token.
         with contextlib.suppress(_core.FingerprintError):
             scope = Scope.ANY if is_torch_object(value) else Scope.TORCH
-            if digest := _ties.get(Ties(_details)).digest(value, scope):
+            if digest := _ties.get(Ties(_details, draws_at_random)).digest(value, scope):
                 return "compiled_pickle", digest
     return own_normalize(value)
 

@@ -1,12 +1,21 @@
 """What using a Hugging Face model or tokenizer changes in it, without changing its results."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from .. import _stable_pickler
-from .._fingerprint.rules import Method, Rule, Rules
+from .._fingerprint import surroundings
+from .._fingerprint.patched import holds_users_code
+from .._fingerprint.rules import Method, Rule, Rules, dict_of
 from .._torch.rules import modules, tensors
 from .._torch.rules.modes import as_if_in_eval
+
+_REGISTRIES = (
+    ("modeling_utils", "ALL_ATTENTION_FUNCTIONS"),
+    ("masking_utils", "ALL_MASK_ATTENTION_FUNCTIONS"),
+    ("activations", "ACT2FN"),
+)
 
 
 class _Backend:
@@ -40,8 +49,26 @@ def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
     dtypes = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     if (config := vars(model).get("config")) is not None and (dtype := next(dtypes, None)):
         name = type(model).__name__.removeprefix("FSDP")
-        walk.override(config, architectures=[name], dtype=dtype, torch_dtype=dtype)
+        saved = {"architectures": [name], "dtype": dtype, "torch_dtype": dtype}
+        if not walk.overrides.get(id(config)):
+            own = ((key, value) for key, value in vars(config).items() if key in saved)
+            walk.replaced += tuple((key, value) for key, value in own if value != saved[key])
+        walk.override(config, **saved)
     return {}
+
+
+def _registered_functions() -> dict[str, Any]:
+    """A config names its attention and its activation, which the user may have registered."""
+    found = {}
+    for module, name in _REGISTRIES:
+        registry = dict_of(sys.modules.get(f"transformers.{module}")).get(name)
+        tables = [dict.items(registry)] if isinstance(registry, dict) else []
+        tables += [
+            getattr(registry, each, {}).items() for each in ("_global_mapping", "_local_mapping")
+        ]
+        items = (item for table in tables for item in table)
+        found |= {f"transformers.{name}[{k!r}]": v for k, v in items if holds_users_code(v)}
+    return found
 
 
 def _in_eval(model: Any, walk: Any) -> dict[str, Any]:
@@ -71,6 +98,7 @@ RULES: Rules = {
 
 
 def install() -> None:
+    surroundings.configurations["transformers"] = _registered_functions
     # The first call with output_hidden_states=True leaves these hooks on every layer.
     modules.passive_hook_modules.add("transformers.utils.output_capturing")
     tensors.ignored_attributes.add("_is_hf_initialized")

@@ -563,3 +563,39 @@ tagger = Tagger()
 
 def value(x):
     return x * tagger.scale * tagger.cache["one"]
+
+
+# program: a method patched onto Tensor
+torch.Tensor.neg = lambda self: self * K
+
+
+def value(x):
+    return torch.tensor(x).neg()
+
+
+# program: a patch that only a lazily imported module meets
+nn.functional.gelu = lambda x: x * K
+
+
+def value(x):
+    from helpers import activate
+
+    return activate(torch.tensor(x))
+
+
+# file: helpers.py
+import torch.nn.functional as F
+
+
+def activate(x):
+    return F.gelu(x)
+
+
+# program: a thread pool
+from concurrent.futures import ThreadPoolExecutor
+
+pool = ThreadPoolExecutor(2)
+
+
+def value(x):
+    return pool.submit(lambda: x * K).result()

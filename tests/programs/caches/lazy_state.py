@@ -348,3 +348,68 @@ model = nn.BatchNorm1d(1)
 def value(x):
     model(torch.tensor([[x], [x * 50]]))
     return model.running_mean[0]
+
+
+# program: a model that is fitted on the first row (stateful)
+class Scaler:
+    model = None
+
+    def __call__(self, x):
+        if self.model is None:
+            top = x + 1
+            self.model = linear(9 / top)
+        return run(self.model, x)
+
+
+value = Scaler()
+
+# program: a model that a helper fits on the first row (stateful)
+model = None
+
+
+def fit(x):
+    global model
+    if model is None:
+        model = linear(9 / x)
+
+
+def value(x):
+    fit(x)
+    return run(model, x)
+
+
+# program: a lazy batch norm in train mode (stateful)
+@functools.cache
+def norm():
+    return nn.BatchNorm1d(1)
+
+
+def value(x):
+    norm()(torch.tensor([[x], [x * 50]]))
+    return norm().running_mean[0]
+
+
+# program: a loader that takes a constant
+model = None
+
+
+def load(weight):
+    global model
+    if model is None:
+        loaded = linear(weight)
+        loaded.eval()
+        model = loaded
+    return model
+
+
+def value(x):
+    return run(load(K), x)
+
+
+# program: a lazy module, whose weights come from the seed (recomputes)
+torch.manual_seed(K)
+model = nn.LazyLinear(1)
+
+
+def value(x):
+    return run(model, x) * 9

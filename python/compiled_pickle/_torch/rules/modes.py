@@ -5,11 +5,13 @@ fingerprint, unless a layer behaves differently for it.
 """
 
 import functools
+import sys
 from types import FunctionType
 from typing import Any
 
 from ..._fingerprint.bytecode import nested_codes
 from ..names import CHILDREN
+from ..parts import is_module
 from .settings import MODULE_HOME
 
 
@@ -47,3 +49,21 @@ def as_if_in_eval(root: Any, walk: Any) -> None:
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
                 pending.append(child)
+
+
+def learns(value: Any) -> bool:
+    """Whether it shows that a model is being trained, or is gathering statistics from its inputs."""
+    torch, kind = sys.modules.get("torch"), type(value)
+    if torch is None:
+        return False
+    if issubclass(kind, torch.nn.Module):
+        return bool(vars(value).get("training") and vars(value).get("track_running_stats"))
+    if issubclass(kind, torch.nn.Parameter):
+        return value.grad is not None
+    return issubclass(kind, torch.optim.Optimizer)
+
+
+def draws_at_random(value: Any) -> bool:
+    """Whether it is a dropout layer that is at work."""
+    is_dropout = any("Dropout" in base.__name__ for base in type(value).__mro__)
+    return is_dropout and is_module(value) and bool(value.training and getattr(value, "p", 1))

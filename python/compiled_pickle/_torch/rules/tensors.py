@@ -181,7 +181,13 @@ def _tensor_rule(cls: type) -> Rule:
     return Rule(Method.TENSOR, ignored=ignored_attributes, is_value=False)
 
 
+def _note_uninitialised(tensor: Any, walk: Any) -> dict[str, Any]:
+    walk.absent_weights = "it holds a lazy module, whose first call draws its weights at random"
+    return {}
+
+
 RULES: Rules = {
+    "torch.nn.parameter.UninitializedTensorMixin": Rule(extra=_note_uninitialised),
     "torch.Tensor": _tensor_rule,
     "torch._C.Generator": state(lambda generator: generator.get_state()),
     "torch.storage.UntypedStorage": state(as_byte_tensor),
