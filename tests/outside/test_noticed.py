@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import torch
 from outside_project import Project
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
@@ -83,7 +84,6 @@ CASES = [
     ("weights", saving("w.pt"), "file:w.pt"),
     ("safetensors", saving("w.safetensors"), "file:w.safetensors"),
     ("mapped_tensor", saving("w.bin"), "file:w.bin"),
-    ("scripted", saving("scripted.pt"), "file:scripted.pt"),
     ("array", saving("w.npy", "w.bin"), "file:w.npy"),
     ("array", saving("w.bin", "w.npy"), "file:w.bin"),
     ("tokenizer", saving("tokenizer.json"), "file:tokenizer.json"),
@@ -98,6 +98,8 @@ CASES = [
     ("variables_by_prefix", setting(None), "env:*"),
     ("compiled_variable", setting(None), "env:SCALE"),
 ]
+if hasattr(torch.jit, "save"):  # the newest torch has no TorchScript files
+    CASES.append(("scripted", saving("scripted.pt"), "file:scripted.pt"))
 # What a run imports stays in the process, so each of these has one of its own.
 IMPORTING_CASES = [
     ("imported", editing, "file:plugin.py"),

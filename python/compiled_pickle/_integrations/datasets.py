@@ -46,28 +46,30 @@ def _fingerprint(value: object) -> str | None:
         raise
 
 
-def hash_value(own_hash: Original, cls: type, /, value: Any) -> str:
+def hash_value(own_hash: Original, cls: type, /, value: Any, *args: Any, **kwargs: Any) -> str:
     if _settings.current.datasets == "off":
-        return own_hash(cls, value)
+        return own_hash(cls, value, *args, **kwargs)
     try:
-        return _fingerprint(value) or own_hash(cls, value)
+        return _fingerprint(value) or own_hash(cls, value, *args, **kwargs)
     except _core.FingerprintError as error:
         # Datasets says only that it used a random hash.
         warnings.warn(f"Datasets cannot cache this: {error}", stacklevel=2)
         try:
-            own_hash(cls, value)
+            own_hash(cls, value, *args, **kwargs)
         except Exception:
             raise error from error.__cause__
     # Datasets' own hash works, but it passes over imported code and could be stale.
     return keys.random_key()
 
 
-def update_hasher(own_update: Original, hasher: Any, /, value: Any) -> None:
+def update_hasher(
+    own_update: Original, hasher: Any, /, value: Any, *args: Any, **kwargs: Any
+) -> None:
     # Datasets adds the value's type, which differs between a wrapper and its original.
     if _settings.current.datasets != "off" and _core.recognise(value):
         hasher.m.update(f"=={type(innermost(value))}=={hasher.hash(value)}".encode())
     else:
-        own_update(hasher, value)
+        own_update(hasher, value, *args, **kwargs)
 
 
 def _hashing(values: dict[str | None, Any], compute: Callable[[], str]) -> Callable[[], str]:

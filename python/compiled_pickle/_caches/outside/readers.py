@@ -131,4 +131,6 @@ def opened_vocabulary(place: _patches.Place) -> _Function:
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         _note_paths(_outside.READ, args[:2], kwargs, _VOCABULARY_NAMES)
 
+    __init__.__module__ = place.owner.__module__
+    __init__.__qualname__ = f"{place.owner.__qualname__}.__init__"
     return __init__
