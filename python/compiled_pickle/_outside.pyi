@@ -18,7 +18,7 @@ CONNECT: int  # the subject is SQLite's name for a database
 READ_VARIABLE: int
 LIST_VARIABLES: int
 LOG_FULL: int
-BATCH_FULL: int
+BATCH_FULL: int  # the subject is a copy of the log's latest paths
 FAILURE: int  # the subject is an exception that a hook met
 
 # What a frame on the stack says about a read beneath it. These are bits.

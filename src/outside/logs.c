@@ -62,7 +62,14 @@ static int defer_read(const State *state, PyObject *log, PyObject *path, const C
     if (status < 0 || PyDict_GET_SIZE(batch) < BATCH_SIZE) {
         return status;
     }
-    return notify(state, log, EVENT_BATCH_FULL, Py_None, callers);
+    PyObject *full = PyDict_Copy(batch);
+    if (full == NULL) {
+        return -1;
+    }
+    PyDict_Clear(batch);
+    status = notify(state, log, EVENT_BATCH_FULL, full, callers);
+    Py_DECREF(full);
+    return status;
 }
 
 /* The first sight of a path is the one that counts. */

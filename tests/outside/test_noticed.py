@@ -251,6 +251,18 @@ def test_a_file_that_the_value_holds_open_counts(project):
     assert output() == ["ran", "2"]
 
 
+def test_the_files_behind_held_handles_count(project):
+    def output():
+        return project.parent.run(project.folder / "held_handles.py").stdout.split()
+
+    for name in ("t.db", "w.safetensors", "w.bin"):
+        project.save(name, 1)
+    assert [output(), output()] == [["ran", "3.0"], ["3.0"]]
+    for total, name in enumerate(("t.db", "w.safetensors", "w.bin"), 4):
+        project.save(name, 2)
+        assert output() == ["ran", f"{total}.0"]
+
+
 def test_a_change_that_keeps_size_and_time_is_noticed(project):
     project.run("text")
     before = os.stat(project.folder / "a.txt")

@@ -36,10 +36,7 @@ class Bulk:
     def __len__(self) -> int:
         return len(self.inputs) + len(self._others)
 
-    def hand_over(self, *, is_wanted: bool) -> None:
-        batch = self.batch.copy()
-        for path in batch:  # another thread may have added more by now
-            self.batch.pop(path, None)
+    def hand_over(self, batch: dict[bytes, int], *, is_wanted: bool) -> None:
         if len(self.paths) > limits.MAX_PATHS:
             self.paths.clear()
         if is_wanted and os.getpid() == self._process:  # a fork's copy is never read

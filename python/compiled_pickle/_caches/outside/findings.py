@@ -129,10 +129,11 @@ class _Settler:
 
     def _settle_files(self) -> None:
         plain, hub = self._sort_reads()
-        found, started = self.found.inputs, self.watch.start.time
         for path in self.places.spellings(self.found.written):
             self.watch.bulk.inputs.pop(inputs.FILE + path, None)
-        found.update(inputs.rebased(self.watch.bulk.inputs, self.prefix, b""))
+        found, started = inputs.rebased(self.watch.bulk.inputs, self.prefix, b""), self.watch.start.time
+        found.update(self.found.inputs)
+        self.found.inputs = found
         if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
             missing = (path for path, seen in self.probes.items() if seen == _outside.PATH_MISSING)
             sought = set(map(self.places.real, missing))

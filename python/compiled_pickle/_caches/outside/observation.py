@@ -242,7 +242,7 @@ class Observation:
                 f"{inputs.shown(path)} is over {limits.MAX_FILE_SIZE // 2**30} GiB, so "
                 f"{self.name} depends on its size and modification time, and not on its content"
             )
-        everything = self.inputs.copy()
+        everything = self.inputs.copy() if self._outdated else self.inputs
         inputs.merge(everything, self._outdated)
         return Carried(everything, self._start.folder, self._modes)
 

@@ -198,10 +198,10 @@ class Watch:
             for table in tables:
                 table.clear()
 
-    def _hand_over(self, *_: object) -> None:
+    def _hand_over(self, batch: dict[bytes, int], _: bool) -> None:
         if len(self.bulk) + len(self.reads) > limits.MAX_PATHS:
             self.fault = self.fault or limits.too_many_paths()
-        self.bulk.hand_over(is_wanted=self.fault is None)
+        self.bulk.hand_over(batch, is_wanted=self.fault is None)
 
     def fail(self, error: Exception, _: bool = False) -> None:
         """Our own error must not become the program's, but the result cannot be vouched for."""
