@@ -78,7 +78,7 @@ def parents():
     started = {
         "stock": WarmParent("warm_up", "cache_driver", seed=1),
         "first": WarmParent("compiled_pickle", "warm_up", "cache_driver", seed=1),
-        "later": WarmParent("warm_up", "cache_driver", "compiled_pickle", seed=2),
+        "later": WarmParent("cache_driver", "compiled_pickle", "warm_up", seed=2),
     }
     yield started
     for parent in started.values():

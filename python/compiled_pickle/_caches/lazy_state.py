@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._fingerprint import lazy_imports
+from .._fingerprint.memos import Unseen
 from .._fingerprint.walks import Scope, Walk, reached_by
 from .._torch.names import MEMBER_TABLES
 from .._torch.parts import is_module
@@ -96,7 +97,9 @@ def _sources(holder: Any, fill: Fill) -> list[Any]:
 def _digest(holder: Any, fill: Fill) -> tuple[str | None, list[Any]]:
     """That of the filled values and their sources, and the holders of the fills within them."""
     walk, slots = _Assuming(), slots_of(holder)
-    values = [slots.get(name) for name in fill.before]
+    values: object = [slots.get(name) for name in fill.before]
+    if type(holder) is CACHED_FUNCTION or _is_imported(holder):
+        values = Unseen(values)
     try:
         digest = _core.fingerprint((values, _sources(holder, fill)), True, walk)
     except _core.FingerprintError:

@@ -137,7 +137,7 @@ class Report:
             ):  # a list's length counts too, and a new key will be new again
                 path = re.sub(r"\[(\d+|#\w+)\]$", "", path)
             root = max((each for each in self._roots if path.startswith(each)), key=len, default="")
-            if path == root:
+            if path == root or how == "code differs":
                 return []
             holder = _HOLDER.match(path, len(root))
             paths = groups.setdefault(root + (holder[0] if holder else ""), [])

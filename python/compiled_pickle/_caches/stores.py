@@ -1,4 +1,4 @@
-"""Reads from a function's bytecode what it stores outside itself, and what each value depends on."""
+"""Reads from bytecode what a function stores outside itself, and what each value depends on."""
 
 import dis
 import functools

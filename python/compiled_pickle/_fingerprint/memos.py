@@ -3,7 +3,7 @@
 import contextvars
 import gc
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._torch.parts import is_module
 from .origins import is_users_function
@@ -39,6 +39,12 @@ def _cached_results(cached: Any, walk: Any) -> dict[str, Any]:
     return {"cache": entries} if entries else {}
 
 
+class Unseen(NamedTuple):
+    """Holds a value as a function cache does: where Datasets' own hash would not look."""
+
+    value: Any
+
+
 def local_attributes(local: Any) -> dict[str, Any]:
     """Those of this thread. Reading the __dict__ in the usual way is what selects them."""
     return attributes_of(local) | dict(local.__dict__)
@@ -66,6 +72,9 @@ RULES: Rules = {
         extra=_cached_results,
         is_extra_unseen=True,
         omits_attributes=True,
+    ),
+    f"{__name__}.Unseen": Rule(
+        Method.IGNORE, extra=lambda held, walk: {"value": held.value}, is_extra_unseen=True
     ),
     "_thread._local": Rule(Method.IGNORE, extra=_local_state),
     "_contextvars.ContextVar": Rule(Method.IGNORE, extra=lambda v, walk: current_value(v)),

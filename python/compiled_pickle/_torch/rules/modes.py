@@ -52,7 +52,7 @@ def as_if_in_eval(root: Any, walk: Any) -> None:
 
 
 def learns(value: Any) -> bool:
-    """Whether it shows that a model is being trained, or is gathering statistics from its inputs."""
+    """Whether it shows that a model is being trained, or gathers statistics from its inputs."""
     torch, kind = sys.modules.get("torch"), type(value)
     if torch is None:
         return False
