@@ -59,7 +59,7 @@ def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
 
 def _registered_functions() -> dict[str, Any]:
     """A config names its attention and its activation, which the user may have registered."""
-    found = {}
+    found: dict[str, Any] = {}
     for module, name in _REGISTRIES:
         registry = dict_of(sys.modules.get(f"transformers.{module}")).get(name)
         tables = [dict.items(registry)] if isinstance(registry, dict) else []
