@@ -2,9 +2,11 @@
 #include "state.h"
 
 #include "checkpoint/keys.h"
+#include "fingerprint/enums.h"
 #include "fingerprint/fingerprint.h"
 #include "reduce/deepcopy.h"
 #include "reduce/functions.h"
+#include "reduce/hook.h"
 #include "reduce/in_place.h"
 #include "reduce/modules.h"
 #include "reduce/pickler_hook.h"
@@ -12,29 +14,40 @@
 #include "reduce/record.h"
 #include "reduce/record_format.h"
 
-static PyObject **binding_named(State *state, PyObject *key)
+static int check_bindings(PyObject *bindings)
 {
-#define FIND(binding)                                                                              \
-    if (text_equals(key, #binding)) {                                                              \
-        return &state->bound.binding;                                                              \
+#define BINDING_NAME(binding) #binding,
+    static const char *const names[] = {BINDINGS(BINDING_NAME)};
+#undef BINDING_NAME
+    Py_ssize_t count = (Py_ssize_t)(sizeof names / sizeof names[0]);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *value = bindings == NULL ? NULL : PyDict_GetItemString(bindings, names[i]);
+        if (value == NULL || value == Py_None) {
+            PyErr_Format(PyExc_TypeError, "bind() needs a value for %s", names[i]);
+            return -1;
+        }
     }
-    BINDINGS(FIND)
-#undef FIND
-    return NULL;
+    if (PyDict_Size(bindings) != count) {
+        PyErr_SetString(PyExc_TypeError, "bind() was given a name that is not in state.h");
+        return -1;
+    }
+    return 0;
 }
 
+/* Only the first call takes effect, so code that borrows a binding never sees it replaced. A later
+ * one comes from importlib.reload(), and is checked all the same. */
 static PyObject *bind(PyObject *module, PyObject *args, PyObject *bindings)
 {
-    if (!PyArg_ParseTuple(args, ":bind")) {
+    State *state = state_of(module);
+    if (!PyArg_ParseTuple(args, ":bind") || check_bindings(bindings) < 0) {
         return NULL;
     }
-    PyObject *key, *value;
-    for (Py_ssize_t at = 0; bindings != NULL && PyDict_Next(bindings, &at, &key, &value);) {
-        PyObject **slot = binding_named(state_of(module), key);
-        if (slot == NULL) {
-            return PyErr_Format(PyExc_TypeError, "bind() has no binding %R", key);
-        }
-        Py_XSETREF(*slot, Py_NewRef(value));
+    if (!state->is_bound) {
+#define FILL(binding)                                                                              \
+    Py_SETREF(state->bound.binding, Py_NewRef(PyDict_GetItemString(bindings, #binding)));
+        BINDINGS(FILL)
+#undef FILL
+        state->is_bound = true;
     }
     Py_RETURN_NONE;
 }
@@ -89,6 +102,7 @@ static int exec_module(PyObject *module)
                  import_from("copyreg", "__newobj__", &state->new_object) &&
                  import_from("importlib", "import_module", &state->import_module) &&
                  add_error_type(state) == 0 && add_record_type(state) == 0 &&
+                 add_hook_type(state) == 0 && add_enums(module) == 0 &&
                  PyModule_AddIntConstant(module, "FORMAT_VERSION", FORMAT_VERSION) == 0;
     return ready ? 0 : -1;
 }

@@ -9,14 +9,14 @@
 #include <stdint.h>
 
 /* clang-format off */
-/* Objects that Python hands over with bind(). Each is None until then. The C core names no
+/* Objects that `_bindings.py` hands over, all in one call of bind(). The C core names no
  * private attribute of torch: those arrive here. `_core.pyi` says what each one is. */
 #define BINDINGS(X) \
-    X(wrapper_codes) X(inline_code) X(wrapper_types) X(module_type) X(record_of) \
+    X(wrapper_codes) X(inline_codes) X(wrapper_types) X(module_types) X(record_of) \
     X(original_name) X(children_name) X(context_names) X(in_place_name) X(call_name) \
     X(lazy_check_name) X(wrapper_internals) X(module_defaults) X(module_marks) X(function_marks) \
     X(failure) X(lazy_function) X(lazy_module) X(compile_in_place) X(admit) X(safe_arguments) \
-    X(check_picklable) X(reduce_kernels) \
+    X(reduce_rare) X(reduce_kernels) \
     X(reduce_carrying) X(carrier_name) X(key_segment) X(hasher_type) X(hash_bytes) \
     X(file_origin) X(module_origin) X(names_in_source) X(skipped_class_attributes) \
     X(memo_variables) X(opcodes) X(thread_count) X(module_roles) X(with_plain_hooks) \
@@ -52,6 +52,7 @@ typedef struct {
         NAMES(DECLARE_OBJECT)
     } name;
     OWNED(DECLARE_OBJECT)
+    bool is_bound;
 } State;
 
 static inline State *state_of(PyObject *module)
@@ -78,7 +79,14 @@ static inline int optional_attribute(PyObject *object, PyObject *name, PyObject 
     return 0;
 }
 
-/* Whether object is an instance of a bound type. False while the binding is None. */
+/* nn.Module, or None until torch is imported. Borrowed. */
+static inline PyObject *module_type(const State *state)
+{
+    PyObject *types = state->bound.module_types;
+    return PyList_Check(types) && PyList_GET_SIZE(types) > 0 ? PyList_GET_ITEM(types, 0) : Py_None;
+}
+
+/* Whether object is an instance of `type`. False if that is None. */
 static inline bool is_instance(PyObject *object, PyObject *type)
 {
     return PyType_Check(type) && PyObject_TypeCheck(object, (PyTypeObject *)type);

@@ -6,6 +6,58 @@ from typing_extensions import TypedDict, Unpack
 
 FORMAT_VERSION: int
 
+# The enums of `src/fingerprint/enums.c`.
+STEP_HIDDEN: int
+STEP_ATTRIBUTE: int
+STEP_INDEX: int
+STEP_KEY: int
+STEP_GLOBAL: int
+STEP_CLOSURE: int
+STEP_IMPORTED: int
+STEP_ARGUMENT: int
+SCOPE_ANY: int
+SCOPE_TORCH: int
+SCOPE_CODE: int
+SCOPE_UNSEEN: int
+SCOPE_NONE: int
+PLAN_REDUCE: int
+PLAN_STATE: int
+PLAN_ATTRIBUTES: int
+PLAN_MODULE: int
+PLAN_TENSOR: int
+PLAN_ARRAY: int
+PLAN_STREAM: int
+PLAN_IGNORE: int
+OP_OTHER: int
+OP_PADDING: int
+OP_EXTENDED_ARG: int
+OP_GLOBAL: int
+OP_GLOBAL_SHIFTED: int
+OP_ATTRIBUTE: int
+OP_ATTRIBUTE_SHIFTED: int
+OP_CONSTANT: int
+OP_SMALL_INT: int
+OP_IMPORT: int
+ROLE_NONE: int
+ROLE_IGNORED: int
+ROLE_MEMBERS: int
+ROLE_HOOKS: int
+ROLE_OPTIONAL: int
+ORIGIN_MAIN: int
+ORIGIN_USER: int
+ORIGIN_LIBRARY: int
+ORIGIN_TORCH: int
+TAG_ATOM: int
+TAG_CODE: int
+TAG_COMPILED: int
+TAG_SURROUNDED: int
+TAG_SET: int
+TAG_FROZENSET: int
+TAG_DICT: int
+TAG_ORDERED_DICT: int
+TAG_LIST: int
+TAG_TUPLE: int
+
 class FingerprintError(pickle.PicklingError): ...
 
 @final
@@ -24,36 +76,39 @@ class Record:
 
 _Callback = Callable[..., Any]
 
-class _Bindings(TypedDict, total=False):
-    # Recognising wrappers: `_torch/dynamo.py`, `_torch/modules.py` and `_torch/records.py`.
-    wrapper_codes: tuple[Any, ...]  # (code, the original's cell, the context's cell or None)
-    inline_code: Any  # of the frame that torch adds around what Dynamo would skip
-    wrapper_types: tuple[type, ...]
-    module_type: type
-    module_defaults: frozenset[str]  # the attributes of every nn.Module
+@final
+class Hook:
+    """Calls `function`, but binds like a method and pickles by its `__qualname__`."""
+
+    def __new__(cls, function: _Callback) -> Hook: ...
+    @property
+    def function(self) -> _Callback: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
+
+# `_bindings.py` groups these by feature.
+class _Bindings(TypedDict):
+    module_types: list[type]
+    module_defaults: set[str]
+    wrapper_types: list[type]
+    wrapper_codes: list[Any]
+    inline_codes: list[Any]
     record_of: _Callback
-    # Torch's names and marks: `_torch/names.py`.
     original_name: str
-    key_segment: str
     children_name: str
     context_names: tuple[str, ...]
     in_place_name: str
     call_name: str
     lazy_check_name: str
-    carrier_name: str
     wrapper_internals: frozenset[str]
     module_marks: frozenset[str]
     function_marks: frozenset[str]
-    # Saving and loading.
     safe_arguments: dict[str, object]
     admit: _Callback
-    check_picklable: _Callback
+    reduce_rare: _Callback
     lazy_function: _Callback
     lazy_module: _Callback
     compile_in_place: _Callback
-    reduce_kernels: _Callback
-    reduce_carrying: _Callback
-    # The walk: `_fingerprint/`.
     hasher_type: _Callback
     hash_bytes: _Callback
     thread_count: _Callback
@@ -74,20 +129,28 @@ class _Bindings(TypedDict, total=False):
     opener_for: _Callback
     names_torch: _Callback
     array_parts: _Callback
-    # Modules and tensors in the walk: `_torch/rules/modules.py` and `_torch/rules/tensors.py`.
     module_roles: dict[str, int]
     with_plain_hooks: _Callback
     tensor_checks: tuple[tuple[_Callback, object], ...]  # what a dense tensor answers
     memory_checks: tuple[tuple[_Callback, object], ...]  # and one that can be read in place
     tensor_parts: _Callback
     tensor_pieces: _Callback
+    key_segment: str
+    carrier_name: str
+    reduce_kernels: _Callback
+    reduce_carrying: _Callback
 
 def bind(**bindings: Unpack[_Bindings]) -> None: ...
 def recognise(obj: object, /) -> tuple[Record, Any] | None: ...
 def wrapper_state(wrapper: object, /) -> dict[str, Any]: ...
 def reduce_module(module: object, protocol: int, /) -> Any: ...
 def deepcopy_function(function: _Callback, memo: dict[Any, Any], /) -> Any: ...
-def pickler_hook(by_reference: _Callback | None, next: _Callback | None, /) -> _Callback: ...
+def copy_hook(finish: _Callback, next: _Callback, /) -> _Callback: ...
+def keep_compiled(module: object, reduced: Any, /) -> Any: ...
+def pickler_hook(
+    by_reference: _Callback | None, next: _Callback | None, owner: type | None, /
+) -> _Callback: ...
+def either_reducer(first: _Callback, second: _Callback, /) -> _Callback: ...
 def items_hook(keys: frozenset[str], filter: _Callback, next: _Callback, /) -> _Callback: ...
 def set_attribute(cls: type, name: str, value: object = ..., /) -> None: ...
 

@@ -1,6 +1,6 @@
 #include "fingerprint/attributes.h"
 
-#include "fingerprint/compiled.h"
+#include "fingerprint/wrappers.h"
 #include "fingerprint/views.h"
 
 static int compare_names(const void *left, const void *right)

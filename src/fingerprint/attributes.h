@@ -27,8 +27,8 @@ int keep_unless_ignored(Graph *graph, Attribute attribute, void *ignored);
 
 int put_attributes(Graph *graph, PyObject *dict, PyObject *ignored);
 
-/* Writes, as an extension, attributes that most values of a kind do not have. Takes over `extra`,
- * which is a dict, None, or NULL after an error. */
+/* Writes, as an extension, attributes that most values of a kind do not have. Steals the reference
+ * to `extra`, which is a dict, None, or NULL after an error. */
 int put_extra(Graph *graph, PyObject *extra);
 
 /* The same as put_attributes(), for the __dict__ of `object` if it has one. */

@@ -7,8 +7,4 @@
 /* 1 if `object` is a wrapper and was written; 0 if it is none; -1 on error. */
 int walk_compiled(Graph *graph, PyObject *object);
 
-/* A new reference: the original if `object` is a function wrapper that adds nothing which counts,
- * else `object`. */
-PyObject *under_uncounted_wrapper(Graph *graph, PyObject *object);
-
 #endif

@@ -17,7 +17,7 @@ int put_remains(Graph *graph);
  * each of those. */
 int raise_failure(Graph *graph, bool warns);
 
-/* (step, name or index, extra) for Python, as a new reference. Takes over `extra`. */
+/* (step, name or index, extra) for Python, as a new reference. Steals the reference to `extra`. */
 PyObject *edge_tuple(const Edge *edge, PyObject *extra);
 
 #endif

@@ -8,9 +8,6 @@
 #include "fingerprint/surroundings.h"
 #include "fingerprint/walk.h"
 
-/* Which values the caller wants a digest of. `walks.py` has the same order. */
-enum { SCOPE_ANY, SCOPE_TORCH, SCOPE_CODE, SCOPE_UNSEEN, SCOPE_NONE };
-
 static int is_wanted(Graph *graph)
 {
     PyObject *number = PyObject_GetAttr(graph->walk, graph->state->name.scope);

@@ -4,6 +4,9 @@
 
 #include "state.h"
 
+/* Which values the caller wants a digest of. */
+enum { SCOPE_ANY, SCOPE_TORCH, SCOPE_CODE, SCOPE_UNSEEN, SCOPE_NONE };
+
 extern PyMethodDef fingerprint_methods[];
 
 #endif

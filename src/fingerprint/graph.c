@@ -1,7 +1,6 @@
 #include "fingerprint/graph.h"
 
 #include "fingerprint/atoms.h"
-#include "fingerprint/omissions.h"
 
 /* A payload is replaced by its digest whenever it passes this size, which bounds its memory. */
 enum { PAYLOAD_LIMIT = 32 * 1024 };
@@ -156,6 +155,51 @@ int put_bytes(Graph *graph, const void *bytes, size_t size)
         return -1;
     }
     return bound_payload(graph);
+}
+
+static PyObject *label_name(Label label)
+{
+    return label.name != NULL ? Py_NewRef(label.name) : PyLong_FromSsize_t(label.index);
+}
+
+int forget_labels(Graph *graph)
+{
+    while (graph->labels == NULL || (size_t)PyList_GET_SIZE(graph->labels) <= graph->current) {
+        if (append_new(&graph->labels, PyList_New(0)) < 0) {
+            return -1;
+        }
+    }
+    return PyList_SetSlice(PyList_GET_ITEM(graph->labels, graph->current), 0, PY_SSIZE_T_MAX, NULL);
+}
+
+int note_label(Graph *graph, Label label, int64_t target)
+{
+    PyObject *labels = PyList_GET_ITEM(graph->labels, graph->current);
+    return append_new(&labels,
+                      Py_BuildValue("iNL", label.step, label_name(label), (long long)target));
+}
+
+int is_omitted(const Graph *graph, Label label)
+{
+    if (PyDict_GET_SIZE(graph->omitted) == 0) {
+        return 0;
+    }
+    PyObject *index = PyLong_FromUnsignedLong(graph->current);
+    if (index == NULL) {
+        return -1;
+    }
+    PyObject *labels = PyDict_GetItem(graph->omitted, index);
+    Py_DECREF(index);
+    if (labels == NULL) {
+        return 0;
+    }
+    PyObject *key = Py_BuildValue("iN", label.step, label_name(label));
+    if (key == NULL) {
+        return -1;
+    }
+    int found = PySet_Contains(labels, key);
+    Py_DECREF(key);
+    return found;
 }
 
 int put_edge(Graph *graph, PyObject *object, Label label)

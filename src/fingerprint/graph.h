@@ -45,7 +45,7 @@ typedef enum {
     NODE_ALIAS,    /* stands for its only child */
 } Sharing;
 
-/* How a step is written in a path. `paths.py` has the same order. */
+/* How a step is written in a path. */
 typedef enum {
     STEP_HIDDEN,
     STEP_ATTRIBUTE,
@@ -161,8 +161,8 @@ static inline bool is_unordered(const Node *node)
 int open_graph(Graph *graph, const State *state, PyObject *walk);
 void free_graph(Graph *graph);
 
-/* Appends to one of the graph's lists, making it if need be. Takes over `item`, and passes on the
- * error if it is NULL. */
+/* Appends to one of the graph's lists, making it if need be. Steals the reference to `item`, and
+ * passes on the error if it is NULL. */
 int append_new(PyObject **list, PyObject *item);
 
 /* Runs the handlers of pending signals. Their exceptions end the walk. */
@@ -177,6 +177,17 @@ int refill(Graph *graph, uint32_t index);
 /* The object's node, which is queued to be filled if it is new. -1 on error. */
 int64_t node_for(Graph *graph, PyObject *object, uint32_t depth);
 
+/* The next three keep the labels for omissions.h. Call them only if the graph has `omitted`. */
+
+/* `target` is the node that the label leads to, or -1 for an atom. */
+int note_label(Graph *graph, Label label, int64_t target);
+
+/* Call before the current node is filled. */
+int forget_labels(Graph *graph);
+
+/* Whether the current node is to leave out the part with this label. -1 on error. */
+int is_omitted(const Graph *graph, Label label);
+
 /* The rest write to the current node, borrow their arguments, and return -1 on error. They run
  * no user code, but other threads may run meanwhile. */
 int begin(Graph *graph, Tag tag, Sharing sharing);
@@ -185,7 +196,7 @@ int put_bytes(Graph *graph, const void *bytes, size_t size);
 int put_edge(Graph *graph, PyObject *object, Label label);
 int put_value(Graph *graph, PyObject *object, Label label);
 
-/* These take over `object`, and pass on the error if it is NULL. */
+/* These steal the reference to `object`, and pass on the error if it is NULL. */
 int put_new(Graph *graph, PyObject *object, Label label);
 int put_alias(Graph *graph, PyObject *object);
 

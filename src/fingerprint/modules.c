@@ -3,10 +3,6 @@
 #include "fingerprint/attributes.h"
 #include "fingerprint/containers.h"
 
-/* The values in the module_roles binding. Each of these attributes is left out while it is empty,
- * so that one more hook table in a newer torch changes no fingerprint. */
-typedef enum { ROLE_NONE, ROLE_IGNORED, ROLE_MEMBERS, ROLE_HOOKS, ROLE_OPTIONAL } Role;
-
 static Role role_of(const Graph *graph, PyObject *name)
 {
     PyObject *role = PyDict_GetItem(graph->state->bound.module_roles, name);

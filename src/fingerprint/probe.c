@@ -82,7 +82,7 @@ static int queue(Probe *probe, PyObject *object)
     return object == NULL || is_leaf(object) || node_for(probe->graph, object, 0) >= 0 ? 0 : -1;
 }
 
-/* Takes over `object`, which is NULL after an error. */
+/* Steals the reference to `object`, which is NULL after an error. */
 static int queue_new(Probe *probe, PyObject *object)
 {
     int status = object == NULL ? -1 : queue(probe, object);

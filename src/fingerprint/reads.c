@@ -4,20 +4,6 @@
 #include "fingerprint/reach.h"
 #include "fingerprint/views.h"
 
-/* The opcodes binding maps each opcode to one of these. `bytecode.py` has the same order. */
-typedef enum {
-    OP_OTHER,
-    OP_PADDING,
-    OP_EXTENDED_ARG,
-    OP_GLOBAL,
-    OP_GLOBAL_SHIFTED, /* the argument's lowest bit is a flag */
-    OP_ATTRIBUTE,
-    OP_ATTRIBUTE_SHIFTED,
-    OP_CONSTANT,
-    OP_SMALL_INT,
-    OP_IMPORT,
-} Operation;
-
 typedef struct {
     Graph *graph;
     Reads *reads;
@@ -60,7 +46,7 @@ static PyObject *item(PyObject *tuple, Instruction instruction)
     return PyTuple_GetItem(tuple, (Py_ssize_t)instruction.argument);
 }
 
-/* Takes over `found`, a dict, which is NULL after an error. */
+/* Steals the reference to `found`, a dict, which is NULL after an error. */
 static int merge(PyObject *into, PyObject *found)
 {
     int status = found == NULL ? -1 : PyDict_Update(into, found);
@@ -68,8 +54,8 @@ static int merge(PyObject *into, PyObject *found)
     return status;
 }
 
-/* Takes over `answer`, a pair of whether it reaches torch and a dict, or NULL after an error.
- * Returns the dict as a new reference. */
+/* Steals the reference to `answer`, a pair of whether it reaches torch and a dict, or NULL after an
+ * error. Returns the dict as a new reference. */
 static PyObject *open_answer(Graph *graph, PyObject *answer)
 {
     int reaches_torch;

@@ -4,6 +4,20 @@
 
 #include "fingerprint/graph.h"
 
+/* The opcodes binding maps each opcode to one of these. */
+typedef enum {
+    OP_OTHER,
+    OP_PADDING,
+    OP_EXTENDED_ARG,
+    OP_GLOBAL,
+    OP_GLOBAL_SHIFTED, /* the argument's lowest bit is a flag */
+    OP_ATTRIBUTE,
+    OP_ATTRIBUTE_SHIFTED,
+    OP_CONSTANT,
+    OP_SMALL_INT,
+    OP_IMPORT,
+} Operation;
+
 /* Both are dicts from a name to its value, in the order in which the code names them. */
 typedef struct {
     PyObject *globals;

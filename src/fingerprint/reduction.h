@@ -2,7 +2,7 @@
 #ifndef COMPILED_PICKLE_FINGERPRINT_REDUCTION_H
 #define COMPILED_PICKLE_FINGERPRINT_REDUCTION_H
 
-#include "fingerprint/objects.h"
+#include "fingerprint/plan.h"
 
 int put_reduction(Graph *graph, PyObject *object, const Plan *plan);
 

@@ -3,19 +3,16 @@
 #include "fingerprint/attributes.h"
 #include "fingerprint/data.h"
 
-/* `checks` holds pairs of a function of the tensor and the very object that it must return. It is
- * held meanwhile: torch may release the GIL, and another thread may then replace the binding. */
+/* `checks` holds pairs of a function of the tensor and the very object that it must return. */
 static int passes(PyObject *tensor, PyObject *checks)
 {
     int status = 1;
-    Py_INCREF(checks);
     for (Py_ssize_t i = 0; status > 0 && i < PyTuple_GET_SIZE(checks); i++) {
         PyObject *check = PyTuple_GET_ITEM(checks, i);
         PyObject *answer = PyObject_CallOneArg(PyTuple_GET_ITEM(check, 0), tensor);
         status = answer == NULL ? -1 : answer == PyTuple_GET_ITEM(check, 1);
         Py_XDECREF(answer);
     }
-    Py_DECREF(checks);
     return status;
 }
 

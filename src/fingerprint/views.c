@@ -1,7 +1,5 @@
 #include "fingerprint/views.h"
 
-#include "fingerprint/omissions.h"
-
 PyObject *before_runs(const Graph *graph, PyObject *holder, PyObject *entries)
 {
     if (PyDict_GET_SIZE(graph->overrides) == 0) {

@@ -2,6 +2,7 @@
 
 #include "fingerprint/atoms.h"
 #include "fingerprint/attributes.h"
+#include "fingerprint/bytes.h"
 #include "fingerprint/code.h"
 #include "fingerprint/compiled.h"
 #include "fingerprint/containers.h"

@@ -165,7 +165,7 @@ static int awaits_owner(const State *state, PyObject *original, PyObject *memo)
         return 0;
     }
     PyObject *owner = PyMethod_GET_SELF(original), *copier;
-    if (!is_instance(owner, state->bound.module_type) || copied_meanwhile(owner, memo) != NULL) {
+    if (!is_instance(owner, module_type(state)) || copied_meanwhile(owner, memo) != NULL) {
         return 0;
     }
     if (PyErr_Occurred() ||
@@ -203,7 +203,7 @@ static PyObject *deepcopy_function(PyObject *module, PyObject *args)
 /* 1 for a module that has a compiled function among its attributes. -1 on error. */
 static int holds_compiled(const State *state, PyObject *object)
 {
-    if (!is_instance(object, state->bound.module_type) || is_module_wrapper(state, object)) {
+    if (!is_instance(object, module_type(state)) || is_module_wrapper(state, object)) {
         return 0;
     }
     PyObject *attributes = PyObject_GenericGetDict(object, NULL), *key, *value;

@@ -11,7 +11,7 @@ static PyObject *reduce_method(const State *state, const Wrapper *wrapper, PyObj
     PyObject *function = PyMethod_GET_FUNCTION(wrapper->original);
     PyObject *owner = PyMethod_GET_SELF(wrapper->original);
     /* This form names no function, so that weights_only=True accepts it. */
-    if (by_reference == Py_None && is_instance(owner, state->bound.module_type)) {
+    if (by_reference == Py_None && is_instance(owner, module_type(state))) {
         PyObject *forward = PyObject_GetAttr((PyObject *)Py_TYPE(owner), state->name.forward);
         if (forward == NULL) {
             return NULL;
@@ -147,7 +147,7 @@ static PyObject *load_forward(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!O:_forward", state->record_type, &record, &owner)) {
         return NULL;
     }
-    if (!is_instance(owner, state->bound.module_type)) {
+    if (!is_instance(owner, module_type(state))) {
         return PyErr_Format(state->unpickling_error,
                             "malformed compiled forward: its owner is a %s, not a module",
                             Py_TYPE(owner)->tp_name);

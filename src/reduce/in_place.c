@@ -6,7 +6,7 @@
 
 int is_compiled_in_place(const State *state, PyObject *object)
 {
-    if (!is_instance(object, state->bound.module_type) || is_module_wrapper(state, object)) {
+    if (!is_instance(object, module_type(state)) || is_module_wrapper(state, object)) {
         return 0;
     }
     PyObject *attributes = PyObject_GenericGetDict(object, NULL);
@@ -127,7 +127,7 @@ static PyObject *load_in_place(PyObject *self, PyObject *args)
                           &type)) {
         return NULL;
     }
-    PyObject *base = state->bound.module_type;
+    PyObject *base = module_type(state);
     if (!PyType_Check(base) || !PyType_IsSubtype(type, (PyTypeObject *)base)) {
         return PyErr_Format(state->unpickling_error,
                             "malformed compiled module: %s is not a module class", type->tp_name);

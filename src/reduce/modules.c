@@ -84,8 +84,8 @@ static PyObject *keep_compiled(const State *state, PyObject *module, PyObject *r
 
 static PyObject *reduce_plain(const State *state, PyObject *module, PyObject *protocol)
 {
-    PyObject *parent = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type,
-                                                    state->bound.module_type, module, NULL);
+    PyObject *parent =
+        PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, module_type(state), module, NULL);
     if (parent == NULL) {
         return NULL;
     }
@@ -131,7 +131,7 @@ static PyObject *load_module(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!|O:_module", state->record_type, &record, &original)) {
         return NULL;
     }
-    if (original != NULL && !is_instance(original, state->bound.module_type)) {
+    if (original != NULL && !is_instance(original, module_type(state))) {
         return PyErr_Format(state->unpickling_error,
                             "malformed compiled module: it wraps a %s, not a module",
                             Py_TYPE(original)->tp_name);

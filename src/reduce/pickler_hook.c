@@ -3,6 +3,7 @@
 #include "reduce/pickler_hook.h"
 
 #include "reduce/functions.h"
+#include "reduce/hook.h"
 #include "reduce/in_place.h"
 #include "reduce/recognise.h"
 
@@ -36,8 +37,7 @@ static PyObject *reducer_override(PyObject *hook, PyObject *const *args, Py_ssiz
 
 static bool is_own_override(PyObject *method)
 {
-    PyObject *function =
-        PyInstanceMethod_Check(method) ? PyInstanceMethod_Function(method) : method;
+    PyObject *function = hooked_function(method);
     return PyCFunction_Check(function) &&
            PyCFunction_GET_FUNCTION(function) == (PyCFunction)(void (*)(void))reducer_override;
 }
@@ -128,7 +128,7 @@ static PyObject *reducer_override(PyObject *hook, PyObject *const *args, Py_ssiz
         return reduced;
     }
     Py_DECREF(reduced);
-    return rare < 0 ? NULL : PyObject_Vectorcall(state->bound.check_picklable, args, 2, NULL);
+    return rare < 0 ? NULL : PyObject_Vectorcall(state->bound.reduce_rare, args, 2, NULL);
 }
 
 static PyMethodDef override_method = {
@@ -263,16 +263,10 @@ static PyObject *set_attribute(PyObject *Py_UNUSED(module), PyObject *args)
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *as_method(PyObject *Py_UNUSED(module), PyObject *function)
-{
-    return PyInstanceMethod_New(function);
-}
-
 PyMethodDef pickler_hook_methods[] = {
     {"pickler_hook", pickler_hook, METH_VARARGS, NULL},
     {"either_reducer", either_reducer, METH_VARARGS, NULL},
     {"items_hook", items_hook, METH_VARARGS, NULL},
     {"set_attribute", set_attribute, METH_VARARGS, NULL},
-    {"as_method", as_method, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

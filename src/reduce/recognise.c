@@ -12,11 +12,11 @@ void clear_wrapper(Wrapper *wrapper)
 static PyObject *entry_for(const State *state, PyObject *object)
 {
     PyObject *entries = state->bound.wrapper_codes;
-    if (!PyFunction_Check(object) || !PyTuple_Check(entries)) {
+    if (!PyFunction_Check(object) || !PyList_Check(entries)) {
         return NULL;
     }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(entries); i++) {
-        PyObject *entry = PyTuple_GET_ITEM(entries, i);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(entries); i++) {
+        PyObject *entry = PyList_GET_ITEM(entries, i);
         if (PyTuple_GET_ITEM(entry, ENTRY_CODE) == PyFunction_GET_CODE(object)) {
             return entry;
         }
@@ -32,8 +32,8 @@ bool is_function_wrapper(const State *state, PyObject *object)
 bool is_module_wrapper(const State *state, PyObject *object)
 {
     PyObject *types = state->bound.wrapper_types;
-    for (Py_ssize_t i = 0; PyTuple_Check(types) && i < PyTuple_GET_SIZE(types); i++) {
-        if (PyTuple_GET_ITEM(types, i) == (PyObject *)Py_TYPE(object)) {
+    for (Py_ssize_t i = 0; PyList_Check(types) && i < PyList_GET_SIZE(types); i++) {
+        if (PyList_GET_ITEM(types, i) == (PyObject *)Py_TYPE(object)) {
             return true;
         }
     }
@@ -84,12 +84,18 @@ static int fill(const State *state, Wrapper *wrapper, PyObject *original, PyObje
     return status;
 }
 
+static bool is_inline_frame(const State *state, PyObject *object)
+{
+    PyObject *codes = state->bound.inline_codes;
+    return PyFunction_Check(object) && PyList_GET_SIZE(codes) > 0 &&
+           PyFunction_GET_CODE(object) == PyList_GET_ITEM(codes, 0);
+}
+
 static int recognise_function(const State *state, PyObject *function, Wrapper *wrapper)
 {
     PyObject *original = wrapped_function(state, function);
     /* Torch adds a frame of its own around a callable that Dynamo would otherwise skip. */
-    while (original != NULL && PyFunction_Check(original) &&
-           PyFunction_GET_CODE(original) == state->bound.inline_code) {
+    while (original != NULL && is_inline_frame(state, original)) {
         original = cell_contents(original, 0);
     }
     if (original == NULL) {

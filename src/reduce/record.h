@@ -4,6 +4,8 @@
 
 #include "state.h"
 
+#define FORMAT_VERSION 1
+
 typedef enum {
     RECORD_COMPILE, /* torch.compile */
     RECORD_DISABLE, /* torch.compiler.disable */
@@ -26,6 +28,11 @@ const char *record_kind_name(RecordKind kind);
 
 /* -1, with no exception set, for an unknown name. */
 int record_kind_named(PyObject *name);
+
+/* Sets *offender to the first item of `values` that `schema` does not allow, as a borrowed key
+ * and value, and returns 1. A schema maps a name to the set of texts that it may take, to the
+ * exact type of its value, or to another schema. */
+int find_unsafe(PyObject *schema, PyObject *values, PyObject *offender[2]);
 
 static inline bool is_record(const State *state, PyObject *object)
 {

@@ -1,52 +1,5 @@
 #include "reduce/record_format.h"
 
-/* Sets *offender to the first item of `values` that `schema` does not allow, as a borrowed key
- * and value, and returns 1. A schema maps a name to the set of texts that it may take, to the
- * exact type of its value, or to another schema. */
-static int find_unsafe(PyObject *schema, PyObject *values, PyObject *offender[2])
-{
-    PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(values, &at, &key, &value);) {
-        PyObject *rule = PyUnicode_CheckExact(key) ? PyDict_GetItem(schema, key) : NULL;
-        int safe = 0;
-        if (rule != NULL && PyDict_Check(rule) && PyDict_CheckExact(value)) {
-            int found = find_unsafe(rule, value, offender);
-            if (found != 0) {
-                return found;
-            }
-            safe = 1;
-        } else if (rule != NULL && PyFrozenSet_Check(rule)) {
-            safe = PyUnicode_CheckExact(value) ? PySet_Contains(rule, value) : 0;
-        } else {
-            safe = rule == (PyObject *)Py_TYPE(value);
-        }
-        if (safe <= 0) {
-            offender[0] = key;
-            offender[1] = value;
-            return safe < 0 ? -1 : 1;
-        }
-    }
-    return 0;
-}
-
-PyObject *reduce_record(const State *state, Record *record)
-{
-    if (record->kernels != Py_None) {
-        PyObject *reduced = PyObject_CallOneArg(state->bound.reduce_kernels, (PyObject *)record);
-        if (reduced != Py_None) {
-            return reduced;
-        }
-        Py_DECREF(reduced);
-    }
-    PyObject *offender[2];
-    int unsafe = find_unsafe(state->bound.safe_arguments, record->arguments, offender);
-    if (unsafe < 0) {
-        return NULL;
-    }
-    return Py_BuildValue("N(isO)", own_function(state, unsafe ? "_record" : "_safe_record"),
-                         FORMAT_VERSION, record_kind_name(record->kind), record->arguments);
-}
-
 static bool has_text_keys(PyObject *dict)
 {
     PyObject *key, *value;

@@ -3,11 +3,10 @@
 import sys
 from typing import Any
 
-from .. import _core
 from .rules import Method, Rule, Rules, UnreadableError, attributes_of, state
 
 
-def _parts(array: Any) -> tuple[Any, ...]:
+def array_parts(array: Any) -> tuple[Any, ...]:
     import numpy
 
     array = numpy.asarray(array)
@@ -85,5 +84,3 @@ RULES: Rules = {
     "numpy.ufunc": state(_ufunc_name, is_value=True),
     "numpy:vectorize": Rule(ignored=["_ufunc"]),
 }
-
-_core.bind(array_parts=_parts)

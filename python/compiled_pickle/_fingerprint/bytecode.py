@@ -11,32 +11,21 @@ from typing import Any
 
 from .. import _core
 
-# The operations of `reads.c`, after OTHER.
-(
-    _PADDING,
-    _EXTENDED_ARG,
-    _GLOBAL,
-    _GLOBAL_SHIFTED,
-    _ATTRIBUTE,
-    _ATTRIBUTE_SHIFTED,
-    _CONSTANT,
-    _SMALL_INT,
-    _IMPORT,
-) = range(1, 10)
-
 _OPERATIONS = {
-    "CACHE": _PADDING,
-    "NOP": _PADDING,
-    "EXTENDED_ARG": _EXTENDED_ARG,
-    "LOAD_GLOBAL": _GLOBAL_SHIFTED if sys.version_info >= (3, 11) else _GLOBAL,
-    "LOAD_NAME": _GLOBAL,
-    "LOAD_FROM_DICT_OR_GLOBALS": _GLOBAL,
-    "LOAD_ATTR": _ATTRIBUTE_SHIFTED if sys.version_info >= (3, 12) else _ATTRIBUTE,
-    "LOAD_METHOD": _ATTRIBUTE,
-    "LOAD_CONST": _CONSTANT,
-    "LOAD_SMALL_INT": _SMALL_INT,
-    "IMPORT_NAME": _IMPORT,
+    "CACHE": _core.OP_PADDING,
+    "NOP": _core.OP_PADDING,
+    "EXTENDED_ARG": _core.OP_EXTENDED_ARG,
+    "LOAD_GLOBAL": _core.OP_GLOBAL_SHIFTED if sys.version_info >= (3, 11) else _core.OP_GLOBAL,
+    "LOAD_NAME": _core.OP_GLOBAL,
+    "LOAD_FROM_DICT_OR_GLOBALS": _core.OP_GLOBAL,
+    "LOAD_ATTR": _core.OP_ATTRIBUTE_SHIFTED if sys.version_info >= (3, 12) else _core.OP_ATTRIBUTE,
+    "LOAD_METHOD": _core.OP_ATTRIBUTE,
+    "LOAD_CONST": _core.OP_CONSTANT,
+    "LOAD_SMALL_INT": _core.OP_SMALL_INT,
+    "IMPORT_NAME": _core.OP_IMPORT,
 }
+#: What each opcode of this Python is to the walk.
+OPCODES = bytes(_OPERATIONS.get(name, _core.OP_OTHER) for name in opcode.opname[:256])
 
 
 def names_in_source(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
@@ -68,9 +57,3 @@ def statements(code: CodeType) -> Iterator[list[dis.Instruction]]:
         if instruction.opname.startswith(("STORE_", "RETURN_", "POP_TOP")):
             yield found
             found = []
-
-
-_core.bind(
-    opcodes=bytes(_OPERATIONS.get(name, 0) for name in opcode.opname[:256]),
-    names_in_source=names_in_source,
-)

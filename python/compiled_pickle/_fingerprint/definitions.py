@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from .. import _core
 from .bytecode import globals_named
 from .origins import is_third_party, is_users_class, is_users_function
 from .rules import is_dunder
@@ -89,11 +88,3 @@ def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
             elif _is_state(values[name]):
                 found[name] = values[name]
     return found
-
-
-_core.bind(
-    annotations_of=annotations_of,
-    is_generated_doc=is_generated_doc,
-    installed_globals=installed_globals,
-    stand_in_for=stand_in_for,
-)

@@ -2,8 +2,6 @@
 
 import os
 
-import xxhash
-
 from .. import _core
 from .manifest import Manifest
 from .walks import Walk
@@ -32,10 +30,5 @@ def fingerprint(
     return digest
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-_core.bind(
-    hasher_type=xxhash.xxh3_128, hash_bytes=xxhash.xxh3_128_digest, thread_count=_thread_count
-)

@@ -21,9 +21,12 @@ _MAX_FILE_BYTES = 1 << 30
 #: A container with more atoms than this is data, and they get no paths of their own.
 _MAX_LISTED_ATOMS = 100
 
-# Tags of `graph.h`.
-ATOM, CODE, COMPILED, SURROUNDED = ".", "c", "w", "e"
-SETS, DICTS, SEQUENCES = "sz", "dr", "lu"
+# The tags of nodes, each a character.
+ATOM, CODE = chr(_core.TAG_ATOM), chr(_core.TAG_CODE)
+COMPILED, SURROUNDED = chr(_core.TAG_COMPILED), chr(_core.TAG_SURROUNDED)
+SETS = chr(_core.TAG_SET) + chr(_core.TAG_FROZENSET)
+DICTS = chr(_core.TAG_DICT) + chr(_core.TAG_ORDERED_DICT)
+SEQUENCES = chr(_core.TAG_LIST) + chr(_core.TAG_TUPLE)
 
 
 class Node(NamedTuple):

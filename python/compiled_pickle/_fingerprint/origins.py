@@ -14,12 +14,12 @@ from .rules import dict_of
 
 
 class Origin(enum.IntEnum):
-    """`origins.h` has the same order."""
+    """Whose code it is."""
 
-    MAIN = 0
-    USER = 1
-    LIBRARY = 2
-    TORCH = 3
+    MAIN = _core.ORIGIN_MAIN
+    USER = _core.ORIGIN_USER
+    LIBRARY = _core.ORIGIN_LIBRARY
+    TORCH = _core.ORIGIN_TORCH
 
 
 #: Libraries wherever they lie: a checkout of one is still not the user's transform.
@@ -116,6 +116,3 @@ def is_users_function(function: FunctionType) -> bool:
     if filename.startswith("<"):
         return _is_users_module(function.__globals__.get("__name__"))
     return file_origin(filename) <= Origin.USER
-
-
-_core.bind(file_origin=file_origin, module_origin=module_origin)

@@ -13,16 +13,16 @@ _MAX_STEPS_SHOWN = 40
 
 
 class Step(enum.IntEnum):
-    """`graph.h` has the same order."""
+    """How one step of a path is written."""
 
-    HIDDEN = 0
-    ATTRIBUTE = 1
-    INDEX = 2
-    KEY = 3
-    GLOBAL = 4
-    CLOSURE = 5
-    IMPORTED = 6
-    ARGUMENT = 7
+    HIDDEN = _core.STEP_HIDDEN
+    ATTRIBUTE = _core.STEP_ATTRIBUTE
+    INDEX = _core.STEP_INDEX
+    KEY = _core.STEP_KEY
+    GLOBAL = _core.STEP_GLOBAL
+    CLOSURE = _core.STEP_CLOSURE
+    IMPORTED = _core.STEP_IMPORTED
+    ARGUMENT = _core.STEP_ARGUMENT
 
 
 _FORMS = {
@@ -94,6 +94,3 @@ def failure(root: Any, steps: list[tuple[int, Any, Any]], cause: Exception) -> E
     )
     error.__cause__ = cause
     return error
-
-
-_core.bind(failure=failure)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
-from .. import _core
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
 from .._torch.rules import distributed, graphs, modules, operators, scripts, tensors
 from .._torch.rules.settings import MODULE_HOME
@@ -217,9 +216,3 @@ def plan_for(cls: type) -> Plan:
         rule.is_extra_unseen,
         named is not None,
     )
-
-
-_core.bind(
-    skipped_class_attributes=skipped_class_attributes,
-    memo_variables=memo_variables,
-)

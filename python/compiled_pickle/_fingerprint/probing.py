@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .. import _core
 from .._torch.rules.settings import MODULE_HOME
 from .rules import dict_of
 from .standard_rules import proxied
@@ -76,6 +75,3 @@ def names_torch(named: list[Any]) -> bool:
     return any(base.__module__ == MODULE_HOME for base in classes) or any(
         _LOADS_MODELS.fullmatch(name) for entry in named for name in _dotted_names(entry)
     )
-
-
-_core.bind(opener_for=opener_for, names_torch=names_torch)

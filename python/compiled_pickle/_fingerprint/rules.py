@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable
 from types import MemberDescriptorType
 from typing import Any, NamedTuple, NoReturn
 
+from .. import _core
+
 
 class Method(enum.IntEnum):
-    """How the C walk reads an instance. `objects.h` has the same order."""
+    """How the C walk reads an instance."""
 
-    REDUCE = 0  # as pickle would, by `function` if there is one
-    STATE = 1  # whatever `function` returns
-    ATTRIBUTES = 2  # the dict that `function` returns, or __dict__, in any order
-    MODULE = 3  # the same, for an nn.Module
-    TENSOR = 4
-    ARRAY = 5
-    STREAM = 6  # the buffers that `function` yields; it runs only if a digest is wanted
-    IGNORE = 7
+    REDUCE = _core.PLAN_REDUCE  # as pickle would, by `function` if there is one
+    STATE = _core.PLAN_STATE  # whatever `function` returns
+    ATTRIBUTES = _core.PLAN_ATTRIBUTES  # the dict from `function`, or __dict__, in any order
+    MODULE = _core.PLAN_MODULE  # the same, for an nn.Module
+    TENSOR = _core.PLAN_TENSOR
+    ARRAY = _core.PLAN_ARRAY
+    STREAM = _core.PLAN_STREAM  # the buffers that `function` yields, if a digest is wanted
+    IGNORE = _core.PLAN_IGNORE
 
 
 #: Takes an instance and the walk, and returns more attributes that count. An instance that has

@@ -7,7 +7,6 @@ import traceback
 from types import ModuleType
 from typing import Any
 
-from .. import _core
 from .origins import Origin, file_origin, is_users_class, module_origin
 from .rules import UnreadableError, attributes_of, dict_of
 
@@ -68,6 +67,3 @@ def values_in(modules: list[ModuleType]) -> list[Any]:
             values += own
             modules += [value for value in own if issubclass(type(value), ModuleType)]
     return values
-
-
-_core.bind(is_refusal=is_refusal, remains_of=remains_of, values_in=values_in)

@@ -25,13 +25,13 @@ _warned: set[tuple[int, str]] = set()
 
 
 class Scope(enum.IntEnum):
-    """Which values the caller wants a digest of. `fingerprint.c` has the same order."""
+    """Which values the caller wants a digest of."""
 
-    ANY = 0
-    TORCH = 1  # those that reach PyTorch
-    CODE = 2  # those, and any that reach code
-    UNSEEN = 3  # those, and any that reach code which Datasets' own hash stores by name
-    NONE = 4  # the caller wants only `reached`
+    ANY = _core.SCOPE_ANY
+    TORCH = _core.SCOPE_TORCH  # those that reach PyTorch
+    CODE = _core.SCOPE_CODE  # those, and any that reach code
+    UNSEEN = _core.SCOPE_UNSEEN  # those, and any that reach code which Datasets stores by name
+    NONE = _core.SCOPE_NONE  # the caller wants only `reached`
 
 
 class Walk:

@@ -9,6 +9,7 @@ from .. import _core, _patches, _stable_pickler
 from .._fingerprint import plans
 from .._fingerprint.rules import Rule, state
 from .._pickling import picklers
+from .._pickling.hooks import hook_for
 from .._torch.names import TELLTALE_KEYS, without_marks
 
 
@@ -18,7 +19,7 @@ def reducer_override(place: _patches.Place) -> Any:
 
 def batch_setitems(place: _patches.Place) -> Any:
     """Every dict passes through this method, including the globals of a function."""
-    return _core.as_method(_core.items_hook(TELLTALE_KEYS, without_marks, place.get()))
+    return hook_for(place, _core.items_hook(TELLTALE_KEYS, without_marks, place.get()))
 
 
 def globalvars(find: Callable[..., Any], /, func: Any, *args: Any, **kwargs: Any) -> Any:

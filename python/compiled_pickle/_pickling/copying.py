@@ -9,6 +9,7 @@ from .._patches import Place
 from .._torch import parts
 from .._torch.names import IN_PLACE
 from . import lazy
+from .hooks import hook_for
 
 
 def function_copier(place: Place) -> Any:
@@ -50,7 +51,7 @@ def _finish_deep_copy(module: Any, memo: dict[Any, Any]) -> None:
 
 
 def copy_finisher(place: Place) -> Any:
-    return _core.copy_hook(_finish_deep_copy, place.get())
+    return hook_for(place, _core.copy_hook(_finish_deep_copy, place.get()))
 
 
 def shallow_copy(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _patches
@@ -118,16 +118,17 @@ def compile_in_place(record: Record, module: Any) -> None:
     vars(module)[IN_PLACE] = lazy_function(record, getattr(module, CALL))
 
 
-def wrapper_entry(code: CodeType, original: str, context: str | None) -> tuple[Any, ...]:
-    """Return an entry of the `wrapper_codes` binding, from the names of two closure variables."""
-    cells = code.co_freevars
-    return code, cells.index(original), None if context is None else cells.index(context)
+def lazy_module(record: Record, original: Any = None) -> Any:
+    from .._torch.pickling import modules  # which imports torch
+
+    return modules.lazy_module(record, original)
 
 
-TRAMPOLINE = wrapper_entry(_trampoline(Record("eager", {}), None).__code__, "original", "record")
+#: The code of every lazy function.
+CODE = _trampoline(Record("eager", {}), None).__code__
 
 #: Dynamo must skip this code, as it skips that of its own wrappers.
-UNTRACED_CODE = (TRAMPOLINE[0], compiler.__code__, _defer_full_collections.__code__)
+UNTRACED_CODE = (CODE, compiler.__code__, _defer_full_collections.__code__)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)

@@ -12,6 +12,7 @@ from .. import _core
 from .._patches import Place
 from .._torch import parts
 from .._torch.pickling import shapes_spec
+from .hooks import hook_for
 
 #: For each patched class, the test of whether it stores a function by name. None if it always does.
 _by_reference: dict[type, Callable[..., Any] | None] = {}
@@ -26,7 +27,7 @@ def reducer_override(place: Place, by_reference: Callable[..., Any] | None) -> A
     """Return a `reducer_override` for a pickler class, which falls back on any that it hides."""
     _by_reference[place.owner] = by_reference
     own = vars(place.owner).get(place.name)
-    return _core.as_method(_core.pickler_hook(by_reference, own, place.owner))
+    return hook_for(place, _core.pickler_hook(by_reference, own, place.owner))
 
 
 def standard_override(place: Place) -> Any:
@@ -105,7 +106,7 @@ def _reduce_compiled_in_place(pickler: Any, module: Any) -> Any:
     """Keep `Module.compile()` where a reducer of the user's takes the place of nn.Module's."""
     cls: Any = type(module)
     reducer = getattr(pickler, "dispatch_table", copyreg.dispatch_table).get(cls)
-    has_own = cls.__reduce_ex__ is not _core.reduce_module
+    has_own = getattr(cls.__reduce_ex__, "function", None) is not _core.reduce_module
     writes_itself = isinstance(pickler, pickle._Pickler) and cls in pickler.dispatch
     if writes_itself or not (reducer or has_own):
         return NotImplemented

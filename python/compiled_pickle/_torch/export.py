@@ -15,6 +15,7 @@ from types import FunctionType
 from typing import Any
 
 from .._patches import Place
+from .._pickling.hooks import hook_for
 from . import graphs
 from .names import CHILDREN, MODULE_MARKS
 
@@ -174,12 +175,12 @@ def _copy_program(program: Any, memo: dict[int, Any] | None = None) -> Any:
 
 
 def program_reducer(place: Place) -> Any:
-    return _reduce_program
+    return hook_for(place, _reduce_program)
 
 
 def program_copier(place: Place) -> Any:
-    return _copy_program
+    return hook_for(place, _copy_program)
 
 
 def module_reducer(place: Place) -> Any:
-    return _reduce_graph_module
+    return hook_for(place, _reduce_graph_module)

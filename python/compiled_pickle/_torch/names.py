@@ -5,14 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _core
-
 ORIGINAL = "_orig_mod"  # a module wrapper's child, in every version
 CHILDREN = "_modules"
 MEMBER_TABLES = ("_parameters", "_buffers", CHILDREN)
 CONTEXT = "dynamo_ctx"  # on a module wrapper: how it was compiled
 IN_PLACE = "_compiled_call_impl"  # set by Module.compile(), 2.1 and later
 CALL = "_call_impl"  # what Module.compile() compiles
+LAZY_CHECK = "_call_lazy_check"  # a wrapper's forward over a lazy module, 2.1 and later
 STOCK_WRAPPER = "torch._dynamo.eval_frame.OptimizedModule"  # as stock pickles name it
 
 RECORD = "_compiled_pickle_record"  # ours: on a context, and on a loaded module wrapper
@@ -110,19 +109,3 @@ def without_marks(items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         return [item for item in items if item[0] not in COPIED_MARKS]
     kept = [item for item in items if not is_global_mark(item[0])]
     return kept if len(kept) == len(items) else list(map(_with_real_builtins, kept))
-
-
-def bind() -> None:
-    _core.bind(
-        carrier_name=CARRIER,
-        original_name=ORIGINAL,
-        key_segment=ORIGINAL,
-        children_name=CHILDREN,
-        context_names=(RECORD, CONTEXT),
-        in_place_name=IN_PLACE,
-        call_name=CALL,
-        lazy_check_name="_call_lazy_check",  # a wrapper's forward over a lazy module, 2.1 and later
-        module_marks=MODULE_MARKS,
-        function_marks=FUNCTION_MARKS,
-        wrapper_internals=WRAPPER_INTERNALS,
-    )

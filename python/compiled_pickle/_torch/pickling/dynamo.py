@@ -11,8 +11,9 @@ from typing import Any
 from torch import _dynamo  # not yet an attribute of torch when this runs
 from torch._dynamo import eval_frame, external_utils
 
-from ... import _core, _patches
+from ... import _patches
 from ..._pickling import lazy, picklers
+from .. import recognition
 from ..names import CONTEXT, ORIGINAL, RECORD
 from . import arguments, compiling, modules
 
@@ -22,19 +23,21 @@ def _nested_code(function: Any, *names: str) -> CodeType | None:
     return next((code for code in codes if code.co_name in names), None)
 
 
-def _wrapper_codes() -> tuple[Any, ...]:
+def _add_wrapper_codes() -> None:
     compiled = _nested_code(eval_frame._TorchDynamoContext.__call__, "compile_wrapper", "_fn")
     if compiled is None:
         raise LookupError("torch.compile's function wrapper was not found")
-    entries = [lazy.TRAMPOLINE, lazy.wrapper_entry(compiled, "fn", "self")]
+    inline = getattr(external_utils, "wrap_inline", None)  # 2.1 and later
+    if inline and (inner := _nested_code(inline, "inner")):
+        recognition.add_inline_code(inner)
+    recognition.add_wrapper_code(compiled, "fn", "self")
     disabled = _nested_code(eval_frame.DisableContext.__call__, "_fn")
     if disabled is not None and disabled is not compiled:  # one and the same before 2.4
         context = "self" if "self" in disabled.co_freevars else None
-        entries.append(lazy.wrapper_entry(disabled, "fn", context))
+        recognition.add_wrapper_code(disabled, "fn", context)
     if hasattr(external_utils, "get_nonrecursive_disable_wrapper"):  # 2.7 and later
-        code = external_utils.get_nonrecursive_disable_wrapper(_wrapper_codes).__code__
-        entries.append(lazy.wrapper_entry(code, "fn", None))
-    return tuple(entries)
+        code = external_utils.get_nonrecursive_disable_wrapper(_nested_code).__code__
+        recognition.add_wrapper_code(code, "fn", None)
 
 
 class _MadeOnDemand:
@@ -68,12 +71,8 @@ def made_on_demand(place: _patches.Place) -> Any:
     return _MadeOnDemand(place.name)
 
 
-def bind() -> None:
-    inline = getattr(external_utils, "wrap_inline", None)  # 2.1 and later
-    _core.bind(
-        wrapper_codes=_wrapper_codes(),
-        inline_code=inline and _nested_code(inline, "inner"),
-    )
+def prepare() -> None:
+    _add_wrapper_codes()
     untraced = (arguments.note_backend, arguments.note_context, _MadeOnDemand.__get__)
     codes = [function.__code__ for function in (*untraced, *picklers.UNTRACED)]
     for code in (*codes, *lazy.UNTRACED_CODE, _patches.WRAPPER_CODE):

@@ -12,6 +12,8 @@ from ... import _core, _patches
 from ..._core import Record
 from ..._patches import Place
 from ..._pickling import lazy, untrusted
+from ..._pickling.hooks import hook_for
+from .. import recognition
 from ..names import CHILDREN, CONTEXT, ORIGINAL, RECORD, WRAPPER_INTERNALS
 
 _waiting: "weakref.WeakSet[LoadedModule]" = weakref.WeakSet()
@@ -35,7 +37,7 @@ class LoadedModule(torch.nn.Module):
     """Behaves as Dynamo's OptimizedModule, and becomes one as soon as Dynamo is imported."""
 
     __deepcopy__ = deepcopy_wrapper
-    __reduce_ex__ = _core.as_method(_core.reduce_module)
+    __reduce_ex__ = _core.Hook(_core.reduce_module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # Reached under on_load="eager" only, where the wrapper stays for the sake of its hooks.
@@ -168,23 +170,19 @@ def _promote_waiting() -> None:
 def adopt_wrapper_type(wrapper_type: type) -> None:
     """Turn loaded wrappers into Dynamo's own, which it recognises by their exact type."""
     global _wrapper_type
-    _core.bind(wrapper_types=(wrapper_type, LoadedModule, UnfinishedModule))
+    recognition.add_wrapper_types([wrapper_type])
     _wrapper_type = wrapper_type
     _promote_waiting()
 
 
 def reduce_method(place: Place) -> Any:
-    return _core.as_method(_core.reduce_module)
+    return hook_for(place, _core.reduce_module)
 
 
 def deepcopy_method(place: Place) -> Any:
-    return deepcopy_wrapper
+    return hook_for(place, deepcopy_wrapper)
 
 
-def bind() -> None:
-    _core.bind(
-        module_type=torch.nn.Module,
-        module_defaults=frozenset(vars(torch.nn.Module())),
-        wrapper_types=(LoadedModule, UnfinishedModule),
-        lazy_module=lazy_module,
-    )
+def prepare() -> None:
+    recognition.add_wrapper_types([LoadedModule, UnfinishedModule])
+    recognition.add_module_type(torch.nn.Module)

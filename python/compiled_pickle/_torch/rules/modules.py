@@ -34,16 +34,14 @@ HOOK_TABLES = {
 #: Hooks from these modules change no result, and come and go with use. Integrations add to it.
 passive_hook_modules = {"torch.export._unlift", "compiled_pickle._torch.export"}
 
-# The roles of `modules.c`.
-_IGNORED, _MEMBER_TABLE, _HOOK_TABLE, _OPTIONAL = range(1, 5)
-_ROLES = {
-    **dict.fromkeys(MEMBER_TABLES, _MEMBER_TABLE),
-    **dict.fromkeys(HOOK_TABLES, _HOOK_TABLE),
-    **{flags: _IGNORED for tables in HOOK_TABLES.values() for flags in tables},
-    "_is_torch_compile": _IGNORED,
-    LIGHTNING_MARK: _IGNORED,
-    "_non_persistent_buffers_set": _OPTIONAL,
-    "_is_full_backward_hook": _OPTIONAL,
+ROLES = {
+    **dict.fromkeys(MEMBER_TABLES, _core.ROLE_MEMBERS),
+    **dict.fromkeys(HOOK_TABLES, _core.ROLE_HOOKS),
+    **{flags: _core.ROLE_IGNORED for tables in HOOK_TABLES.values() for flags in tables},
+    "_is_torch_compile": _core.ROLE_IGNORED,
+    LIGHTNING_MARK: _core.ROLE_IGNORED,
+    "_non_persistent_buffers_set": _core.ROLE_OPTIONAL,
+    "_is_full_backward_hook": _core.ROLE_OPTIONAL,
 }
 
 
@@ -54,7 +52,7 @@ def _recomputed_attribute(hook: Any) -> str | None:
     return None
 
 
-def _with_plain_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
+def with_plain_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
     """The attributes with each table of hooks as a tuple, free of its handle ids."""
     plain = dict(attributes)
     for table, flag_tables in HOOK_TABLES.items():
@@ -79,7 +77,7 @@ def _own_method(cls: type, *names: str) -> Callable[..., Any] | None:
 
 def standard_attributes(module: Any) -> dict[str, Any]:
     """The members, hooks and mode that every module has."""
-    return {k: v for k, v in vars(module).items() if k in _ROLES or k in (IN_PLACE, "training")}
+    return {k: v for k, v in vars(module).items() if k in ROLES or k in (IN_PLACE, "training")}
 
 
 def _with_own_state(get_state: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
@@ -142,5 +140,3 @@ RULES: Rules = {
         ignored=["prev", "_inference_mode_context", "_inference_mode_raii_guard"]
     ),
 }
-
-_core.bind(module_roles=_ROLES, with_plain_hooks=_with_plain_hooks)

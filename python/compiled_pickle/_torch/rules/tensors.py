@@ -1,12 +1,10 @@
 """What the C walk asks of tensors, and how it reads those that are not plain memory."""
 
-import functools
 import sys
 from collections.abc import Iterator
 from operator import attrgetter, methodcaller
 from typing import Any
 
-from ... import _core
 from ..._fingerprint.rules import Method, Rule, Rules, attributes_of, state
 from ..names import TENSOR_MARKS
 from ..storages import as_byte_tensor
@@ -44,7 +42,7 @@ def _slices(tensor: Any, limit: int) -> Iterator[Any]:
             yield tensor[start : start + limit // row]
 
 
-def _pieces(tensor: Any) -> Iterator[Any]:
+def tensor_pieces(tensor: Any) -> Iterator[Any]:
     """The values in order, each piece in the same small contiguous CPU buffer."""
     import torch
 
@@ -71,7 +69,7 @@ def _quantization(tensor: Any) -> tuple[Any, ...]:
     )
 
 
-def _parts(tensor: Any, walk: Any) -> tuple[Any, ...]:
+def tensor_parts(tensor: Any, walk: Any) -> tuple[Any, ...]:
     """The dense tensors that make up one that is not dense."""
     import torch
 
@@ -149,27 +147,25 @@ def autograd_and_layout(tensor: Any) -> dict[str, Any]:
     return found
 
 
-@functools.cache
-def _bind() -> None:
-    import torch
+def _is_strided(tensor: Any) -> bool:
+    return tensor.layout is sys.modules["torch"].strided
 
-    _core.bind(
-        tensor_checks=(
-            (attrgetter("layout"), torch.strided),
-            (attrgetter("is_nested"), False),
-            (attrgetter("is_quantized"), False),
-            (attrgetter("is_meta"), False),
-        ),
-        memory_checks=(
-            (attrgetter("is_cpu"), True),
-            (methodcaller("is_contiguous"), True),
-            (methodcaller("is_conj"), False),
-            (methodcaller("is_neg"), False),
-            (methodcaller("_is_zerotensor"), False),
-        ),
-        tensor_parts=_parts,
-        tensor_pieces=_pieces,
-    )
+
+#: Questions to a tensor, each with the answer that a dense one gives.
+DENSE_CHECKS = (
+    (_is_strided, True),
+    (attrgetter("is_nested"), False),
+    (attrgetter("is_quantized"), False),
+    (attrgetter("is_meta"), False),
+)
+#: The same, for a dense tensor whose memory can be read in place.
+MEMORY_CHECKS = (
+    (attrgetter("is_cpu"), True),
+    (methodcaller("is_contiguous"), True),
+    (methodcaller("is_conj"), False),
+    (methodcaller("is_neg"), False),
+    (methodcaller("_is_zerotensor"), False),
+)
 
 
 def _tensor_rule(cls: type) -> Rule:
@@ -177,7 +173,6 @@ def _tensor_rule(cls: type) -> Rule:
 
     if cls not in (torch.Tensor, torch.nn.Parameter):
         return Rule(Method.ATTRIBUTES, _subclass_attributes, ignored_attributes, is_value=False)
-    _bind()
     return Rule(Method.TENSOR, ignored=ignored_attributes, is_value=False)
 
 
