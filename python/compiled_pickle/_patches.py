@@ -33,6 +33,7 @@ class Event(enum.Enum):
 
     COMPILED_OBJECT = "Dynamo is imported, or a compiled object is loaded"
     KERNELS_LOADED = "kernels are first loaded"
+    OBSERVED_RUN = "a cache first computes a result under our fingerprint"
     PLAIN_KEYS = "plain keys are first loaded"
     PORTABLE = "`portable_state_dicts` is first on"
 
@@ -107,6 +108,8 @@ class ClassMethodBody:
 _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 _COMPILED = functools.partial(Patch, event=Event.COMPILED_OBJECT)
 _KERNELS = functools.partial(Patch, since=(2, 13), fails_safe=True)
+_OBSERVING = functools.partial(Patch, event=Event.OBSERVED_RUN)
+_READERS = "_caches.outside.readers"
 # Many projects have a module named `datasets`, but only Hugging Face's has this one.
 _DATASETS = functools.partial(Patch, after="datasets.packaged_modules")
 _JOBLIB = functools.partial(Patch, after="joblib")
@@ -343,6 +346,68 @@ TABLE: dict[str, list[Patch]] = {
             event=Event.KERNELS_LOADED,
         ),
     ],
+    "outside_inputs": [
+        *(
+            _OBSERVING(
+                target,
+                "Notes the files that a run looks for, which raises no audit event",
+                make=f"{_READERS}:probe",
+                is_optional=target.startswith("pathlib"),  # Python 3.10 has a copy of its own
+            )
+            for target in ("os:stat", "os:lstat", "os:access", "pathlib:_NormalAccessor.stat")
+        ),
+        _OBSERVING(
+            "os:readlink",
+            "Notes the links that a run resolves before it opens a file",
+            make=f"{_READERS}:follow_link",
+        ),
+        _OBSERVING(
+            "os:_Environ.__getitem__",
+            "Notes the variables that your code reads",
+            make=f"{_READERS}:variable_reader",
+            parameters="self, key",
+        ),
+        _OBSERVING(
+            "os:_Environ.__iter__",
+            "Notes that your code goes through all variables",
+            make=f"{_READERS}:variable_lister",
+        ),
+    ],
+    "native_readers": [
+        _OBSERVING(
+            target,
+            "Notes a file that native code opens, which raises no audit event",
+            is_optional=True,
+            **{how: f"{_READERS}:{hook}"},  # type: ignore[arg-type]
+        )
+        for target, how, hook in (
+            ("torch:from_file", "wrap", "read_first"),
+            ("torch:UntypedStorage.from_file", "wrap", "read_first"),
+            ("torch:_C.import_ir_module", "wrap", "read_second"),
+            ("torch:_C.PyTorchFileReader.__init__", "wrap", "read_second"),
+            ("torch:_C.PyTorchFileWriter.__init__", "wrap", "write_second"),
+            ("safetensors:safe_open", "run", "tap_safetensors"),
+            ("safetensors.torch:serialize_file", "wrap", "write_second"),
+            ("safetensors.numpy:serialize_file", "wrap", "write_second"),
+            ("tokenizers:Tokenizer.from_file", "wrap", "read_first"),
+            *(
+                (f"tokenizers:models.{model}.{name}", how, hook)
+                for model in ("BPE", "WordPiece", "WordLevel")
+                for name, how, hook in (
+                    ("__init__", "make", "opened_vocabulary"),
+                    ("from_file", "make", "vocabulary_loader"),
+                    ("read_file", "wrap", "read_vocabulary"),
+                )
+            ),
+            ("pyarrow.lib:encode_file_path", "wrap", "update_first"),
+            ("pyarrow._dataset:_stringify_path", "wrap", "update_first"),
+            ("pyarrow._fs:_stringify_path", "wrap", "update_first"),
+            ("pyarrow._fs:FileSystem.open_input_file", "wrap", "read_second"),
+            ("pyarrow._fs:FileSystem.open_input_stream", "wrap", "read_second"),
+            ("pyarrow.fs:_stringify_path", "wrap", "update_tree"),
+            ("pyarrow.dataset:_stringify_path", "wrap", "update_tree"),
+        )
+    ],
     "plain_keys": [
         Patch(
             "torch:nn.Module._load_from_state_dict",
@@ -474,9 +539,21 @@ TABLE: dict[str, list[Patch]] = {
             )
             for target in (
                 "datasets.arrow_dataset:Dataset._map_single",
-                "datasets.arrow_dataset:iflatmap_unordered",
                 "datasets.builder:GeneratorBasedBuilder._prepare_split",
             )
+        ),
+        *(
+            _DATASETS(
+                f"datasets.{module}:iflatmap_unordered",
+                "The same under `num_proc`, and gathers what the workers read",
+                wrap="_integrations.datasets:run_in_pool",
+            )
+            for module in ("arrow_dataset", "builder")
+        ),
+        _DATASETS(
+            "datasets.arrow_dataset:Dataset._get_cache_file_path",
+            "Gives a result a temporary file when its cache is read-only",
+            wrap="_integrations.datasets:cache_file_path",
         ),
     ],
     "joblib": [
@@ -502,6 +579,16 @@ TABLE: dict[str, list[Patch]] = {
             "joblib.memory:MemorizedFunc._call",
             "Tells that the cache has missed, and the function is about to run",
             wrap="_integrations.joblib:begin_run",
+        ),
+        _JOBLIB(
+            "joblib.memory:AsyncMemorizedFunc._call",
+            "The same, for a coroutine",
+            wrap="_integrations.joblib:begin_coroutine",
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc._after_call",
+            "Stores a result under a key that takes in what the function read",
+            wrap="_integrations.joblib:store_result",
         ),
         _JOBLIB(
             "joblib.memory:MemorizedFunc._check_previous_func_code",

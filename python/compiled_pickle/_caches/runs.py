@@ -4,18 +4,34 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType, MethodType
-from typing import Any
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
 
-from .. import _core, _settings
-from .._fingerprint.walks import Scope
+from .. import _patches, _settings
+from .._fingerprint.paths import root_name
+from .._fingerprint.unreadable import is_refusal
+from .._fingerprint.walks import Scope, reached_by
 from .._torch.parts import innermost
 from . import misses
 from .keys import KeyWalk, TensorDetails
 from .lazy_state import Fill, Watch
+from .outside import declarations
+
+if TYPE_CHECKING:
+    from .outside.observation import Observation
+
+
+@contextlib.contextmanager
+def _harmlessly() -> Iterator[None]:
+    """For work that only saves misses, and so must not fail a call that would succeed."""
+    try:
+        yield
+    except Exception as error:
+        is_refusal(error, False)  # raises it again if it came from a signal handler
 
 
 class Call:
@@ -31,6 +47,14 @@ class Call:
         self.ignore = _settings.current.ignore
         self.details: TensorDetails | None = None
         self.has_begun = False
+        #: Finds and records the outside inputs, if they count.
+        self.observation: Observation | None = None
+        #: The integration's own account of where the result is.
+        self.result: Any = None
+        #: Is closed as the run ends, and as the call ends.
+        self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
+        self._reached: list[Any] | None = []
+        self._has_ended = self._has_reason = False
         self._process = os.getpid()
         self._watch: Watch | None = None
         self._warns, self._has_failed = True, False
@@ -71,11 +95,43 @@ class Call:
 
     def digest(self, value: object, name: str | None, scope: Scope) -> str | None:
         walk = self.new_walk(name, scope)
+        walk.reached = self._reached
         digest = walk.digest(value)
         if digest is not None:
             self.is_ours = True
             self.passed += walk.passed
         return digest
+
+    def _declares_inputs(self) -> bool:
+        """`depends_on` is heeded even where the cache's own hash is the key."""
+        if not declarations.is_in_use or self._has_failed:
+            return False
+        try:
+            self._reached = reached_by(list(self._parts.values()))
+        except Exception as error:
+            is_refusal(error, False)
+            self._reached = [self.function]
+        return any(any(declarations.declared_on(each)) for each in (self.owner, *self._reached))
+
+    def observe(self, key: str, cache: str | None) -> "Observation | None":
+        """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
+        is_on = _settings.current.observe and _patches.is_on("outside_inputs")
+        if is_on and os.name == "posix" and (self.is_ours or self._declares_inputs()):
+            from .outside import carried, observation
+
+            code, is_partial = _identity(self.function), type(self.function) is functools.partial
+            # `depends_on` may stand above joblib's decorator.
+            decorated = [self.owner] if any(declarations.declared_on(self.owner)) else []
+            self.observation = observation.Observation(
+                key,
+                cache,
+                f"{self.verb}({root_name(self.function.func if is_partial else self.function)})",
+                [*decorated, *(self._reached or ())],
+                [fill.inputs or carried.unobserved() for fill in self.passed],
+                code.co_filename if isinstance(code, CodeType) else None,
+            )
+        self._reached = None
+        return self.observation
 
     def give_up(self) -> None:
         """A part has no fingerprint, so the key is random."""
@@ -88,17 +144,25 @@ class Call:
         finally:
             self.ignore = ignored
 
+    def say_outside_reason(self) -> None:
+        """Call this once a miss is certain."""
+        reason = self.observation.reason if self.observation else None
+        if reason and not self._has_reason and _settings.current.explain_misses is not False:
+            self._has_reason = True
+            print(f"compiled_pickle: {reason}", file=sys.stderr)
+
     def _explain(self, is_miss: bool) -> None:
         wanted = _settings.current.explain_misses
         if self.key is None or self._place is None or wanted is False:
             return
         if wanted or (is_miss and self.is_ours):
-            report = misses.Report(self.verb, self.function, self._place, self.key)
             try:
+                report = misses.Report(self.verb, self.function, self._place, self.key)
                 report.compare(self._parts, self.new_walk)
-                if is_miss:
+                if is_miss and not self._has_reason:
                     report.say_all() if wanted else report.say_one_line(self._key_ignoring)
-            except (OSError, _core.FingerprintError) as error:
+            except Exception as error:
+                is_refusal(error, False)
                 if wanted:
                     warnings.warn(f"cannot explain cache misses here: {error}", stacklevel=2)
 
@@ -107,17 +171,44 @@ class Call:
         if self.has_begun or self._process != os.getpid():
             return
         self.has_begun = True
+        self.say_outside_reason()
         self._explain(is_miss=True)
         if self.key is not None and self.is_ours:
-            with contextlib.suppress(_core.FingerprintError):
+            with _harmlessly():
                 self._watch = Watch(list(self._parts.values()), _identity(self.function))
+        if self.observation is not None:
+            self.running.enter_context(self.observation.watching())
+
+    def end(self) -> bool:
+        """The run is over. Return whether it was observed, and so needs its final key."""
+        if not self.has_begun or self._has_ended:
+            return False
+        self._has_ended = True
+        self.running.close()
+        filled = []
+        if self._watch is not None:
+            with _harmlessly():
+                filled = self._watch.finish()
+        # Each fill is unobserved until this is done, in case it is interrupted.
+        earlier = [(fill, fill.inputs) for fill in filled if fill.inputs or fill not in self.passed]
+        for fill in filled:
+            fill.inputs = None
+        if self.observation is not None:
+            read = self.observation.settle()
+            for fill, inputs in earlier:
+                fill.inputs = inputs.joined(read) if inputs else read
+        return self.observation is not None
+
+    def fail(self) -> None:
+        self.running.close()
+        if self.observation is not None and not self._has_ended:
+            with _harmlessly():
+                self.observation.abandon()
 
     def finish(self) -> None:
         if not self.has_begun:
             self._explain(is_miss=False)
-        elif self._watch is not None:
-            with contextlib.suppress(_core.FingerprintError):
-                self._watch.finish()
+        self.end()
 
 
 def _identity(function: Any) -> object:
@@ -131,20 +222,32 @@ current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("cached ca
 
 
 @contextlib.contextmanager
-def calling(verb: str, owner: Any) -> Iterator[Call]:
+def within(call: Call) -> Iterator[Call]:
     """Stands around the cache's own call. What a run that fails has filled simply counts."""
-    call = Call(verb, owner)
     token = current.set(call)
-    try:
-        yield call
-    finally:
-        current.reset(token)
-    call.finish()
+    with call.ending:
+        try:
+            yield call
+        except BaseException:
+            call.fail()
+            raise
+        finally:
+            current.reset(token)
+        call.finish()
+
+
+def calling(verb: str, owner: Any) -> contextlib.AbstractContextManager[Call]:
+    return within(Call(verb, owner))
 
 
 def begin() -> None:
     if (call := current.get()) is not None:
         call.begin()
+
+
+def has_records(cache: str | os.PathLike[str], key: str) -> bool:
+    """Whether a transform of this key has results, under keys that take in its outside inputs."""
+    return (folder_in(cache) / f"inputs-{key}").is_dir()
 
 
 def folder_in(cache: str | os.PathLike[str]) -> Path:
