@@ -1,12 +1,14 @@
 """The user's own modules count by value, and installed ones by name."""
 
 import importlib
+import shutil
 import sys
 import textwrap
 
 import pytest
 from compiled_pickle import explain, fingerprint
 from pairs import define
+from shapes import PROGRAMS
 
 
 @pytest.fixture
@@ -103,7 +105,7 @@ def test_an_edited_helper_is_named(write, tmp_path):
     assert lines == ["steps.clean: code differs"]
 
 
-def test_the_running_script_counts_by_value_even_if_it_is_installed(python, tmp_path):
+def test_the_running_script_counts_by_value_even_if_it_is_installed(run_program, tmp_path):
     (tmp_path / "site-packages").mkdir()
-    script = "import sys, compiled_pickle\nk = sys.argv[1]\nprint(compiled_pickle.fingerprint(lambda: k))"
-    assert len({python(script, k, name="site-packages/tool.py").stdout for k in "ab"}) == 2
+    script = shutil.copy(PROGRAMS / "fingerprint_own_global.py", tmp_path / "site-packages")
+    assert len({run_program(script, k).stdout for k in "ab"}) == 2

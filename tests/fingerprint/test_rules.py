@@ -1,10 +1,12 @@
 import json
 import re
+import shutil
 
 import pairs
 import pytest
 import shapes
 from compiled_pickle import explain, fingerprint
+from shapes import PROGRAMS
 
 
 @pytest.mark.parametrize("name", pairs.SAME)
@@ -22,18 +24,12 @@ def test_counts(name):
     assert "has no path" not in explain(a, b)[0]
 
 
-def test_every_fingerprint_is_the_same_under_other_hash_seeds_and_thread_counts(python):
-    script = """
-        import json, os, sys, compiled_pickle, pairs
-        if sys.argv[1:]:
-            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        print(json.dumps({
-            f"{index} {name}": [compiled_pickle.fingerprint(v) for v in pairs.build(table, name)]
-            for index, table in enumerate([pairs.SAME, pairs.DIFFERENT]) for name in table
-        }))
-    """
-    first = json.loads(python(script, seed=1).stdout)
-    second = json.loads(python(script, "one core", seed=2, name="other.py").stdout)
+def test_every_fingerprint_is_the_same_under_other_hash_seeds_and_thread_counts(
+    run_program, tmp_path
+):
+    first = json.loads(run_program("fingerprint_pairs.py", seed=1).stdout)
+    renamed = shutil.copy(PROGRAMS / "fingerprint_pairs.py", tmp_path / "other.py")
+    second = json.loads(run_program(renamed, "one core", seed=2).stdout)
     assert len(first) == len(pairs.SAME) + len(pairs.DIFFERENT)
     assert [name for name in first if first[name] != second[name]] == []
     assert [name for name, (a, b) in first.items() if (a == b) != name.startswith("0")] == []

@@ -24,9 +24,9 @@ def transforms(tmp_path, monkeypatch):
     return transforms
 
 
-def test_every_shape_hits_the_cache_in_a_new_process(python):
+def test_every_shape_hits_the_cache_in_a_new_process(run_program):
     first, second = (
-        json.loads(python(f"import transforms; transforms.report({warm})", seed=seed).stdout)
+        json.loads(run_program("map_every_shape.py", warm, seed=seed).stdout)
         for warm, seed in ((False, 1), (True, 2))
     )
     assert len(first) == len(shapes.NAMES) * 18
@@ -37,52 +37,18 @@ def test_every_shape_hits_the_cache_in_a_new_process(python):
     assert all(first[f"{name}: map by closure"][1] == "parent" for name in shapes.NAMES[:5])
 
 
-def test_workers_run_every_shape_compiled_and_their_results_are_cached(python):
-    script = """
-        import json, datasets, shapes, transforms
-        found = {}
-        for index, name in enumerate(shapes.NAMES):
-            model = transforms.build(name)
-            ways = list(transforms.ways_to_pass(model).values())
-            function, arguments = ways[index % len(ways)]
-            rows = transforms.rows()
-            found[name] = transforms.watched(lambda: rows.map(function, fn_kwargs=arguments, num_proc=2))
-        found["filter"] = transforms.watched(
-            lambda: rows.filter(lambda row: transforms.keeps(function, row, **arguments), num_proc=2)
-        )
-        def generate(shards):
-            for n in shards:
-                yield transforms.value_of(model, {"n": n})
-        found["from_generator"] = transforms.watched(
-            lambda: datasets.Dataset.from_generator(generate, gen_kwargs={"shards": [1, 2]}, num_proc=2)
-        )
-        print(json.dumps(found))
-    """
-    first, second = (json.loads(python(script, seed=seed).stdout) for seed in (1, 2))
+def test_workers_run_every_shape_compiled_and_their_results_are_cached(run_program):
+    first, second = (
+        json.loads(run_program("map_in_workers.py", seed=seed).stdout) for seed in (1, 2)
+    )
     assert {who for _, who in first.values()} == {"workers"}
     assert second == {name: [rows, "nobody"] for name, (rows, _) in first.items()}
     assert first["function"][0][0]["y"] == pytest.approx(shapes.scale(shapes.X).sum().item())
 
 
 @pytest.mark.inductor
-def test_forking_after_inductor_has_run(python):
-    python("""
-        import compiled_pickle, torch, transforms
-
-        @torch.compile
-        def kernel(x):
-            return (x.sin() + 1).sum(), torch.compiler.is_compiling()
-
-        def transform(row):
-            total, compiled = kernel(torch.ones(2_000_000) * row["n"])
-            other = kernel(torch.ones(2_000_000, dtype=torch.float64))[1]
-            return {"total": total.item(), "compiled": compiled and other}
-
-        torch.set_num_threads(2)
-        expected = kernel(torch.ones(2_000_000))[0].item()
-        mapped = transforms.rows().map(transform, num_proc=2)
-        assert list(mapped["compiled"]) == [True, True] and mapped[0]["total"] == expected
-    """)
+def test_forking_after_inductor_has_run(run_program):
+    run_program("fork_after_inductor.py")
 
 
 def test_a_change_recomputes(transforms):
@@ -108,14 +74,10 @@ def test_a_change_recomputes(transforms):
     assert mapped(shapes.build("module", backend=transforms.noting, dynamic=True))[1] == "parent"
 
 
-def test_an_edited_imported_helper_recomputes(python, tmp_path):
-    script = """
-        import compiled_pickle, torch, steps, transforms
-        print(transforms.rows().map(lambda row: {"y": steps.scale(torch.tensor(row["n"]))})[0]["y"])
-    """
+def test_an_edited_imported_helper_recomputes(run_program, tmp_path):
     for factor in (2, 30):
         (tmp_path / "steps.py").write_text(f"def scale(x): return x * {factor}")
-        assert int(python(script, PYTHONDONTWRITEBYTECODE="1").stdout) == factor
+        assert int(run_program("map_with_helper.py", PYTHONDONTWRITEBYTECODE="1").stdout) == factor
 
 
 def test_compiling_with_default_arguments_keeps_the_hash(Hasher):
@@ -142,31 +104,11 @@ def test_which_values_get_our_fingerprint(Hasher):
             assert [k for k, v in values.items() if Hasher.hash(v) == fingerprint(v)] == ours
 
 
-def test_values_without_torch_keep_datasets_own_hash(python):
-    script = """
-        import sys
-        if sys.argv[1] == "before":
-            import compiled_pickle
-        import dataclasses, datasets, numpy, re, threading, torch
-        from datasets.fingerprint import Hasher
-        if sys.argv[1] == "after":
-            import compiled_pickle
-
-        @dataclasses.dataclass
-        class Settings:
-            size: int
-
-        settings, pattern = Settings(3), re.compile("a")
-
-        def clean(row):
-            return Settings, settings, pattern, numpy.ones(2), eval("row")
-
-        data = datasets.Dataset.from_dict({"text": ["a"]})
-        values = [clean, settings, {"b": {1, 2}, "a": threading.Lock()}, data.features, numpy.arange(3)]
-        print([Hasher.hash(value) for value in values], data._fingerprint, data.map(lambda row: row)._fingerprint)
-        assert (len(Hasher.hash(torch.ones(1))) == 32) == (sys.argv[1] != "stock")
-    """
-    outputs = {python(script, mode, seed=0).stdout for mode in ("stock", "before", "after")}
+def test_values_without_torch_keep_datasets_own_hash(run_program):
+    outputs = {
+        run_program("hashes_without_torch.py", mode, seed=0).stdout
+        for mode in ("stock", "before", "after")
+    }
     assert len(outputs) == 1
 
 

@@ -511,13 +511,6 @@ DIFFERENT |= {
     ),
     "lazy module": each(nn.LazyLinear, 2, 3),
     "recurrent module": changed(lambda: nn.LSTM(3, 2), nudge),
-    "script weight": changed(lambda: torch.jit.script(Scripted()), nudge),
-    "script attribute": each(lambda k: torch.jit.script(Scripted(k)), 1, 2),
-    "traced constant": each(lambda k: torch.jit.trace(Scripted(k), X), 1, 2),
-    "frozen weight": each(
-        lambda k: torch.jit.freeze(torch.jit.script(changed(Scripted, nudge)()[k].eval())), 0, 1
-    ),
-    "traced function": each(lambda f: torch.jit.trace(f, X), scale, lambda x: x.cos() * 2),
     "FX graph": each(lambda k: torch.fx.symbolic_trace(Scripted(k)), 1, 2),
     "optimizer setting": each(lambda lr: trained(0, lr), 0.1, 0.2),
     "optimizer state": changed(
@@ -535,13 +528,25 @@ SAME |= {
     "parametrized copy": lambda: (m := parametrized(), copy.deepcopy(m)),
     "lazy module": each(nn.LazyLinear, 2, 2),
     "recurrent module after use": changed(lambda: nn.LSTM(3, 2), run),
-    "script after use": changed(
-        lambda: torch.jit.script(Scripted()), lambda m: [run(m) for _ in range(4)]
-    ),
-    "traced twice": each(lambda k: torch.jit.trace(Scripted(k), X), 1, 1),
     "FX graph": each(lambda k: torch.fx.symbolic_trace(Scripted(k)), 1, 1),
     "optimizer copy": lambda: (o := trained(2), copy.deepcopy(o)),
 }
+if shapes.HAS_TORCHSCRIPT:
+    DIFFERENT |= {
+        "script weight": changed(lambda: torch.jit.script(Scripted()), nudge),
+        "script attribute": each(lambda k: torch.jit.script(Scripted(k)), 1, 2),
+        "traced constant": each(lambda k: torch.jit.trace(Scripted(k), X), 1, 2),
+        "frozen weight": each(
+            lambda k: torch.jit.freeze(torch.jit.script(changed(Scripted, nudge)()[k].eval())), 0, 1
+        ),
+        "traced function": each(lambda f: torch.jit.trace(f, X), scale, lambda x: x.cos() * 2),
+    }
+    SAME |= {
+        "script after use": changed(
+            lambda: torch.jit.script(Scripted()), lambda m: [run(m) for _ in range(4)]
+        ),
+        "traced twice": each(lambda k: torch.jit.trace(Scripted(k), X), 1, 1),
+    }
 
 # Compilation
 DIFFERENT |= {
