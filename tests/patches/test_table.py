@@ -25,7 +25,13 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
     targets = json.dumps([patch.target for patch in PATCHES])
     found = json.loads(run_program("audit_patches.py", targets).stdout)
     assert found.pop("callables") > 25
-    assert found == {"off": {}, "unlisted": [], "faults": {}}
+    faults = found.pop("faults")
+    assert found == {"off": {}, "unlisted": []}
+    # The exceptions that docs/patches.md lists.
+    for target, kinds in faults.items():
+        is_native = target.startswith(("os:", "tokenizers:", "dill:"))
+        is_constructor = re.fullmatch(r"tokenizers:.*\.__init__", target)
+        assert is_constructor or (is_native and kinds == ["Datasets' hash"]), (target, kinds)
 
 
 def test_every_wrapper_passes_on_any_arguments():

@@ -24,8 +24,8 @@ MISSING = object()
 
 def namespaces():
     found = {}
-    for name, module in list(sys.modules.items()):
-        if name == "__main__" or not issubclass(type(module), types.ModuleType):
+    for module in list(sys.modules.values()):
+        if module is sys.modules["__main__"] or not issubclass(type(module), types.ModuleType):
             continue
         members = list(object.__getattribute__(module, "__dict__").values())
         for owner in (module, *(each for each in members if issubclass(type(each), type))):
