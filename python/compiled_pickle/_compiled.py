@@ -17,7 +17,7 @@ class Part(NamedTuple):
 
 
 def compiled_parts(obj: object) -> Iterator[Part]:
-    """Everything compiled that calling `obj` leads to, outer first."""
+    """Yield everything compiled that calling `obj` leads to, outer first."""
     for depth, value in parts.reached_from(obj):
         if (found := _core.recognise(value)) and found[0].kind == "compile":
             yield Part(depth, *found)
@@ -50,7 +50,7 @@ def compile_args(obj: object) -> dict[str, Any]:
 
 
 def unwrap(obj: Any) -> Any:
-    """Return the eager twin of `obj`, which shares its weights. `obj` is left as it was.
+    """Return `obj` without its compilation, sharing its weights. `obj` is left as it was.
 
     Only what leads to something compiled is copied, so `unwrap(torch.compile(model)) is model`.
     """

@@ -1,4 +1,4 @@
-/* The methods that let a pickler store compiled functions, and leave out Dynamo's marks. */
+/* The methods that let a pickler store compiled functions, and leave out Dynamo's attributes. */
 #ifndef COMPILED_PICKLE_REDUCE_PICKLER_HOOK_H
 #define COMPILED_PICKLE_REDUCE_PICKLER_HOOK_H
 

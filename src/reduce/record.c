@@ -170,7 +170,7 @@ static PyObject *record_reduce(PyObject *self, PyObject *Py_UNUSED(ignored))
 }
 
 /* A deep copy shares the backend, as it shares any function. A memo that has the Record type as
- * a key asks for the eager twin instead. */
+ * a key asks for an uncompiled copy instead. */
 static PyObject *record_deepcopy(PyObject *self, PyObject *memo)
 {
     const State *state = PyType_GetModuleState(Py_TYPE(self));

@@ -40,7 +40,11 @@ def test_only_the_feature_that_does_not_fit_turns_off(run_program):
 
 
 def test_doctor_lists_the_table_and_fails_when_a_patch_does_not_work(run_program):
-    done = run_program("doctor_after_damage.py", check=False, COMPILED_PICKLE_DISABLE="dill")
+    done = run_program(
+        "doctor_after_damage.py",
+        check=False,
+        COMPILED_PICKLE_DISABLE="dill cloudpickle portable_state_dicts",
+    )
     assert done.returncode == 1 and "FAILED pickle" in done.stdout
     assert "off    dill: disabled" in done.stdout and "dill: needs the feature" in done.stdout
     listed = [

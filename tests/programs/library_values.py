@@ -93,7 +93,7 @@ triples = {
     "MultiIndex": (indexed(2), used(indexed(2), lambda s: s.loc["a"]), indexed(3)),
     "Dataset": tuple(datasets.Dataset.from_dict({"n": [n]}) for n in (1, 1, 2)),
     "pydantic": tuple(map(validated, "aab")),
-    "file": tuple(open(__file__, mode) for mode in ("r", "r", "a")),
+    "file": tuple(open(__file__, mode) for mode in ("r", "r", "a")),  # noqa: SIM115
 }
 found = {name: [compiled_pickle.fingerprint(v) for v in values] for name, values in triples.items()}
 for name, (a, b, c) in found.items():

@@ -1,1 +1,1 @@
-"""State dicts that are free of the wrappers' key segment, in memory and in files."""
+"""State dicts without `_orig_mod`, in memory and in files."""

@@ -1,4 +1,4 @@
-"""Matches the keys of a state dict with those of a model's plain twin."""
+"""Matches the keys of a state dict with those of the same model uncompiled."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -57,7 +57,7 @@ def _parallel_change(model: Any, keys: Iterable[str]) -> Callable[[str], str]:
 
 
 def for_model(model: Any, state: Mapping[str, Any], own_keys: Iterable[str] | None) -> Any:
-    """The state under the keys of the model's plain twin. Those are given only if the model has a
+    """The state under the keys of the uncompiled model. Those are given only if the model has a
     real child of the wrappers' name."""
     if own_keys is None:
         names = {key: plain_key(key) for key in state if isinstance(key, str)}

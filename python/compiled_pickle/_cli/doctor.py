@@ -148,7 +148,8 @@ def _apply_every_patch() -> None:
     """Import each installed library that is patched, so that every patch is tried."""
     for event in _patches.Event:
         _patches.announce(event)
-    for module in dict.fromkeys(p.module for patches in _patches.TABLE.values() for p in patches):
+    wanted = (patches for name, patches in _patches.TABLE.items() if _patches.is_on(name))
+    for module in dict.fromkeys(patch.module for patches in wanted for patch in patches):
         with contextlib.suppress(Exception):  # not installed, or not in this version
             importlib.import_module(module)
 

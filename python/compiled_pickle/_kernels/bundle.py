@@ -91,7 +91,7 @@ def _is_length(length: Any) -> bool:
 
 
 def _open(payload: object) -> tuple[dict[str, Any], bytes]:
-    """The checked header, and the blobs that follow it."""
+    """Return the checked header, and the blobs that follow it."""
     if not isinstance(payload, bytes) or len(payload) < _PREAMBLE.size:
         raise DamagedError
     magic, version, digest, size = _PREAMBLE.unpack_from(payload)
@@ -151,7 +151,7 @@ def unpack(payload: object) -> list[Stored]:
 
 
 def describe(payload: bytes) -> dict[str, Any]:
-    """From the header alone: nothing is unpacked."""
+    """Describe a payload for `inspect`, from its header alone."""
     found: dict[str, Any] = {"fits": True, "reason": None, "graphs": 0, "kernels": []}
     try:
         header, _ = _open(payload)

@@ -61,7 +61,7 @@ def reduce_carrying(function: FunctionType, by_reference: Any) -> Any:
 
 
 def _hidden_records(value: Any) -> list[Record]:
-    """Those of the compiled functions that a pickle of `value` could name without holding."""
+    """Return the records of compiled functions that a pickle of `value` may only name."""
     if isinstance(value, FunctionType):
         is_decorator = parts.wraps_compiled(value) and not _core.recognise(value)
         functions = [value] if is_decorator else []

@@ -38,7 +38,7 @@ def _check_private(folder: Path, *, may_be_sticky: bool) -> None:
 
 
 def private_folder() -> Path:
-    """Our folder within Inductor's cache, once that and all that leads to it are checked."""
+    """Return our folder in Inductor's cache, once that and all that leads to it are checked."""
     root = inductor.cache_folder().resolve()
     for parent in root.parents:
         _check_private(parent, may_be_sticky=True)

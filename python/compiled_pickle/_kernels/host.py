@@ -44,7 +44,7 @@ def this_host() -> dict[str, Any]:
 
 
 def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
-    """Why kernels from that host, for those GPU architectures, cannot run here, or None."""
+    """Return why kernels from that host, for those GPUs, cannot run here, or None."""
     here = this_host()
     if not inductor.is_supported():
         return f"torch {here['torch']} is too old to load kernels"

@@ -75,7 +75,7 @@ def reduce_kernels(record: Record) -> tuple[Any, ...] | None:
 
 
 def load_kernels(record: Record, *payloads: bytes) -> Record:
-    """Nothing is written or run until the first call."""
+    """Attach stored kernels to a record. Nothing is written or run until the first call."""
     if record.kind != "compile" or not _settings.current.load_kernels:
         return record
     kernels, reasons = kernels_of(record), []

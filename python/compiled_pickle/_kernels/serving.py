@@ -1,4 +1,4 @@
-"""At each compilation, files the new graph and hands Inductor the loaded ones."""
+"""At each compilation, remembers the new graph and offers Inductor the loaded ones."""
 
 import pickle
 import warnings

@@ -1,7 +1,7 @@
-"""Sums up a callable's architecture, without its weights.
+"""Makes a digest of a callable's architecture, without its weights.
 
 Dynamo compiles for code and not for objects, so a second instance of a model runs the first one's
-graphs and compiles nothing itself. Graphs are therefore filed under the architecture. A wrong
+graphs and compiles nothing itself. Graphs are therefore looked up by architecture. A wrong
 match can only make a pickle larger or a start slower.
 """
 

@@ -33,7 +33,7 @@ def kernels_of(record: Record) -> Kernels:
 
 
 def add(record: Record, signature: str, note: Note) -> None:
-    """File a new graph. A record that is not kept forgets those that Dynamo has dropped."""
+    """Remember a new graph. A record that is not kept forgets those that Dynamo has dropped."""
     kernels = kernels_of(record)
     if not kernels.is_kept and kernels.own:
         held = {each.graph for each in list(compiled)}

@@ -170,7 +170,7 @@ def load_graph_module(
 
 
 def _copy_program(program: Any, memo: dict[int, Any] | None = None) -> Any:
-    """Copies as before, rather than through the schema."""
+    """Copy as stock torch does, and not through the serialized schema."""
     return vars(copy)["_reconstruct"](program, memo, *object.__reduce_ex__(program, 4))
 
 

@@ -62,7 +62,7 @@ def _map(value: Any, leaf: Any) -> Any:
 
 
 def flatten(graph: Any) -> list[tuple[Any, ...]]:
-    """(name, op, target, args, kwargs) for each node."""
+    """Return (name, op, target, args, kwargs) for each node."""
     import torch
 
     higher_order: Any = getattr(torch._ops, "HigherOrderOperator", ())  # 2.1 and later

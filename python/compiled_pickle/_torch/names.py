@@ -1,4 +1,4 @@
-"""Private names of torch, and the marks that compiling and running leave behind."""
+"""Private names of torch, and the attributes (marks) that Dynamo sets on the user's objects."""
 
 import builtins
 import re

@@ -21,7 +21,7 @@ def is_tensor_or_module(value: object) -> bool:
 
 
 def innermost(value: Any) -> Any:
-    """What lies under every compile wrapper directly around `value`."""
+    """Return what lies under every compile wrapper directly around `value`."""
     while found := _core.recognise(value):
         value = found[1]
     return value
@@ -39,7 +39,7 @@ def wraps_compiled(function: Any) -> bool:
 
 
 def compiled_methods(value: object) -> dict[str, Any]:
-    """The methods of the value's class that are decorated with torch.compile."""
+    """Return the methods of the value's class that are decorated with torch.compile."""
     if isinstance(value, type) or not hasattr(value, "__dict__"):
         return {}
     methods: dict[str, Any] = {}
@@ -54,13 +54,13 @@ def is_module_call(method: MethodType) -> bool:
 
 
 def _members(module: Any) -> list[Any]:
-    """Through __dict__, since a wrapper passes other attributes on to its original."""
+    """Read `__dict__`, since a wrapper passes other attributes on to its original."""
     children = vars(module).get(CHILDREN, {})
     return [*children.values(), *filter(callable, vars(module).values())]
 
 
 def called_by(value: Any) -> Iterable[Any]:
-    """The callables that calling `value` is known to lead to."""
+    """Return the callables that calling `value` is known to lead to."""
     if is_module(value):
         return [*_members(value), *compiled_methods(value).values()]
     if found := _core.recognise(value):
@@ -80,7 +80,7 @@ def called_by(value: Any) -> Iterable[Any]:
 
 
 def reached_from(root: Any) -> Iterator[tuple[int, Any]]:
-    """The root and everything that calling it leads to, each with its depth, outer first."""
+    """Yield the root and all that calling it leads to, each with its depth, outer first."""
     seen = {id(root)}
     found = [(0, root)]
     for depth, value in found:

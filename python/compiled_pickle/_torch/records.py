@@ -31,7 +31,7 @@ def non_default(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _callbacks(context: Any) -> Iterator[Any]:
-    """Dynamo's layers, from the context's callback down to the backend."""
+    """Yield Dynamo's layers, from the context's callback down to the backend."""
     callback = context.callback
     while callback is not None:
         yield callback
@@ -67,7 +67,7 @@ def _mode_or_options(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _backend_arguments(backend: Any) -> dict[str, Any]:
-    """The arguments that torch.compile folded into the backend that it gave to Dynamo."""
+    """Return the arguments that torch.compile folded into the backend that it gave to Dynamo."""
     if GIVEN in vars(backend):
         arguments = _bound(type(backend).__init__, vars(backend)[GIVEN])
         del arguments["self"]
@@ -82,7 +82,7 @@ def _backend_arguments(backend: Any) -> dict[str, Any]:
 
 
 def _context_arguments(context: Any) -> dict[str, Any]:
-    """What can be read back from a context that was made before our import."""
+    """Return what can be read back from a context that was made before our import."""
     layers = list(_callbacks(context))
     # With fullgraph, the layer that survives graph breaks is missing.
     survives = any(

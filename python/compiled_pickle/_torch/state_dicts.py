@@ -1,4 +1,4 @@
-"""Where state dicts meet wrappers: their places in a model, and the patches on nn.Module."""
+"""Finds the wrappers in a model, and lets them load keys that lack `_orig_mod`."""
 
 import contextvars
 from collections.abc import Callable, Iterator
@@ -18,14 +18,14 @@ def children_of(module: Any) -> dict[str, Any]:
 
 
 def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every module with the prefix of its keys, once for each place that it has."""
+    """Yield every module with the prefix of its keys, once for each place that it has."""
     yield prefix, module
     for name, child in children_of(module).items():
         yield from walk(child, f"{prefix}{name}.")
 
 
 def originals(model: Any, prefix: str = "") -> set[str] | None:
-    """The paths of the wrappers' originals, for `plain_key`.
+    """Return the paths of the wrappers' originals, for `plain_key`.
 
     None unless a real child has the wrappers' name for theirs. Then every such segment goes, even
     where a hook has shortened the path to it, as activation checkpointing does.
@@ -56,7 +56,7 @@ def _pass_to_original(wrapper: Any, state: dict[str, Any], prefix: str) -> None:
 
 
 def wrapped_name(model: Any, name: str) -> str:
-    """The name that a plain key has among the model's own named parameters."""
+    """Return the name that a plain key has among the model's own named parameters."""
     segments, module = [], model
     for segment in name.split("."):
         while (found := _core.recognise(module)) and segment != ORIGINAL:

@@ -30,7 +30,7 @@ def as_byte_tensor(storage: Any) -> Any:
 
 
 def reduce_storage(value: object) -> tuple[Any, ...] | None:
-    """None for anything but a storage."""
+    """Return the reduction of a storage, or None for anything else."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.storage.TypedStorage):
         return load_typed, (value._untyped_storage, value.dtype)

@@ -1,4 +1,4 @@
-"""What reading any kind of checkpoint file gives: its keys to mend, and a way to write a copy.
+"""What reading any kind of checkpoint file gives: its keys to repair, and a way to write a copy.
 
 Tensors are never decoded: their bytes are copied as they are.
 """

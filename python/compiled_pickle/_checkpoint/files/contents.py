@@ -25,7 +25,7 @@ _MAX_SHOWN = 200
 
 
 def _shown(item: Item | None, levels: int = 2) -> Any:
-    """As JSON. What is not plain data is only named."""
+    """Return an item as JSON. What is not plain data is only named."""
     if item is None:
         return None
     if item.kind == "text" or (item.kind == "atom" and isinstance(item.value, bool | None)):

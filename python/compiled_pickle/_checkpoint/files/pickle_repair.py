@@ -1,4 +1,4 @@
-"""Finds the keys to mend in a scanned pickle, and rewrites just those strings."""
+"""Finds the keys to repair in a scanned pickle, and rewrites just those strings."""
 
 import pickle
 import struct
@@ -12,7 +12,7 @@ from .pickle_scan import FormatError, Item, Scan
 
 
 def renames_of(keys: Iterable[str]) -> dict[str, str]:
-    """The keys that change. Raises if two would become one."""
+    """Return the keys that change. Raise if two would become one."""
     sources: dict[str, str] = {}
     for key in keys:
         if (other := sources.setdefault(plain_key(key), key)) != key:

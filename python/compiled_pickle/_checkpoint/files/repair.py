@@ -1,4 +1,4 @@
-"""Decides which files to mend, and replaces them safely."""
+"""Decides which files to repair, and replaces them safely."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ class FileError(Exception):
 @dataclasses.dataclass(frozen=True)
 class Job:
     source: Path
-    target: Path | None  # None mends the source in place
+    target: Path | None  # None repairs the source in place
     is_named: bool  # by the user or by an index, and so must be a checkpoint
 
 
@@ -71,7 +71,7 @@ def _shards_of(index: Path) -> list[str]:
 
 
 def grouped(jobs: list[Job]) -> list[list[Job]]:
-    """An index and its shards are mended together or not at all, whichever of them was named."""
+    """An index and its shards are repaired together or not at all, whichever of them was named."""
     remaining = {job.source.absolute(): job for job in jobs}
     groups = []
     for folder in dict.fromkeys(source.parent for source in remaining):

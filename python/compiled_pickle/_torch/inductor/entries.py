@@ -1,4 +1,4 @@
-"""Notes and serves the entries of Inductor's and AOTAutograd's graph caches.
+"""Collects and supplies the entries of Inductor's and AOTAutograd's graph caches.
 
 Loaded entries are served from memory, and never written to those caches. An entry's C++ source
 assumes the vector width of the host that generated it, and its key does not say so. A later process

@@ -1,4 +1,4 @@
-"""Notes and serves the native code of kernels."""
+"""Collects the shared libraries of new kernels, and supplies those of loaded ones."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Gives each compilation a note, in which the other hooks gather what it leaves."""
+"""Attaches a `Note` to each compilation, in which the other hooks collect what it produces."""
 
 import dataclasses
 import sys
@@ -48,7 +48,7 @@ Observer = Callable[[Record, Any, Note], list[Graph]]
 
 
 def _compiling_for() -> tuple[Record, Any] | None:
-    """The record and the original of the wrapper whose call is being compiled."""
+    """Return the record and the original of the wrapper whose call is being compiled."""
     from torch._dynamo import eval_frame
 
     frame: FrameType | None = sys._getframe()
@@ -69,7 +69,7 @@ def _compile_context() -> Any:
 
 
 def current() -> Note | None:
-    """The note of the compilation under way."""
+    """Return the note of the compilation under way."""
     return getattr(_compile_context(), _NOTE, None)
 
 

@@ -20,7 +20,7 @@ _copies = itertools.count()
 
 
 def _versions_compiled(original: Any) -> int:
-    """How many versions Dynamo holds of the frame that `original` begins with."""
+    """Return how many versions Dynamo holds of the frame that `original` begins with."""
     if not hasattr(eval_frame, "_debug_get_cache_entry_list"):  # 2.0: assume one for each copy
         return next(_copies)
     owner = getattr(original, "__self__", original)
@@ -84,7 +84,7 @@ def apply_record(record: Record, original: Any, **extra: Any) -> Any:
 
 
 def compile_callable(record: Record, original: Any) -> Any:
-    """What a loaded copy calls. None while torch.compile is switched off."""
+    """Return what a lazy function calls, or None while torch.compile is switched off."""
     limit = _raised_limit(record, original)
     by_argument = limit is not None and "recompile_limit" in compile_defaults()  # 2.13 and later
     made = apply_record(record, original, **({"recompile_limit": limit} if by_argument else {}))

@@ -1,4 +1,4 @@
-"""What unwrap() must know of modules and callables to copy them as their eager twins."""
+"""What unwrap() must know of modules and callables to copy them without their compilation."""
 
 import copy
 import functools
@@ -23,7 +23,7 @@ _FORWARD_HOOKS = {
 
 
 def held_by(value: Any, *, is_root: bool) -> Iterable[Any]:
-    """Everything that a deep copy of `value` would copy next. An object that cannot be called is
+    """Return all that a deep copy of `value` would copy next. An object that cannot be called is
     opened only if it is the root, or a model's trainer would be searched too."""
     if isinstance(value, dict):
         return [*value.keys(), *value.values()]
