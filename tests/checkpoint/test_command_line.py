@@ -44,7 +44,7 @@ def prefixed(**extra):
 
 @pytest.mark.parametrize("protocol", [2, 4])
 @pytest.mark.parametrize("zipped", [True, False])
-def test_a_training_checkpoint_is_mended_and_all_else_is_untouched(run, zipped, protocol):
+def test_a_training_checkpoint_is_repaired_and_all_else_is_untouched(run, zipped, protocol):
     model = build("doubly")
     state, base = model.state_dict(), torch.arange(6, dtype=torch.bfloat16)
     name = next(iter(state))
@@ -63,16 +63,16 @@ def test_a_training_checkpoint_is_mended_and_all_else_is_untouched(run, zipped, 
     os.chmod("last.any", 0o640)
 
     assert f"renamed {len(state) + 1} keys" in run("repair", "last.any").out
-    mended = load("last.any")
-    plain, state = build("plain"), mended["nested"][0][0]["model"]
+    repaired = load("last.any")
+    plain, state = build("plain"), repaired["nested"][0][0]["model"]
     plain.load_state_dict(state)
     assert torch.equal(plain(shapes.X), model(shapes.X))
     assert state._metadata == plain.state_dict()._metadata
-    assert mended["optimizer"]["param_groups"][0]["param_names"] == ["0.linear.weight"]
-    assert {key: mended[key] for key in untouched} == untouched and mended["first"] == name
-    mended["views"]["module.a"][2] = -1
-    assert mended["views"]["my_orig_mod.w"].tolist() == [-1, 3, 4, 5]
-    assert mended["views"]["module.a"].dtype == torch.bfloat16
+    assert repaired["optimizer"]["param_groups"][0]["param_names"] == ["0.linear.weight"]
+    assert {key: repaired[key] for key in untouched} == untouched and repaired["first"] == name
+    repaired["views"]["module.a"][2] = -1
+    assert repaired["views"]["my_orig_mod.w"].tolist() == [-1, 3, 4, 5]
+    assert repaired["views"]["module.a"].dtype == torch.bfloat16
     assert os.stat("last.any").st_mode & 0o777 == 0o640
 
     before = os.stat("last.any")
@@ -85,7 +85,7 @@ def test_a_training_checkpoint_is_mended_and_all_else_is_untouched(run, zipped, 
 
 
 @pytest.mark.since((2, 9))
-def test_a_mended_archive_can_be_mapped_and_loaded_with_weights_only(run):
+def test_a_repaired_archive_can_be_mapped_and_loaded_with_weights_only(run):
     state = build("doubly").state_dict()
     torch.save(state, "model.pt")
     run("repair", "model.pt")
@@ -94,8 +94,8 @@ def test_a_mended_archive_can_be_mapped_and_loaded_with_weights_only(run):
     from torch.utils.serialization import config
 
     with config.patch({"load.calculate_storage_offsets": True}):
-        mended = torch.load("model.pt", mmap=True, weights_only=True)
-    assert all(map(torch.equal, mended.values(), state.values()))
+        repaired = torch.load("model.pt", mmap=True, weights_only=True)
+    assert all(map(torch.equal, repaired.values(), state.values()))
 
 
 def test_device_tags_are_kept(run, monkeypatch):
@@ -149,7 +149,7 @@ def snapshot(folder="."):
 @pytest.mark.parametrize(
     "named", ["runs", "runs/a/1.safetensors", "runs/a/model.safetensors.index.json"]
 )
-def test_shards_are_mended_with_their_index(run, named):
+def test_shards_are_repaired_with_their_index(run, named):
     sharded(Path("runs/a"))
     run("repair", named)
     index = json.loads(Path("runs/a/model.safetensors.index.json").read_text())
@@ -178,12 +178,12 @@ def test_output_and_dry_run_leave_the_originals(run):
     torch.save({"a": torch.ones(1)}, "runs/clean.pt")
     before = snapshot("runs")
     assert "  _orig_mod.a -> a" in run("repair", "--dry-run", "runs", "-o", "none").out.splitlines()
-    run("repair", "runs", "--output", "mended")
+    run("repair", "runs", "--output", "repaired")
     run("repair", "runs/model.pt", "--output", "one.pt")
     run("repair", "runs/model.pt", "runs/clean.pt", "--output", "two")
     assert snapshot("runs") == before and not os.path.exists("none")
-    assert snapshot("mended").keys() == before.keys()
-    assert not any(b"_orig_mod" in data for data in snapshot("mended").values())
+    assert snapshot("repaired").keys() == before.keys()
+    assert not any(b"_orig_mod" in data for data in snapshot("repaired").values())
     assert list(load("one.pt")) == list(load("two/model.pt")) == list(load("two/clean.pt")) == ["a"]
     assert "exists already" in run("repair", "runs/clean.pt", "-o", "one.pt", status=1).err
 

@@ -1,4 +1,4 @@
-"""configure(portable_state_dicts=True) mends the checkpoints that other libraries write."""
+"""configure(portable_state_dicts=True) repairs the checkpoints that other libraries write."""
 
 import pytest
 import shapes

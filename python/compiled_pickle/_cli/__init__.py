@@ -10,7 +10,7 @@ from . import doctor, inspect, repair
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="compiled-pickle", description="Mend and examine the files of compiled models."
+        prog="compiled-pickle", description="Repair and examine the files of compiled models."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

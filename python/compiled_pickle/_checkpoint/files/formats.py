@@ -16,7 +16,7 @@ def _refuse_distributed(path: Path) -> NoReturn:
     """Its data files are archives laid end to end, at offsets that its .metadata lists."""
     is_prefixed = path.name == ".metadata" and f"{ORIGINAL}.".encode() in path.read_bytes()
     raise (FormatError if is_prefixed else ForeignError)(
-        "a torch.distributed.checkpoint folder cannot be mended; convert it with "
+        "a torch.distributed.checkpoint folder cannot be repaired; convert it with "
         "torch.distributed.checkpoint.format_utils first"
     )
 

@@ -36,9 +36,9 @@ def _holds_object(value: Item) -> bool:
     return value.kind == "call" or any(inner.kind == "call" for _, inner in value.pairs[:100])
 
 
-def _mend_texts(texts: list[Item], mended: dict[Item, str]) -> None:
+def _repair_texts(texts: list[Item], repaired: dict[Item, str]) -> None:
     names = renames_of(text.value for text in texts)
-    mended.update({text: names[text.value] for text in texts if text.value in names})
+    repaired.update({text: names[text.value] for text in texts if text.value in names})
 
 
 def find_renames(scan: Scan) -> tuple[dict[Item, str], dict[Item, str]]:
@@ -62,11 +62,11 @@ def find_renames(scan: Scan) -> tuple[dict[Item, str], dict[Item, str]]:
         named = [(key, value) for key, value in item.pairs if key.kind == "text"]
         is_prefixed = any(plain_key(k.value) != k.value and _holds_object(v) for k, v in named)
         if is_prefixed and not _is_noted_plain(metadata):
-            _mend_texts([key for key, _ in named], keys)
+            _repair_texts([key for key, _ in named], keys)
         if (names := item.get("param_names")) not in done:  # an optimizer's, torch 2.6 and later
             assert names is not None
             done.add(names)
-            _mend_texts([name for name in names.parts if name.kind == "text"], keys)
+            _repair_texts([name for name in names.parts if name.kind == "text"], keys)
     return keys, paths
 
 

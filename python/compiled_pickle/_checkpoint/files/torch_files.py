@@ -24,7 +24,7 @@ _ITEM_SIZES = {
 }
 
 
-def _mend_pickle(data: Any, scan: Scan) -> tuple[dict[str, str], bytes]:
+def _repair_pickle(data: Any, scan: Scan) -> tuple[dict[str, str], bytes]:
     keys, paths = pickle_repair.find_renames(scan)
     # Module paths follow from the keys, and are listed only if there is nothing else to say.
     renames = {item.value: name for item, name in (keys or paths).items()}
@@ -62,8 +62,8 @@ def read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
         kind = FormatError if b"/data.pkl" in head else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
     scan = pickle_scan.scan(io.BytesIO(data))
-    renames, mended = _mend_pickle(data, scan)
-    return Checkpoint("torch.save", renames, _replace_member(found[0].filename, mended), scan)
+    renames, repaired = _repair_pickle(data, scan)
+    return Checkpoint("torch.save", renames, _replace_member(found[0].filename, repaired), scan)
 
 
 def _storage_bytes(scan: Scan) -> int:
@@ -83,9 +83,9 @@ def read_pickles(view: mmap.mmap) -> Checkpoint:
     except FormatError as error:
         raise ForeignError(str(error)) from error
     if first.root.value != LEGACY_MAGIC:
-        return Checkpoint("pickle", _mend_pickle(view, first)[0], copy, first)
+        return Checkpoint("pickle", _repair_pickle(view, first)[0], copy, first)
     *_, scan, keys = (pickle_scan.scan(view) for _ in range(4))
     if keys.end + _storage_bytes(scan) > len(view):
         raise FormatError("it is truncated: some of its tensors are missing")
-    renames, mended = _mend_pickle(view, scan)
-    return Checkpoint("torch.save (legacy)", renames, splice(scan.start, scan.end, mended), scan)
+    renames, repaired = _repair_pickle(view, scan)
+    return Checkpoint("torch.save (legacy)", renames, splice(scan.start, scan.end, repaired), scan)
