@@ -33,6 +33,13 @@ def test_a_transform_that_does_not_load_the_model_counts_it(rows, helper):
         assert rows.map(steps.uses)[0]["y"] == steps.WEIGHT
 
 
+def test_two_loaders_in_one_module_each_cost_no_miss(rows, helper):
+    other = SHARED.replace("model", "other").replace("loads", "loads_other")
+    steps = importlib.import_module(helper(SHARED + other))
+    first = [rows.map(step).cache_files for step in (steps.loads, steps.loads_other)]
+    assert [rows.map(step).cache_files for step in (steps.loads, steps.loads_other)] == first
+
+
 def test_a_model_whose_source_has_changed_is_not_stored_under_the_new_source(rows):
     class Scale:
         weight = 2.0

@@ -39,6 +39,11 @@ def _changes_with_use(value: object) -> bool:
     return (is_generator and not is_module(value)) or is_iterator or learns(value)
 
 
+def _takes_arguments(function: FunctionType) -> bool:
+    code = function.__code__
+    return not {"self", "cls"}.issuperset(code.co_varnames[: code.co_argcount])
+
+
 def _is_state(function: object, value: object) -> bool:
     """For the result of a cached function or property."""
     code = getattr(function, "__code__", None)
@@ -114,16 +119,18 @@ class LazyLoads:
         for function, store in stores:
             if store.is_state:
                 return None
-            if store.name.endswith("[]") and not (uses_torch(value) or _is_model(value)):
-                if store.parameters or not store.is_memo or self._takes_arguments(function):
-                    return None
-            elif store.parameters and not store.is_memo:
+            is_item = store.name.endswith("[]")
+            # A table of plain values that is filled row by row may be a record of the rows.
+            if (
+                is_item
+                and _takes_arguments(function)
+                and not (uses_torch(value) or _is_model(value))
+            ):
+                return None
+            if is_item and not store.is_memo and not store.parameters:  # it reads the table
+                return None
+            if store.parameters and not store.is_memo:
                 if (callers := self._callers(function)) is None:
                     return None
                 loaders += callers
         return None if _is_state(None, value) else loaders
-
-    @staticmethod
-    def _takes_arguments(function: FunctionType) -> bool:
-        code = function.__code__
-        return not {"self", "cls"}.issuperset(code.co_varnames[: code.co_argcount])

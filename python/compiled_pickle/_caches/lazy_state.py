@@ -36,8 +36,8 @@ class Fill:
     kind: int  # the address of the holder's class, as another object may take the holder's place
     before: dict[Any, object]  # by the name of each slot: None, or _ABSENT
     digest: str | None = None
-    #: The functions that loaded it. Only a transform that reaches them would load the same.
-    loaders: "list[weakref.ref[Any]]" = dataclasses.field(default_factory=list)
+    #: By slot, the functions that loaded it. Only a transform that reaches them loads the same.
+    loaders: "dict[Any, list[weakref.ref[Any]]]" = dataclasses.field(default_factory=dict)
     #: The outside inputs of the runs that filled it. None if they were not observed.
     inputs: "Carried | None" = None
 
@@ -91,7 +91,7 @@ def _sources(holder: Any, fill: Fill) -> list[Any]:
     if type(holder) is CACHED_FUNCTION:
         return [holder.__wrapped__]
     own = [] if issubclass(type(holder), dict | CellType) else [holder]
-    return [*own, *(loader() for loader in fill.loaders)]
+    return [*own, *(loader() for each in fill.loaders.values() for loader in each)]
 
 
 def _digest(holder: Any, fill: Fill) -> tuple[str | None, list[Any]]:
@@ -130,8 +130,8 @@ class UnfillingWalk(Walk):
         if fills or switched or tallies.first_values:
             self.overrides = {key: {} for key in (*fills, *switched, *tallies.first_values)}
         #: What a first pass has shown that this value must count after all.
-        self._refused: list[Fill] = []
-        self._met: list[Fill] = []
+        self._refused: set[tuple[Fill, Any]] = set()
+        self._met: set[Fill] = set()
         self._kept: set[str] = set()
         self._tallies: set[str] = set()
         #: The fills that this walk passed over.
@@ -144,17 +144,20 @@ class UnfillingWalk(Walk):
             return _core.fingerprint(value, True, self)
         listed = self.reached
         while True:
-            self.reached, self._met, self.passed = [], [], []
+            self.reached, self._met, self.passed = [], set(), []
             self.omitted = None if self.omitted is None else {}
             digest = _core.fingerprint(value, True, self)
             addresses = set(map(id, self.reached)) if self._met else set()
-            foreign = [
-                f for f in self._met if any(id(each()) not in addresses for each in f.loaders)
-            ]
+            foreign = {
+                (fill, name)
+                for fill in self._met
+                for name, loaders in fill.loaders.items()
+                if any(id(loader()) not in addresses for loader in loaders)
+            } - self._refused
             read = self._tallies and self._tallies - self._kept - tallies.never_read(self.reached)
             if not foreign and not read:
                 break
-            self._refused += foreign
+            self._refused |= foreign
             self._kept |= read
         if listed is not None:
             listed += self.reached
@@ -180,9 +183,11 @@ class UnfillingWalk(Walk):
         if id(holder) in tallies.first_values and (self.passes_any_tally or _is_imported(holder)):
             self._tallies.update(name for name, _ in tallies.first_values[id(holder)].values())
             entries = _untallied(holder, entries, self._kept)
-        if id(holder) in fills and fills[id(holder)] not in self._refused and self.holds(holder):
-            self._met.append(fills[id(holder)])
-            entries = _emptied(holder, entries, fills[id(holder)].before)
+        if (fill := fills.get(id(holder))) is not None:
+            before = {k: v for k, v in fill.before.items() if (fill, k) not in self._refused}
+            if before and self.holds(holder):
+                self._met.add(fill)
+                entries = _emptied(holder, entries, before)
         is_own = self.transform is not None and switched.get(id(holder)) is self.transform
         if is_own and "training" in entries:
             entries = entries | {"training": True}
@@ -233,11 +238,7 @@ class Watch:
             if found := loads.among(holder, filled):
                 before = {name: None if name in was_empty else _ABSENT for name in found}
                 fill = self._note(holder, before)
-                loaders = [
-                    *fill.loaders,
-                    *(weakref.ref(f) for each in found.values() for f in each),
-                ]
-                fill.loaders = list({id(loader()): loader for loader in loaders}.values())
+                fill.loaders |= {k: list(map(weakref.ref, v)) for k, v in found.items() if v}
                 noted.append((holder, fill))
         for holder, fill in noted:
             fill.digest = _digest(holder, fill)[0]

@@ -6,7 +6,7 @@ and nor does Datasets' in an imported module.
 
 import collections
 import copy
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 from .._fingerprint.origins import is_users_function
@@ -18,6 +18,8 @@ _MAX_LENGTH, _MAX_HOLDERS = 1000, 4096
 
 #: By the address of a module's globals or of a cell: each slot's variable and its first value.
 first_values: dict[int, dict[str, tuple[str, Any]]] = {}
+#: Those cells are kept, so that no other variable can come to have the address of one.
+_cells: dict[int, CellType] = {}
 
 
 def never_read(reached: list[Any]) -> set[str]:
@@ -36,6 +38,8 @@ def _note(holder: Any, slot: str, name: str, value: Any) -> None:
     is_small = type(value) in _KINDS and (type(value) in (int, float) or len(value) <= _MAX_LENGTH)
     if is_small and len(first_values) < _MAX_HOLDERS:
         first_values.setdefault(id(holder), {}).setdefault(slot, (name, copy.copy(value)))
+        if type(holder) is CellType:
+            _cells[id(holder)] = holder
 
 
 def note(reached: list[Any]) -> None:
