@@ -137,6 +137,7 @@ def check(outcomes, pattern):
 CACHES = [
     {"cache": "by_map", "num_proc": 2},
     {"cache": "by_map", "format": "numpy"},
+    {"cache": "by_formatter"},
     {"cache": "by_filter"},
     {"cache": "by_filter", "num_proc": 2},
     {"cache": "by_generator"},
@@ -278,8 +279,10 @@ def test_a_change_that_is_only_in_a_write_ahead_log_is_noticed(project):
         connection.execute("pragma journal_mode=wal")
         project.run("database")
         assert project.run("database").is_hit
-        connection.execute("update t set x = 2")
-        assert project.run("database").is_recomputed
+        for value in (2, 3):
+            connection.execute("update t set x = ?", (value,))
+            assert project.run("database").is_recomputed
+        assert project.run("database").is_hit
 
 
 def test_a_file_that_changes_during_the_run_matches_neither_state(project):

@@ -15,9 +15,10 @@ from .. import _patches, _settings
 from .._fingerprint.paths import root_name
 from .._fingerprint.unreadable import is_refusal
 from .._fingerprint.walks import Scope, reached_by
+from .._torch.names import is_global_mark
 from .._torch.parts import innermost
 from . import misses
-from .keys import KeyWalk, TensorDetails
+from .keys import KeyWalk, TensorDetails, may_use_torch
 from .lazy_state import Fill, Watch
 from .outside import declarations
 
@@ -54,7 +55,7 @@ class Call:
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []
-        self._has_ended = self._has_reason = False
+        self._has_ended = self._has_reason = self._runs_torch = False
         self._process = os.getpid()
         self._watch: Watch | None = None
         self._warns, self._has_failed = True, False
@@ -113,10 +114,21 @@ class Call:
             self._reached = [self.function]
         return any(any(declarations.declared_on(each)) for each in (self.owner, *self._reached))
 
+    def include(self, function: object) -> None:
+        """For code that runs with the transform and is in the input's key, as a formatter is."""
+        with _harmlessly():
+            if self._reached is not None and not self._has_failed and may_use_torch(function):
+                self._runs_torch = True
+                self._reached += reached_by(function)
+
     def observe(self, key: str, cache: str | None) -> "Observation | None":
         """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
         is_on = _settings.current.observe and _patches.is_on("outside_inputs")
-        if is_on and os.name == "posix" and (self.is_ours or self._declares_inputs()):
+        if (
+            is_on
+            and os.name == "posix"
+            and (self.is_ours or self._runs_torch or self._declares_inputs())
+        ):
             from .outside import carried, observation
 
             code, is_partial = _identity(self.function), type(self.function) is functools.partial
@@ -127,7 +139,7 @@ class Call:
                 cache,
                 f"{self.verb}({root_name(self.function.func if is_partial else self.function)})",
                 [*decorated, *(self._reached or ())],
-                [fill.inputs or carried.unobserved() for fill in self.passed],
+                [fill.inputs or carried.unobserved() for fill in filter(_is_loaded, self.passed)],
                 code.co_filename if isinstance(code, CodeType) else None,
             )
         self._reached = None
@@ -209,6 +221,11 @@ class Call:
         if not self.has_begun:
             self._explain(is_miss=False)
         self.end()
+
+
+def _is_loaded(fill: Fill) -> bool:
+    """Dynamo adds globals to a module as it compiles, and those hold nothing that the run read."""
+    return not all(type(name) is str and is_global_mark(name) for name in fill.before)
 
 
 def _identity(function: Any) -> object:

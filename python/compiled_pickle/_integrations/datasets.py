@@ -141,6 +141,9 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
         _hashing({**values, None: arguments["function"]}, compute),
         _place_of(dataset, given.get("load_from_cache_file")),
     )
+    formatter = dataset.format["format_kwargs"].get("transform")
+    if formatter is not None and _settings.current.datasets != "off":
+        call.include(formatter)
     folder = _folder_of(dataset, given.get("cache_file_name"))
     if (observation := call.observe(key, folder)) is None:
         return key

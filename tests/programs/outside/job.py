@@ -43,6 +43,14 @@ def by_map(function, rows="rows", format=None, **options):
     return next_step(mapped.with_format(None)), mapped._fingerprint
 
 
+def by_formatter(function):
+    formatted = source("rows").with_transform(
+        lambda batch: {"n": [apply(function, n) for n in batch["n"]]}
+    )
+    mapped = formatted.map(lambda row: {"y": row["n"]}, remove_columns=["n", "name"])
+    return next_step(mapped.with_format(None)), mapped._fingerprint
+
+
 def in_memory(function):
     dataset = datasets.Dataset.from_dict({"n": list(ROWS)})
     mapped = dataset.map(lambda row: {"y": apply(function, row["n"])})

@@ -117,6 +117,9 @@ def _library_role(frame: FrameType, package: str) -> int:
 
 def role_of(frame: FrameType) -> int:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+    is_generated = code.co_filename.startswith("<") and not code.co_filename.startswith("<frozen ")
+    if is_generated and module not in sys.modules:  # whoever calls `exec` answers for it
+        return _outside.THIN
     # What a module reads as it is imported stays for as long as the process does.
     role = _outside.KEEPER if code.co_name == "<module>" else 0
     is_noise = Places(b"/").folder(os.fsencode(os.path.dirname(code.co_filename)))[0] is Place.NOISE

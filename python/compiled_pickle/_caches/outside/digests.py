@@ -36,6 +36,10 @@ def size_in(stamp: bytes) -> int:
     return struct.unpack("=4q", stamp)[0]
 
 
+def size_and_write_time_in(stamp: bytes) -> bytes:
+    return stamp[: struct.calcsize("=2q")]
+
+
 def change_time_in(stamp: bytes) -> int:
     return struct.unpack("=4q", stamp)[2]
 

@@ -78,7 +78,12 @@ class _Settler:
                 written.append(path)
         updated = self._here(self.watch.updated)
         for path, before in self._here(self.watch.databases).items():
-            if path in updated and database_log_stamp(path) != before:
+            now = database_log_stamp(path)
+            if before is not None and now is None and path in self.reads:
+                # Closing it moved another writer's changes from the log into the database.
+                self.reads[path] = _outside.stamp(path)[1]
+                written = [each for each in written if each != path]
+            elif path in updated and now != before:
                 written.append(path)
                 self.reads.pop(path, None)
         self.found.written = set(map(self.places.real, written))
@@ -131,7 +136,10 @@ class _Settler:
         plain, hub = self._sort_reads()
         for path in self.places.spellings(self.found.written):
             self.watch.bulk.inputs.pop(inputs.FILE + path, None)
-        found, started = inputs.rebased(self.watch.bulk.inputs, self.prefix, b""), self.watch.start.time
+        found, started = (
+            inputs.rebased(self.watch.bulk.inputs, self.prefix, b""),
+            self.watch.start.time,
+        )
         found.update(self.found.inputs)
         self.found.inputs = found
         if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):

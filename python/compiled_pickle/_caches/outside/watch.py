@@ -13,7 +13,7 @@ from ..._fingerprint.origins import Origin, file_origin
 from ..._fingerprint.unreadable import is_refusal
 from . import limits, packages, readers
 from .bulk import Bulk
-from .digests import size_in
+from .digests import size_and_write_time_in, size_in
 from .inputs import Ignored, working_folder
 from .places import Place, Places
 
@@ -47,9 +47,12 @@ def database_path(name: bytes) -> tuple[bytes | None, bool]:
 
 
 def database_log_stamp(path: bytes) -> bytes | None:
-    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read."""
+    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read.
+
+    The change time is left out, since SQLite sets the log's owner whenever root opens it.
+    """
     stamp = _outside.stamp(path + b"-wal")[1]
-    return stamp if size_in(stamp) else None
+    return size_and_write_time_in(stamp) if size_in(stamp) else None
 
 
 def _importer() -> FrameType | None:
