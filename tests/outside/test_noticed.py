@@ -330,6 +330,14 @@ def test_a_second_map_depends_on_what_no_fingerprint_shows(project, name, change
     assert project.run(name).is_recomputed
 
 
+def test_a_second_map_depends_on_what_a_formatter_loaded(project):
+    step = {"name": "lazy", "cache": "by_formatter"}
+    project.save("w.pt", 1)
+    project.steps({**step, "rows": "train"}, step)
+    project.save("w.pt", 2)
+    assert all(each.is_recomputed for each in project.steps({**step, "rows": "train"}, step))
+
+
 def test_what_is_in_memory_is_not_taken_for_what_is_now_on_disk(project):
     project.save("w.pt", 1)
     step = {"name": "lazy_and_text"}

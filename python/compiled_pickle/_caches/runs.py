@@ -55,7 +55,8 @@ class Call:
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []
-        self._has_ended = self._has_reason = self._runs_torch = False
+        self._has_ended = self._has_reason = False
+        self._included: list[object] = []
         self._process = os.getpid()
         self._watch: Watch | None = None
         self._warns, self._has_failed = True, False
@@ -118,8 +119,11 @@ class Call:
         """For code that runs with the transform and is in the input's key, as a formatter is."""
         with _harmlessly():
             if self._reached is not None and not self._has_failed and may_use_torch(function):
-                self._runs_torch = True
-                self._reached += reached_by(function)
+                self._included.append(function)
+                walk = self.new_walk(None)
+                walk.reached = self._reached
+                walk.digest(function)
+                self.passed += walk.passed
 
     def observe(self, key: str, cache: str | None) -> "Observation | None":
         """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
@@ -127,7 +131,7 @@ class Call:
         if (
             is_on
             and os.name == "posix"
-            and (self.is_ours or self._runs_torch or self._declares_inputs())
+            and (self.is_ours or self._included or self._declares_inputs())
         ):
             from .outside import carried, observation
 
@@ -185,9 +189,11 @@ class Call:
         self.has_begun = True
         self.say_outside_reason()
         self._explain(is_miss=True)
-        if self.key is not None and self.is_ours:
+        if self.key is not None and (self.is_ours or self._included):
             with _harmlessly():
-                self._watch = Watch(list(self._parts.values()), _identity(self.function))
+                self._watch = Watch(
+                    [*self._parts.values(), *self._included], _identity(self.function)
+                )
         if self.observation is not None:
             self.running.enter_context(self.observation.watching())
 
@@ -225,7 +231,7 @@ class Call:
 
 def _is_loaded(fill: Fill) -> bool:
     """Dynamo adds globals to a module as it compiles, and those hold nothing that the run read."""
-    return not all(type(name) is str and is_global_mark(name) for name in fill.before)
+    return not all(map(is_global_mark, fill.before))
 
 
 def _identity(function: Any) -> object:

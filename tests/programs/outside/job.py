@@ -43,8 +43,8 @@ def by_map(function, rows="rows", format=None, **options):
     return next_step(mapped.with_format(None)), mapped._fingerprint
 
 
-def by_formatter(function):
-    formatted = source("rows").with_transform(
+def by_formatter(function, rows="rows"):
+    formatted = source(rows).with_transform(
         lambda batch: {"n": [apply(function, n) for n in batch["n"]]}
     )
     mapped = formatted.map(lambda row: {"y": row["n"]}, remove_columns=["n", "name"])
