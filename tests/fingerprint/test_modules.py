@@ -4,11 +4,11 @@ import importlib
 import shutil
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from compiled_pickle import explain, fingerprint
 from pairs import define
-from shapes import PROGRAMS
 
 
 @pytest.fixture
@@ -107,5 +107,8 @@ def test_an_edited_helper_is_named(write, tmp_path):
 
 def test_the_running_script_counts_by_value_even_if_it_is_installed(run_program, tmp_path):
     (tmp_path / "site-packages").mkdir()
-    script = shutil.copy(PROGRAMS / "fingerprint_own_global.py", tmp_path / "site-packages")
+    script = shutil.copy(
+        Path(__file__).parents[1] / "programs" / "fingerprint_own_global.py",
+        tmp_path / "site-packages",
+    )
     assert len({run_program(script, k).stdout for k in "ab"}) == 2

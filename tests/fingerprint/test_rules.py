@@ -1,12 +1,12 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pairs
 import pytest
 import shapes
 from compiled_pickle import explain, fingerprint
-from shapes import PROGRAMS
 
 
 @pytest.mark.parametrize("name", pairs.SAME)
@@ -28,7 +28,9 @@ def test_every_fingerprint_is_the_same_under_other_hash_seeds_and_thread_counts(
     run_program, tmp_path
 ):
     first = json.loads(run_program("fingerprint_pairs.py", seed=1).stdout)
-    renamed = shutil.copy(PROGRAMS / "fingerprint_pairs.py", tmp_path / "other.py")
+    renamed = shutil.copy(
+        Path(__file__).parents[1] / "programs" / "fingerprint_pairs.py", tmp_path / "other.py"
+    )
     second = json.loads(run_program(renamed, "one core", seed=2).stdout)
     assert len(first) == len(pairs.SAME) + len(pairs.DIFFERENT)
     assert [name for name in first if first[name] != second[name]] == []

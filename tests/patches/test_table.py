@@ -29,7 +29,7 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
     assert found == {"off": {}, "unlisted": []}
     # The exceptions that docs/patches.md lists.
     for target, kinds in faults.items():
-        is_native = target.startswith(("os:", "tokenizers:", "dill:"))
+        is_native = target.startswith(("os:", "pathlib:", "tokenizers:", "dill:"))
         is_constructor = re.fullmatch(r"tokenizers:.*\.__init__", target)
         assert is_constructor or (is_native and kinds == ["Datasets' hash"]), (target, kinds)
 

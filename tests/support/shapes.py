@@ -4,7 +4,6 @@ import copy
 import functools
 import io
 import pickle
-from pathlib import Path
 
 import cloudpickle
 import dill
@@ -14,7 +13,6 @@ from torch import nn
 
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
 HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # removed in 2.16
-PROGRAMS = Path(__file__).parents[1] / "programs"
 GRAPHS, RUNS = [], []
 X = torch.arange(6.0).reshape(2, 3) / 4
 
