@@ -68,6 +68,7 @@ def a_disabled_name_is_wrong():
 
 
 def outcome(name):
+    thread_count = torch.get_num_threads
     globals()[name]()
     stock_init = output_graph.OutputGraph.__init__
     with warnings.catch_warnings(record=True) as said:
@@ -78,6 +79,7 @@ def outcome(name):
             function = torch.compile(shapes.scale, backend=shapes.counting)
             for rows in (2, 3):
                 assert shapes.observe(function, torch.ones(rows))[1] == 1
+    torch.get_num_threads = thread_count  # a patch of the user's counts in a fingerprint
     return {
         "warnings": [str(each.message) for each in said if "compiled_pickle" in str(each.message)],
         "off": [
