@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import torch
 from outside_project import Project
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
@@ -83,7 +84,6 @@ CASES = [
     ("weights", saving("w.pt"), "file:w.pt"),
     ("safetensors", saving("w.safetensors"), "file:w.safetensors"),
     ("mapped_tensor", saving("w.bin"), "file:w.bin"),
-    ("scripted", saving("scripted.pt"), "file:scripted.pt"),
     ("array", saving("w.npy", "w.bin"), "file:w.npy"),
     ("array", saving("w.bin", "w.npy"), "file:w.bin"),
     ("tokenizer", saving("tokenizer.json"), "file:tokenizer.json"),
@@ -98,6 +98,8 @@ CASES = [
     ("variables_by_prefix", setting(None), "env:*"),
     ("compiled_variable", setting(None), "env:SCALE"),
 ]
+if hasattr(torch.jit, "save"):  # the newest torch has no TorchScript files
+    CASES.append(("scripted", saving("scripted.pt"), "file:scripted.pt"))
 # What a run imports stays in the process, so each of these has one of its own.
 IMPORTING_CASES = [
     ("imported", editing, "file:plugin.py"),
@@ -135,6 +137,7 @@ def check(outcomes, pattern):
 CACHES = [
     {"cache": "by_map", "num_proc": 2},
     {"cache": "by_map", "format": "numpy"},
+    {"cache": "by_formatter"},
     {"cache": "by_filter"},
     {"cache": "by_filter", "num_proc": 2},
     {"cache": "by_generator"},
@@ -249,6 +252,18 @@ def test_a_file_that_the_value_holds_open_counts(project):
     assert output() == ["ran", "2"]
 
 
+def test_the_files_behind_held_handles_count(project):
+    def output():
+        return project.parent.run(project.folder / "held_handles.py").stdout.split()
+
+    for name in ("t.db", "w.safetensors", "w.bin"):
+        project.save(name, 1)
+    assert [output(), output()] == [["ran", "3.0"], ["3.0"]]
+    for total, name in enumerate(("t.db", "w.safetensors", "w.bin"), 4):
+        project.save(name, 2)
+        assert output() == ["ran", f"{total}.0"]
+
+
 def test_a_change_that_keeps_size_and_time_is_noticed(project):
     project.run("text")
     before = os.stat(project.folder / "a.txt")
@@ -264,8 +279,10 @@ def test_a_change_that_is_only_in_a_write_ahead_log_is_noticed(project):
         connection.execute("pragma journal_mode=wal")
         project.run("database")
         assert project.run("database").is_hit
-        connection.execute("update t set x = 2")
-        assert project.run("database").is_recomputed
+        for value in (2, 3):
+            connection.execute("update t set x = ?", (value,))
+            assert project.run("database").is_recomputed
+        assert project.run("database").is_hit
 
 
 def test_a_file_that_changes_during_the_run_matches_neither_state(project):

@@ -78,7 +78,12 @@ class _Settler:
                 written.append(path)
         updated = self._here(self.watch.updated)
         for path, before in self._here(self.watch.databases).items():
-            if path in updated and database_log_stamp(path) != before:
+            now = database_log_stamp(path)
+            if before is not None and now is None and path in self.reads:
+                # Closing it moved another writer's changes from the log into the database.
+                self.reads[path] = _outside.stamp(path)[1]
+                written = [each for each in written if each != path]
+            elif path in updated and now != before:
                 written.append(path)
                 self.reads.pop(path, None)
         self.found.written = set(map(self.places.real, written))
@@ -129,10 +134,14 @@ class _Settler:
 
     def _settle_files(self) -> None:
         plain, hub = self._sort_reads()
-        found, started = self.found.inputs, self.watch.start.time
         for path in self.places.spellings(self.found.written):
             self.watch.bulk.inputs.pop(inputs.FILE + path, None)
-        found.update(inputs.rebased(self.watch.bulk.inputs, self.prefix, b""))
+        found, started = (
+            inputs.rebased(self.watch.bulk.inputs, self.prefix, b""),
+            self.watch.start.time,
+        )
+        found.update(self.found.inputs)
+        self.found.inputs = found
         if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
             missing = (path for path, seen in self.probes.items() if seen == _outside.PATH_MISSING)
             sought = set(map(self.places.real, missing))

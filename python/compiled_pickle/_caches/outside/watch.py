@@ -13,7 +13,7 @@ from ..._fingerprint.origins import Origin, file_origin
 from ..._fingerprint.unreadable import is_refusal
 from . import limits, packages, readers
 from .bulk import Bulk
-from .digests import size_in
+from .digests import size_and_write_time_in, size_in
 from .inputs import Ignored, working_folder
 from .places import Place, Places
 
@@ -47,9 +47,12 @@ def database_path(name: bytes) -> tuple[bytes | None, bool]:
 
 
 def database_log_stamp(path: bytes) -> bytes | None:
-    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read."""
+    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read.
+
+    The change time is left out, since SQLite sets the log's owner whenever root opens it.
+    """
     stamp = _outside.stamp(path + b"-wal")[1]
-    return stamp if size_in(stamp) else None
+    return size_and_write_time_in(stamp) if size_in(stamp) else None
 
 
 def _importer() -> FrameType | None:
@@ -198,10 +201,10 @@ class Watch:
             for table in tables:
                 table.clear()
 
-    def _hand_over(self, *_: object) -> None:
+    def _hand_over(self, batch: dict[bytes, int], _: bool) -> None:
         if len(self.bulk) + len(self.reads) > limits.MAX_PATHS:
             self.fault = self.fault or limits.too_many_paths()
-        self.bulk.hand_over(is_wanted=self.fault is None)
+        self.bulk.hand_over(batch, is_wanted=self.fault is None)
 
     def fail(self, error: Exception, _: bool = False) -> None:
         """Our own error must not become the program's, but the result cannot be vouched for."""
