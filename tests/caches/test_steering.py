@@ -3,7 +3,7 @@
 import argparse
 import ast
 import importlib
-import os
+import multiprocessing
 import socket
 
 import pytest
@@ -74,11 +74,10 @@ def test_patterns_must_be_a_list_of_text(patterns):
         configure(ignore=patterns)
 
 
-def test_patterns_reach_a_new_process(python):
-    source = "import argparse, compiled_pickle\nprint(compiled_pickle.fingerprint(argparse.Namespace(a=1, b=2)))"
-    with configure(ignore=["*.b"]):
-        assert "*.b" in os.environ["COMPILED_PICKLE_SETTINGS"]
-        assert python(source).stdout.strip() == fingerprint(argparse.Namespace(a=1))
+def test_patterns_reach_a_worker():
+    value = argparse.Namespace(a=1, b=2)
+    with configure(ignore=["*.b"]), multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(fingerprint, [value]) == fingerprint(argparse.Namespace(a=1))
 
 
 def generating(function):

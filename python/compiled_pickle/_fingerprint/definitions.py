@@ -33,10 +33,18 @@ def annotations_of(definition: Any) -> dict[str, Any] | None:
     if sys.version_info >= (3, 14):
         import annotationlib
 
-        if isinstance(definition, type) and "__annotations__" in vars(definition):
-            return None  # they count with its other attributes
-        # A name that is imported only for type checkers must not raise.
-        found = annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
+        # Asking a class for its annotations would add to its __dict__, and so change its pickle.
+        own = vars(definition) if isinstance(definition, type) else {}
+        found = own.get("__annotations_cache__")
+        annotate = own.get("__annotate_func__")
+        try:
+            if not isinstance(definition, type):
+                found = definition.__annotations__
+            elif found is None and annotate is not None:
+                found = annotate(annotationlib.Format.VALUE)
+        except NameError:  # the name is imported only for type checkers
+            annotate = annotate or definition.__annotate__
+            found = annotationlib.call_annotate_function(annotate, annotationlib.Format.STRING)
     else:
         found = definition.__annotations__
     return {"__annotations__": dict(found)} if found else None

@@ -64,7 +64,8 @@ def unreadable(reason: str) -> Rule:
     def refuse(instance: object) -> NoReturn:
         raise UnreadableError(reason)
 
-    return state(refuse)
+    # Even its class is left alone, as looking at a mock's makes more mocks.
+    return Rule(Method.STATE, refuse, counts_as=object, is_value=False)
 
 
 def dict_of(instance: object) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def _handler_code(handler: Any) -> object:
 def is_refusal(error: Exception, from_reduction: bool) -> bool:
     """Raises the error again if a signal handler raised it, as it says nothing of the value."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    handlers = filter(callable, map(signal.getsignal, signal.valid_signals() if frames else ()))
     codes = {id(_handler_code(handler)) for handler in handlers}
     if isinstance(error, TimeoutError) or any(id(frame.f_code) in codes for frame, _ in frames):
         raise error
@@ -48,10 +48,10 @@ def remains_of(value: object) -> dict[str, Any] | None:
     """
     from .walks import uses_torch
 
+    if any(base.__module__ == "unittest.mock" for base in type(value).__mro__):
+        return None
     if is_users_class(type(value)):
         return {**attributes_of(value), "__class__": type(value)}
-    if type(value).__module__.startswith("unittest."):  # a mock is whatever it is asked for
-        return None
     return {name: part for name, part in attributes_of(value).items() if uses_torch(part)}
 
 
