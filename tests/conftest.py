@@ -22,10 +22,17 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the slow, wide checks")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "inductor: compiles C++ kernels")
     config.addinivalue_line("markers", "ecosystem: needs more libraries than the core's tests do")
     config.addinivalue_line("markers", "datasets: needs Hugging Face Datasets")
+    config.addinivalue_line(
+        "markers", "exhaustive: widens a check, and runs only with --exhaustive"
+    )
     config.addinivalue_line("markers", "cuda: needs a GPU, and is deselected without one")
     config.addinivalue_line("markers", "since(version): is about a feature that older torch lacks")
     config.addinivalue_line("markers", "until(version): is about a feature that this torch removed")
@@ -36,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
 
     def applies(item):
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            return False
+        if item.get_closest_marker("exhaustive") and not config.getoption("--exhaustive"):
             return False
         if any(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("until")):
             return False
