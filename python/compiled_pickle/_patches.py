@@ -36,6 +36,7 @@ class Event(enum.Enum):
     OBSERVED_RUN = "a cache first computes a result under our fingerprint"
     PLAIN_KEYS = "plain keys are first loaded"
     PORTABLE = "`portable_state_dicts` is first on"
+    WORKER = "a process first runs a job of `num_proc`"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -554,6 +555,20 @@ TABLE: dict[str, list[Patch]] = {
             "datasets.arrow_dataset:Dataset._get_cache_file_path",
             "Gives a result a temporary file when its cache is read-only",
             wrap="_integrations.datasets:cache_file_path",
+        ),
+    ],
+    "workers": [
+        _DATASETS(
+            "multiprocess.pool:Pool.__init__",
+            "Finds the weights that the workers of `num_proc` can share",
+            wrap="_integrations.datasets:start_pool",
+        ),
+        Patch(
+            "torch:_TorchCompileInductorWrapper.__call__",
+            "Lets one worker build a graph, and the others take it from Inductor's cache",
+            wrap="_workers.board:compile_in_turn",
+            event=Event.WORKER,
+            fails_safe=True,
         ),
     ],
     "joblib": [

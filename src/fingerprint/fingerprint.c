@@ -135,9 +135,53 @@ static PyObject *uses_torch(PyObject *module, PyObject *args)
         return NULL;
     }
     Graph graph = {0};
-    int found = open_graph(&graph, state_of(module), options) < 0 ? -1 : probe(&graph, value);
+    int found = open_graph(&graph, state_of(module), options);
+    if (found == 0) {
+        found = probe(&graph, value, false);
+    }
     free_graph(&graph);
     return found < 0 ? NULL : PyBool_FromLong(found);
+}
+
+static bool is_of_any(PyObject *object, PyObject *classes)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(classes); i++) {
+        PyObject *cls = PyTuple_GET_ITEM(classes, i);
+        if (PyType_Check(cls) && PyObject_TypeCheck(object, (PyTypeObject *)cls)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static PyObject *nodes_of_any(const Graph *graph, PyObject *classes)
+{
+    PyObject *found = PyList_New(0);
+    for (size_t i = 0; found != NULL && i < node_count(graph); i++) {
+        PyObject *object = node_at(graph, i)->object;
+        if (is_of_any(object, classes) && PyList_Append(found, object) < 0) {
+            Py_CLEAR(found);
+        }
+    }
+    return found;
+}
+
+static PyObject *survey(PyObject *module, PyObject *args)
+{
+    PyObject *value, *classes, *options, *result = NULL;
+    if (!PyArg_ParseTuple(args, "OO!O:survey", &value, &PyTuple_Type, &classes, &options)) {
+        return NULL;
+    }
+    Graph graph = {0};
+    int found = open_graph(&graph, state_of(module), options);
+    if (found == 0) {
+        found = probe(&graph, value, true);
+    }
+    if (found >= 0) {
+        result = Py_BuildValue("ON", found ? Py_True : Py_False, nodes_of_any(&graph, classes));
+    }
+    free_graph(&graph);
+    return result;
 }
 
 static PyObject *still_holds(PyObject *module, PyObject *args)
@@ -154,6 +198,7 @@ PyMethodDef fingerprint_methods[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
     {"uses_torch", uses_torch, METH_VARARGS, NULL},
+    {"survey", survey, METH_VARARGS, NULL},
     {"still_holds", still_holds, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -251,7 +251,7 @@ static int probe_node(Probe *probe, uint32_t index)
     return probe_instance(probe, index);
 }
 
-int probe(Graph *graph, PyObject *value)
+int probe(Graph *graph, PyObject *value, bool is_thorough)
 {
     if (is_leaf(value)) {
         return 0;
@@ -261,7 +261,7 @@ int probe(Graph *graph, PyObject *value)
         return -1;
     }
     int status = queue(&probe, value);
-    while (status == 0 && graph->pending.size > 0 && !graph->reaches_torch) {
+    while (status == 0 && graph->pending.size > 0 && (is_thorough || !graph->reaches_torch)) {
         status = check_interrupt(graph) < 0 ? -1 : probe_node(&probe, next_pending(graph));
     }
     Py_DECREF(probe.openers);

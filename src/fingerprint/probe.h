@@ -7,7 +7,8 @@
 
 #include "fingerprint/graph.h"
 
-/* 1, 0, or -1 on error. The graph's nodes only serve to remember what has been seen. */
-int probe(Graph *graph, PyObject *value);
+/* 1, 0, or -1 on error. It stops at the first sign of PyTorch unless `is_thorough`. Afterwards
+ * the graph has a node, with nothing in it, for each instance met whose class has an opener. */
+int probe(Graph *graph, PyObject *value, bool is_thorough);
 
 #endif

@@ -52,6 +52,9 @@ class Call:
         self.observation: Observation | None = None
         #: The integration's own account of where the result is.
         self.result: Any = None
+        #: With `num_proc`, the arguments that jobs are made from, and then the pool's `Shipment`.
+        self.for_workers: Any = None
+        self.shipment: Any = None
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []

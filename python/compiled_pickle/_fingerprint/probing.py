@@ -1,6 +1,7 @@
 """What the C core asks while it finds out whether a value uses PyTorch. See `probe.h`."""
 
 import contextvars
+import gc
 import io
 import logging
 import re
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .._torch.rules.settings import MODULE_HOME
+from .._torch.storages import memory_classes
 from .rules import dict_of
 from .standard_rules import proxied
 
@@ -56,6 +58,8 @@ def opener_for(cls: type) -> Callable[[Any], Iterable[Any]] | None:
         return lambda variable: [variable.get(None)]
     if issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ())):
         return _items
+    if issubclass(cls, memory_classes()):
+        return gc.get_referents
     return None
 
 

@@ -139,6 +139,12 @@ def uses_torch(value: object) -> bool:
     return _core.uses_torch(value, _PROBE)
 
 
+def survey(value: object, classes: tuple[type, ...]) -> tuple[bool, list[Any]]:
+    """Return `uses_torch(value)`, and the instances of `classes` that the value leads to. Each
+    class must have an opener in `probing.py`. None of the user's code runs."""
+    return _core.survey(value, classes, _PROBE)
+
+
 def reached_by(value: object) -> list[Any]:
     """Every object that a fingerprint of the value reads. It does not read their bulk data."""
     walk = Walk(Scope.NONE, ignore=())

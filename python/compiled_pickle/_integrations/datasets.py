@@ -167,7 +167,9 @@ def cache_file_path(
 
 def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
     names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ()
-    with runs.calling(verb, (dataset, dict(zip(names, args, strict=False)) | kwargs)) as call:
+    given = dict(zip(names, args, strict=False)) | kwargs
+    with runs.calling(verb, (dataset, given)) as call:
+        call.for_workers = (dataset, given) if given.get("num_proc") else None
         result = own(dataset, *args, **kwargs)
         if call.end():
             call.result.store(result)
@@ -189,6 +191,7 @@ def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
     cache = given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
     with runs.calling("from_generator", os.path.expanduser(str(cache))) as call:
+        call.for_workers = given if given.get("num_proc") else None
         dataset = own(*args, **kwargs)
         if call.end() and call.result.store():
             return own(*args, **kwargs)  # it now hits, under the final key
@@ -230,11 +233,27 @@ def begin_run(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     return own(*args, **kwargs)
 
 
+def start_pool(initialise: Original, pool: Any, /, *args: Any, **kwargs: Any) -> None:
+    call = runs.current.get()
+    if call is None or call.for_workers is None or sys.platform != "linux":
+        return initialise(pool, *args, **kwargs)
+    from .._workers import shipments
+
+    arguments, call.for_workers = call.for_workers, None
+    call.shipment = shipments.start(
+        pool, arguments, functools.partial(initialise, pool, *args, **kwargs)
+    )
+
+
 def run_in_pool(
     own: Original, /, pool: Any, func: Any, *args: Any, kwargs_iterable: Any, **kwargs: Any
 ) -> Any:
     runs.begin()
     call = runs.current.get()
+    if call is not None and call.shipment is not None and call.shipment.pool is pool:
+        own = functools.partial(call.shipment.run, own)
+        call.ending.callback(call.shipment.close)
+        call.shipment = None
     if call is None or call.observation is None:
         return own(pool, func, *args, kwargs_iterable=kwargs_iterable, **kwargs)
     from .._caches.outside import workers

@@ -23,6 +23,12 @@ def load_typed(untyped: Any, dtype: Any) -> Any:
     return torch.storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
 
 
+def memory_classes() -> tuple[type, ...]:
+    """Return torch's tensor and storage classes, or nothing if torch is not imported."""
+    names = vars(sys.modules["torch"]) if sys.modules.get("torch") else {}
+    return tuple(names[name] for name in ("Tensor", "UntypedStorage") if name in names)
+
+
 def as_byte_tensor(storage: Any) -> Any:
     import torch
 

@@ -1,0 +1,106 @@
+"""What a worker does with a job."""
+
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import multiprocess
+
+from .. import _patches
+from . import board, inheritance, parcels
+from .ram_files import RamFile
+
+#: A job yields its number, whether it is done, and either its progress or its result.
+Message = tuple[Any, bool, Any]
+Job = tuple[Callable[..., Iterable[Message]], dict[str, Any]]
+
+#: What torch and NumPy say when asked to resize memory that they have only borrowed.
+_BORROWED = re.compile("is not resizable|does not own its data")
+#: Seconds for an orphan to remove its temporary files.
+_GRACE = 2
+
+_watching: set[int] = set()
+
+
+class Ticket(NamedTuple):
+    number: int
+    board: RamFile
+    inheritance: int  # its number, or 0
+    jobs: int
+
+
+class Declined(NamedTuple):
+    """Asks for the job again as an ordinary pickle."""
+
+    number: int
+
+
+def _end_with_parent() -> None:
+    multiprocess.parent_process().join()
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(_GRACE)
+    os._exit(1)
+
+
+def watch_parent() -> None:
+    """A pool's processes outlive a parent that is killed, and would keep its weights in memory."""
+    if os.getpid() not in _watching:
+        _watching.add(os.getpid())
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def receive(ticket: Ticket, parcel: parcels.Parcel) -> tuple[Ticket, Job | None]:
+    """Is called as the worker unpickles its task."""
+    watch_parent()
+    board.join(ticket.board)
+    board.mark_begun(ticket.number)
+    _patches.announce(_patches.Event.WORKER)
+    try:
+        (function, common), own = parcels.unpack(parcel, inheritance.claim(ticket.inheritance))
+    except Exception:  # an ordinary pickle either works, or shows the program its own error
+        return ticket, None
+    return ticket, (function, common | own)
+
+
+def receive_pickled(number: int, job: Job) -> tuple[None, Job]:
+    """The job may write to inherited memory through a global, so no later job can have that."""
+    inheritance.claim(number)
+    return None, job
+
+
+def _needs_own_memory(error: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if type(error) in (RuntimeError, ValueError) and _BORROWED.search(str(error)):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def run(delivery: tuple[Ticket | None, Job | None]) -> Iterator[Message | Declined]:
+    ticket, job = delivery
+    if ticket is None:
+        assert job is not None
+        yield from job[0](**job[1])
+        return
+    if job is None:
+        yield Declined(ticket.number)
+        return
+    number, rows = None, 0
+    try:
+        for number, is_done, content in job[0](**job[1]):
+            rows += 0 if is_done else content
+            yield number, is_done, content
+    except Exception as error:
+        if not _needs_own_memory(error):
+            raise
+        if rows:
+            yield number, False, -rows  # takes the progress bar back
+        yield Declined(ticket.number)
+    if ticket.inheritance:
+        board.wait_until_begun(ticket.jobs)
