@@ -49,18 +49,23 @@ class Compiled:
         return {"total": total, "built": built, "found": found}
 
 
-def compiling(workers, is_warm):
+def compiling():
+    import torch._inductor.compile_fx
+
     multiprocess.set_start_method("fork", force=True)
-    transform = Compiled()
-    if is_warm == "True":
-        transform(None)
-        # Neither Dynamo's cache, which a fork inherits, nor the one on disk is left to help.
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] += "-empty"
-        print("parent", file=open(os.environ["COMPILER_LOG"], "w"))  # noqa: SIM115
-        torch.compiler.reset()
-    rows = datasets.Dataset.from_dict({"n": range(4)})
-    return rows.map(transform, num_proc=int(workers), remove_columns="n").to_dict()
+    transform, rows = Compiled(), datasets.Dataset.from_dict({"n": range(4)})
+
+    def run(name, workers):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath(name)
+        os.environ["COMPILER_LOG"] = os.path.abspath(f"{name}.log")
+        return rows.map(transform, num_proc=workers, remove_columns="n").to_dict()
+
+    found = {"one": run("one", 1), "four": run("four", 4)}
+    os.environ["COMPILER_LOG"] = os.devnull
+    transform(None)
+    torch.compiler.reset()  # neither Dynamo's cache, which a fork inherits, nor the disk's can help
+    return found | {"warm": run("warm", 4)}
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    print(json.dumps(globals()[sys.argv[1]]()))

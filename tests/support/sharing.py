@@ -64,11 +64,7 @@ class Counts(Writer):
 
 class Grows(Writer):
     def __call__(self, row):
-        if torch.is_tensor(self.values):
-            self.values.resize_(2 * COUNT)
-        else:
-            self.values.resize(2 * COUNT, refcheck=False)
-        return {"size": len(self.values)}
+        return {"size": len(self.values.resize_(2 * COUNT))}
 
 
 class Unmappable(Writer):

@@ -75,16 +75,16 @@ def test_a_graph_is_built_once_and_not_at_all_if_the_parent_has_it(run_program, 
     )
     compiler.chmod(0o755)
 
-    def run(workers, is_warm):
-        log, cache = (tmp_path / f"{name}-{workers}-{is_warm}" for name in ("log", "cache"))
-        environment = {"COMPILER_LOG": str(log), "TORCHINDUCTOR_CACHE_DIR": str(cache)}
-        done = run_program(PROGRAM, "compiling", workers, is_warm, CXX=str(compiler), **environment)
-        found = json.loads(done.stdout)
-        assert len(set(found["total"])) == 1
-        kernels = [line for line in log.read_text().splitlines() if "-ltorch_python" in line]
-        return sum(found["built"]), sum(found["found"]), len(kernels)
+    quick = {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    found = json.loads(run_program(PROGRAM, "compiling", CXX=str(compiler), **quick).stdout)
+    assert len({total for run in found.values() for total in run["total"]}) == 1
 
-    built, found, runs = run(1, False)
-    assert (built, found) == (1, 0) and runs
-    assert run(4, False) == (1, 3, runs)
-    assert run(4, True) == (0, 4, 0)
+    def counts(name):
+        log = tmp_path / f"{name}.log"
+        builds = log.read_text().count(" -o ") if log.exists() else 0
+        return sum(found[name]["built"]), sum(found[name]["found"]), builds
+
+    built, cached, builds = counts("one")
+    assert (built, cached) == (1, 0) and builds
+    assert counts("four") == (1, 3, builds)
+    assert counts("warm") == (0, 4, 0)

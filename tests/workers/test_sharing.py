@@ -145,7 +145,7 @@ def test_what_getstate_writes_in_place_reaches_the_worker(rows, library):
     assert len(set(found["first"])) == 3 and 0 not in found["first"]
 
 
-@pytest.mark.parametrize("make", [torch.zeros, numpy.zeros, in_shared_memory])
+@pytest.mark.parametrize("make", [torch.zeros, in_shared_memory])
 def test_a_job_may_resize_its_copy(rows, make):
     assert mapped(rows, sharing.Grows(make(COUNT))) == {"size": [2 * COUNT] * 3}
 

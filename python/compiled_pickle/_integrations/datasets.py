@@ -169,7 +169,7 @@ def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -
     names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ()
     given = dict(zip(names, args, strict=False)) | kwargs
     with runs.calling(verb, (dataset, given)) as call:
-        call.for_workers = (dataset, given) if given.get("num_proc") else None
+        call.for_workers = (dataset, args, kwargs) if given.get("num_proc") else None
         result = own(dataset, *args, **kwargs)
         if call.end():
             call.result.store(result)
@@ -191,7 +191,7 @@ def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
     cache = given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
     with runs.calling("from_generator", os.path.expanduser(str(cache))) as call:
-        call.for_workers = given if given.get("num_proc") else None
+        call.for_workers = (args, kwargs) if given.get("num_proc") else None
         dataset = own(*args, **kwargs)
         if call.end() and call.result.store():
             return own(*args, **kwargs)  # it now hits, under the final key

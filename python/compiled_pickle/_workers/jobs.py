@@ -1,7 +1,6 @@
 """What a worker does with a job."""
 
 import os
-import re
 import signal
 import threading
 import time
@@ -18,8 +17,9 @@ from .ram_files import RamFile
 Message = tuple[Any, bool, Any]
 Job = tuple[Callable[..., Iterable[Message]], dict[str, Any]]
 
-#: What torch and NumPy say when asked to resize memory that they have only borrowed.
-_BORROWED = re.compile("is not resizable|does not own its data")
+#: What torch says when asked to resize memory that it has only borrowed. NumPy cannot resize a
+#: large array that it has unpickled either, so nothing changes there.
+_BORROWED = "is not resizable"
 #: Seconds for an orphan to remove its temporary files.
 _GRACE = 2
 
@@ -75,7 +75,7 @@ def receive_pickled(number: int, job: Job) -> tuple[None, Job]:
 def _needs_own_memory(error: BaseException | None) -> bool:
     seen = set()
     while error is not None and id(error) not in seen:
-        if type(error) in (RuntimeError, ValueError) and _BORROWED.search(str(error)):
+        if type(error) is RuntimeError and _BORROWED in str(error):
             return True
         seen.add(id(error))
         error = error.__cause__ or error.__context__
