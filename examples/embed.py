@@ -80,7 +80,7 @@ def main() -> None:
 
     cached = set(Path(rows.cache_files[0]["filename"]).parent.iterdir())
     start = time.perf_counter()
-    embedded = rows.map(embed, batched=True, batch_size=32)
+    embedded = rows.map(embed, batched=True, batch_size=256)
     seconds = time.perf_counter() - start
 
     result = Path(embedded.cache_files[0]["filename"])

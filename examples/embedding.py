@@ -12,6 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 256  # what the model was made for; the rest of a longer passage is left out
+GROUP = 8  # passages in one call of the model
 MAX_FILE_BYTES = 1 << 30
 
 
@@ -43,22 +44,24 @@ class Embedder:
     def __init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(MODEL)
         model = AutoModel.from_pretrained(MODEL).eval()
-        # With dynamic threads, one set of kernels serves workers with any number of cores.
-        self.model = torch.compile(model, options={"cpp.dynamic_threads": True})
+        # One graph serves every shape, and one set of kernels any number of cores.
+        self.model = torch.compile(model, dynamic=True, options={"cpp.dynamic_threads": True})
 
     def __call__(self, batch: dict[str, list[str]]) -> dict[str, Any]:
         # The cache notices that this is read, and computes the rows again when it changes.
         prefix = os.environ.get("EMBED_PREFIX", "")
-        # Every call has one shape, so that one graph serves them all.
-        texts = [prefix + text for text in batch["text"]] + [""] * (-len(batch["text"]) % 8)
+        texts = [prefix + text for text in batch["text"]]
+        # Passages of like length go through the model together, so that little is padding.
+        order = torch.tensor([len(text) for text in texts]).argsort(descending=True, stable=True)
+        groups = [self.encode([texts[index] for index in group]) for group in order.split(GROUP)]
+        return {"embedding": torch.cat(groups)[order.argsort()].numpy()}
+
+    @torch.no_grad()
+    def encode(self, texts: list[str]) -> torch.Tensor:
+        rows = texts * 2 if len(texts) == 1 else texts  # torch compiles a size of 1 separately
         tokens = self.tokenizer(
-            texts, padding="max_length", truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+            rows, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )
-        ids, masks = tokens["input_ids"].split(8), tokens["attention_mask"].split(8)
-        with torch.no_grad():
-            states = [
-                self.model(input_ids=i.clone(), attention_mask=m.clone()).last_hidden_state
-                for i, m in zip(ids, masks, strict=True)
-            ]
-        sums = (torch.cat(states) * tokens["attention_mask"].unsqueeze(-1)).sum(1)
-        return {"embedding": torch.nn.functional.normalize(sums)[: len(batch["text"])].numpy()}
+        mask = tokens["attention_mask"]
+        states = self.model(input_ids=tokens["input_ids"], attention_mask=mask).last_hidden_state
+        return torch.nn.functional.normalize((states * mask.unsqueeze(-1)).sum(1))[: len(texts)]
