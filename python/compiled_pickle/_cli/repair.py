@@ -1,12 +1,15 @@
 """compiled-pickle repair."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
-from .._checkpoint.files import repair
-from .._checkpoint.files.repair import FileError, Job, Plan
+from .._checkpoint.files import folders, groups, links, repair
+from .._checkpoint.files.repair import FileError, Plan
 from .output import complain, say
+
+_MAX_FILES_SHOWN = 20
 
 
 def _with_progress(source: Any, plan: Plan) -> Any:
@@ -18,9 +21,9 @@ def _with_progress(source: Any, plan: Plan) -> Any:
 
 
 def _target(path: Path, output: Path | None, is_alone: bool) -> Path | None:
-    if output is None or (is_alone and (path.is_dir() or not output.is_dir())):
+    if output is None or (is_alone and (os.path.isdir(path) or not os.path.isdir(output))):
         return output
-    return output / path.absolute().name
+    return output / os.path.basename(os.path.abspath(path))
 
 
 def _report(plan: Plan, is_dry: bool) -> None:
@@ -37,31 +40,61 @@ def _report(plan: Plan, is_dry: bool) -> None:
         say(f"  {old} -> {new}")
 
 
-def run(options: argparse.Namespace) -> int:
-    errors: list[FileError] = []
+def _repair_together(plans: list[Plan], is_dry: bool) -> bool:
+    try:
+        if is_dry:
+            repair.check(plans)
+        else:
+            repair.carry_out(plans, _with_progress)
+    except FileError as error:
+        names = sorted({plan.job.source.name for plan in plans})
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+        complain(f"{error} (these go together, and stay: {listed})" if names[1:] else error)
+        return False
+    except (KeyboardInterrupt, SystemExit):
+        complain(FileError(plans[0].job.source, "interrupted; run the command again"))
+        raise
+    for plan in plans:
+        _report(plan, is_dry)
+    return True
 
-    def fail(error: FileError) -> None:
-        errors.append(error)
-        complain(error)
 
-    jobs: list[Job] = []
-    for path in options.paths:
-        jobs += repair.jobs_for(path, _target(path, options.output, len(options.paths) == 1), fail)
-    found = False
-    for group in repair.grouped(jobs):
+def _report_passed_over(path: Path, plans: list[Plan]) -> None:
+    """Say so if a folder had no checkpoint, with what it had instead."""
+    if any(plan.checkpoint or (plan.error and not plan.foreign) for plan in plans):
+        return
+    say(f"{path}: no checkpoints found")
+    for plan in plans[:_MAX_FILES_SHOWN]:
+        say(f"  passed over {plan.job.source}: {plan.foreign}")
+    if plans[_MAX_FILES_SHOWN:]:
+        say(f"  and {len(plans) - _MAX_FILES_SHOWN} more")
+
+
+def _finish_folder(listing: folders.Listing, is_dry: bool) -> bool:
+    for link in listing.upward:
+        say(f"{link}: not followed, since it links to a folder above the one that was named")
+    errors = list(listing.errors)
+    for alias, copy in () if is_dry else listing.aliases.items():
         try:
-            plans = [repair.plan(job) for job in group]
-            if not options.dry_run:
-                repair.carry_out(plans, _with_progress)
+            folders.link_copy(alias, copy)
         except FileError as error:
-            fail(error)
-            continue
-        except (KeyboardInterrupt, SystemExit):
-            complain(FileError(group[0].source, "interrupted; run the command again"))
-            raise
-        for plan in plans:
-            found |= plan.checkpoint is not None
-            _report(plan, options.dry_run)
-    if not found and not errors:
-        say("no checkpoints found")
-    return 1 if errors else 0
+            errors.append(error)
+    for failure in errors:
+        complain(failure)
+    return not errors
+
+
+def run(options: argparse.Namespace) -> int:
+    listings = {
+        path: folders.listed(path, _target(path, options.output, len(options.paths) == 1))
+        for path in options.paths
+    }
+    roots = {links.real(path if os.path.isdir(path) else path.parent) for path in listings}
+    grouped = groups.grouped([job for each in listings.values() for job in each.jobs], roots)
+    results = [_repair_together(plans, options.dry_run) for plans in grouped]
+    planned = {links.location(plan.job.source): plan for plans in grouped for plan in plans}
+    for path, listing in listings.items():
+        if os.path.isdir(path):
+            results.append(_finish_folder(listing, options.dry_run))
+            _report_passed_over(path, [planned[links.location(j.source)] for j in listing.jobs])
+    return 0 if all(results) else 1

@@ -12,6 +12,9 @@ from .pickle_scan import FormatError, Scan
 
 _COPY_BYTES = 4 << 20
 
+#: Writes a repaired copy, from the original at its start to a new file.
+Writer = Callable[[BinaryIO, BinaryIO], None]
+
 
 class ForeignError(FormatError):
     """The file is not a checkpoint at all."""
@@ -25,11 +28,15 @@ def copy(source: BinaryIO, target: BinaryIO) -> None:
 class Checkpoint:
     format: str
     renames: dict[str, str]
-    write: Callable[[BinaryIO, BinaryIO], None]  # from the original, at its start, to a new file
+    write: Writer
     scan: Scan | None = None
+    obstacle: str | None = None  # why the renames must not be made
+    has_weights: bool = True  # if not, its names refer to the weights in another file
+    #: If it holds a whole compiled model, whose names cannot change: those within its wrappers.
+    model_names: frozenset[str] | None = None
 
 
-def splice(start: int, end: int, replacement: bytes) -> Callable[[BinaryIO, BinaryIO], None]:
+def splice(start: int, end: int, replacement: bytes) -> Writer:
     def write(source: BinaryIO, target: BinaryIO) -> None:
         target.write(source.read(start) + replacement)
         source.seek(end)

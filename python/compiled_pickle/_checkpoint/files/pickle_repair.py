@@ -1,73 +1,131 @@
-"""Finds the keys to repair in a scanned pickle, and rewrites just those strings."""
+"""Finds the names to repair in a scanned pickle, and rewrites just those strings."""
 
 import pickle
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 from ..._core import plain_key
+from ..._torch.names import ORIGINAL
 from ..._torch.state_dicts import METADATA
 from ..compilation import KEY
-from .pickle_scan import FormatError, Item, Scan
+from . import names, pickled_models
+from .pickle_scan import Item, Scan
+
+WHOLE_MODEL = (
+    "it holds a whole compiled model, whose parameters keep the prefix, so the names beside it "
+    "must keep it too; load it, and save compiled_pickle.state_dict(model)"
+)
 
 
-def renames_of(keys: Iterable[str]) -> dict[str, str]:
-    """Return the keys that change. Raise if two would become one."""
-    sources: dict[str, str] = {}
-    for key in keys:
-        if (other := sources.setdefault(plain_key(key), key)) != key:
-            raise FormatError(
-                f"the keys {other!r} and {key!r} would both become {plain_key(key)!r}"
-            )
-    return {key: name for name, key in sources.items() if key != name}
+def _texts(items: list[Item]) -> list[Item]:
+    return [item for item in items if item.kind == "text"]
 
 
-def _metadata_of(item: Item) -> Item | None:
-    return item.state.get(METADATA) if item.state else None
-
-
-def _is_noted_plain(metadata: Item | None) -> bool:
-    """Our own state_dict() wrote it, so such a segment is a real child's name."""
-    return metadata is not None and any(local.get(KEY) for _, local in metadata.pairs)
+def _keys(item: Item) -> list[Item]:
+    return [key for key, _ in item.pairs if key.kind == "text"]
 
 
 def _holds_object(value: Item) -> bool:
-    """A tensor or array, or an optimizer's state for one. Settings by parameter name are not."""
+    """A tensor or array, or an optimizer's state for one."""
     return value.kind == "call" or any(inner.kind == "call" for _, inner in value.pairs[:100])
 
 
-def _repair_texts(texts: list[Item], repaired: dict[Item, str]) -> None:
-    names = renames_of(text.value for text in texts)
-    repaired.update({text: names[text.value] for text in texts if text.value in names})
-
-
-def find_renames(scan: Scan) -> tuple[dict[Item, str], dict[Item, str]]:
-    """The new text for each use of a key, and for each use of a module's path in metadata."""
-    keys: dict[Item, str] = {}
-    paths: dict[Item, str] = {}
-    done: set[Item | None] = {None}
+def _certain_names(scan: Scan) -> Iterator[str]:
+    lists = set()
     for item in scan.items:
-        if not (item.pairs or item.state):
-            continue
-        metadata = _metadata_of(item)
-        if metadata not in done and not _is_noted_plain(metadata):
-            assert metadata is not None
-            done.add(metadata)
-            for path, _ in metadata.pairs:
-                if (
-                    path.kind == "text"
-                    and (name := plain_key(path.value, of_module=True)) != path.value
-                ):
-                    paths[path] = name
-        named = [(key, value) for key, value in item.pairs if key.kind == "text"]
-        is_prefixed = any(plain_key(k.value) != k.value and _holds_object(v) for k, v in named)
-        if is_prefixed and not _is_noted_plain(metadata):
-            _repair_texts([key for key, _ in named], keys)
-        if (names := item.get("param_names")) not in done:  # an optimizer's, torch 2.6 and later
-            assert names is not None
-            done.add(names)
-            _repair_texts([name for name in names.parts if name.kind == "text"], keys)
-    return keys, paths
+        if any(_holds_object(value) for _, value in item.pairs):
+            yield from (key.value for key in _keys(item))
+        if item.pairs:
+            lists.add(item.get("param_names"))  # an optimizer's, torch 2.6 and later
+    for listed in filter(None, lists):
+        yield from (text.value for text in _texts(listed.parts))
+
+
+class PickleNames:
+    """Every use of a name in a pickle: as a key, in a list or set, or as a value."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
+        self._metadata: set[Item] = set()
+        self._paths: dict[Item, str] = {}  # the keys of state dicts' metadata
+        self._namesakes: set[str] = set()  # keys with a real child's name in them
+        self._encoded: set[Item] = set()  # protocol 2 stores bytes as a text
+        for item in scan.items:
+            if item.state and (metadata := item.state.get(METADATA)):
+                self._read_metadata(item, metadata)
+            elif item.callee == "_codecs.encode":
+                self._encoded.update(_texts(item.arguments[:1]))
+
+        self._uses = [use for use in self._all_uses() if ORIGINAL in use.value]
+        self._names = names.Renamer(_certain_names(scan)).renames(
+            use.value for use in self._uses if use.value not in self._namesakes
+        )
+        # Module paths follow from the keys, and are listed only if there is nothing else to say.
+        self.renames = self._names or {path.value: name for path, name in self._paths.items()}
+        self.model_names = pickled_models.model_names(scan)
+
+    def _read_metadata(self, state: Item, metadata: Item) -> None:
+        if any(local.get(KEY) for _, local in metadata.pairs):  # our state_dict() wrote it
+            self._namesakes.update(k.value for k in _keys(state) if plain_key(k.value) != k.value)
+        elif metadata not in self._metadata:
+            for path in _keys(metadata):
+                if (name := plain_key(path.value, of_module=True)) != path.value:
+                    self._paths[path] = name
+        self._metadata.add(metadata)
+
+    def _all_uses(self) -> Iterator[Item]:
+        for item in self._scan.items:
+            if item.kind != "text" and item not in self._metadata:
+                members = [member for pair in item.pairs for member in pair]
+                members += [*item.parts, item.state] if item.state else item.parts
+                yield from (text for text in _texts(members) if text not in self._encoded)
+
+    @property
+    def has_weights(self) -> bool:
+        return not self._names or any(
+            key.kind == "text" and key.value in self._names and pickled_models.is_tensor(value)
+            for item in self._scan.items
+            for key, value in item.pairs
+        )
+
+    def edits(self) -> dict[Item, str]:
+        """Return the new text for each use that changes."""
+        edits = {use: self._names[use.value] for use in self._uses if use.value in self._names}
+        for item in self._scan.items:  # named_modules() also lists the original itself
+            if item.kind == "list" and any(part in edits for part in item.parts):
+                edits.update({part: "" for part in _texts(item.parts) if part.value == ORIGINAL})
+        return edits | self._paths
+
+    def _name_in_bytes(self) -> str | None:
+        """Such as a pickle within the pickle, or a NumPy array of strings."""
+        blobs = [text.value.encode("latin-1", "replace") for text in self._encoded]
+        blobs += [i.value for i in self._scan.items if isinstance(i.value, bytes | bytearray)]
+        for encoding in ("utf-8", "utf-32-le"):
+            for blob in (blob for blob in blobs if ORIGINAL.encode(encoding) in blob):
+                for name in self._names:
+                    if name.encode(encoding, "surrogatepass") in blob:
+                        return f"it also holds {name!r} in bytes or an array, which are not edited"
+        return None
+
+    def obstacle(self) -> str | None:
+        """Say why the names cannot all change together, if they cannot."""
+        if not self.renames:
+            return None
+        if self.model_names is not None:
+            return WHOLE_MODEL
+        if self._namesakes:
+            return (
+                f"its model has a real child named {ORIGINAL}, which cannot be told from the "
+                f"prefix in {next(iter(self.renames))!r}"
+            )
+        for item in self._scan.items:
+            if item.pairs and item not in self._metadata:
+                keys = (key.value for key in _keys(item))
+                if found := names.collision(keys, self._names):
+                    return found
+        texts = (use.value for use in self._uses)
+        return names.disguise(texts, self._names) or self._name_in_bytes()
 
 
 def _literal(text: str) -> bytes:

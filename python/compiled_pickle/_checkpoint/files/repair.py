@@ -1,4 +1,4 @@
-"""Decides which files to repair, and replaces them safely."""
+"""Plans the repair of a file, and replaces files safely."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._files import replacing
-from . import formats, json_files
+from . import formats, links, side_files
 from .checkpoint import Checkpoint, ForeignError, copy
 from .pickle_scan import FormatError
 
@@ -30,15 +30,26 @@ class Job:
     is_named: bool  # by the user or by an index, and so must be a checkpoint
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Plan:
     job: Job
-    checkpoint: Checkpoint | None  # None for a folder's other files
-    stamp: tuple[int, int]
+    stamp: tuple[int, ...] = ()
+    checkpoint: Checkpoint | None = None  # None for a file that is passed over
+    foreign: str | None = None  # why it is not a checkpoint; it may still list the names in one
+    error: FileError | None = None
 
     @property
     def renames(self) -> dict[str, str]:
         return self.checkpoint.renames if self.checkpoint else {}
+
+    def refuse(self, cause: object) -> None:
+        self.error = self.error or FileError(self.job.source, cause)
+
+    def pass_over(self) -> None:
+        """Leave a file that is not a checkpoint as it is."""
+        self.checkpoint = None
+        if self.job.is_named or self.job.source.suffix in _SUFFIXES:
+            self.refuse(self.foreign)
 
 
 @contextlib.contextmanager
@@ -49,76 +60,70 @@ def blaming(path: Path) -> Iterator[None]:
         raise FileError(path, error) from error
 
 
-def jobs_for(path: Path, target: Path | None, report: Callable[[FileError], None]) -> list[Job]:
-    if not path.is_dir():
-        return [Job(path, target, is_named=True)]
-    found = []
-    for folder, subfolders, names in os.walk(
-        path, onerror=lambda error: report(FileError(error.filename, error))
-    ):
-        subfolders.sort()
-        for source in (Path(folder, name) for name in sorted(names)):
-            if source.suffix != ".partial":  # left by a run that was killed
-                found.append(Job(source, target and target / source.relative_to(path), False))
-    return found
-
-
-def _shards_of(index: Path) -> list[str]:
-    try:
-        return json_files.shards_of(index)
-    except (OSError, FormatError):  # its own job reports that
-        return []
-
-
-def grouped(jobs: list[Job]) -> list[list[Job]]:
-    """An index and its shards are repaired together or not at all, whichever of them was named."""
-    remaining = {job.source.absolute(): job for job in jobs}
-    groups = []
-    for folder in dict.fromkeys(source.parent for source in remaining):
-        for index in filter(json_files.is_index, sorted(folder.glob("*.json"))):
-            members = [*(folder / name for name in _shards_of(index)), index]
-            named = [remaining.pop(member) for member in members if member in remaining]
-            if len(members) == 1 or not named:
-                groups += [[job] for job in named]
-                continue
-            given = {job.source.name: job.target for job in named}
-            home, away = named[0].source.parent, named[0].target
-            groups.append(
-                [
-                    Job(home / m.name, given.get(m.name, away and away.parent / m.name), True)
-                    for m in members
-                ]
-            )
-    return groups + [[job] for job in remaining.values()]
-
-
-def _stamp(path: Path) -> tuple[int, int]:
+def _stamp(path: Path) -> tuple[int, ...]:
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _read(path: Path) -> tuple[Checkpoint | None, str | None]:
+    """Return what a file holds, and why it is not a checkpoint if it is not."""
+    try:
+        return formats.read(path), None
+    except ForeignError as error:
+        return side_files.read(path), str(error)
 
 
 def plan(job: Job) -> Plan:
-    with blaming(job.source):
-        stamp = _stamp(job.source)
+    """Read a file. Only its names are kept, since a folder may have thousands of files."""
+    made = Plan(job)
+    try:
+        made.stamp = _stamp(job.source)
         if not job.source.is_file():
             raise FormatError("it is not a regular file")
-        if job.target is not None and job.target.exists() and not job.target.samefile(job.source):
-            raise FormatError(f"{job.target} exists already, and is not overwritten")
-        try:
-            return Plan(job, formats.read(job.source), stamp)
-        except ForeignError:
-            if job.is_named or job.source.suffix in _SUFFIXES:
-                raise
-        return Plan(job, None, stamp)
+        if not job.is_named and links.is_in_store(links.location(job.source)):
+            made.foreign = "it lies in a store that others share"
+            return made
+        found, made.foreign = _read(job.source)
+    except (OSError, FormatError) as error:
+        made.refuse(error)
+        return made
+    if found is None:
+        made.pass_over()
+    else:
+        made.checkpoint = dataclasses.replace(found, write=copy, scan=None)
+    return made
 
 
-def _copy_ownership(source: Path, file: Any) -> None:
+def check(plans: list[Plan]) -> None:
+    """Raise the first reason why these files cannot all be repaired."""
+    targets: set[Path] = set()
+    for each in plans:
+        if each.checkpoint and each.checkpoint.obstacle:
+            each.refuse(each.checkpoint.obstacle)
+        if (target := each.job.target) is not None:
+            if os.path.lexists(target) or target in targets:
+                each.refuse(f"{target} exists already, and is not overwritten")
+            targets.add(target)
+        if each.error:
+            raise each.error
+
+
+def _copy_attributes(source: Path, file: Any) -> None:
+    """The time is kept too, because programs resume from the checkpoint that is newest."""
     status = source.stat()
     if hasattr(os, "fchown"):
         with contextlib.suppress(PermissionError):  # only root may give a file away
             os.fchown(file.fileno(), -1, status.st_gid)
             os.fchown(file.fileno(), status.st_uid, -1)
     shutil.copymode(source, file.name)
+    with contextlib.suppress(PermissionError):  # some mounts let only the owner set it
+        os.utime(file.name, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _require_unchanged(each: Plan) -> None:
+    with blaming(each.job.source):
+        if _stamp(each.job.source) != each.stamp:
+            raise FormatError("another program changed it during the repair")
 
 
 def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
@@ -126,20 +131,24 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
 
     `watched` is a context manager around a source that is being read, for a progress bar.
     """
+    check(plans)
+    writes = {  # a link stays a link, and the file behind it is written once
+        each.job.target or links.real(each.job.source): each
+        for each in plans
+        if each.job.target or each.renames
+    }
     with blaming(plans[0].job.source), contextlib.ExitStack() as replacements:
-        for each in plans:
-            source, target = each.job.source, each.job.target
-            if target is None or target.exists():
-                target = source.resolve()  # a link stays a link
-                if not each.renames:
-                    continue
+        # The last takes its place first. Side files go before the checkpoints, since after a kill
+        # only a checkpoint that still has its prefixes would lead a second run to them.
+        for target, each in sorted(writes.items(), key=lambda write: bool(write[1].foreign)):
+            source = each.job.source
             with blaming(source), open(source, "rb") as original, watched(original, each) as read:
+                found = _read(source)[0] if each.renames else None
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = replacements.enter_context(replacing(target, mode=0o600))
-                write = each.checkpoint.write if each.checkpoint and each.renames else copy
-                write(read, file)
+                (found.write if found else copy)(read, file)
                 file.flush()
                 os.fsync(file.fileno())
-                _copy_ownership(source, file)
-                if _stamp(source) != each.stamp:
-                    raise FormatError("another program changed it during the repair")
+                _copy_attributes(source, file)
+        for each in writes.values():
+            _require_unchanged(each)

@@ -7,13 +7,16 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
+from ..._torch.names import ORIGINAL
 from . import pickle_repair, pickle_scan
-from .checkpoint import Checkpoint, ForeignError, copy, splice
+from .checkpoint import Checkpoint, ForeignError, Writer, copy, splice
 from .pickle_scan import FormatError, Item, Scan
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _ITEM_SIZES = {
     **dict.fromkeys(["Bool", "Byte", "Char", "QInt8", "QUInt8", "QUInt4x2", "QUInt2x4"], 1),
     **dict.fromkeys(["Untyped"], 1),
@@ -24,14 +27,16 @@ _ITEM_SIZES = {
 }
 
 
-def _repair_pickle(data: Any, scan: Scan) -> tuple[dict[str, str], bytes]:
-    keys, paths = pickle_repair.find_renames(scan)
-    # Module paths follow from the keys, and are listed only if there is nothing else to say.
-    renames = {item.value: name for item, name in (keys or paths).items()}
-    return renames, pickle_repair.rewritten(data, scan, keys | paths) if renames else b""
+def _examined(format: str, data: Any, scan: Scan, writer: Callable[[bytes], Writer]) -> Checkpoint:
+    """`writer` is given the repaired pickle, and puts it in the place of the old one."""
+    found = pickle_repair.PickleNames(scan)
+    write = writer(pickle_repair.rewritten(data, scan, found.edits())) if found.renames else copy
+    return Checkpoint(
+        format, found.renames, write, scan, found.obstacle(), found.has_weights, found.model_names
+    )
 
 
-def _replace_member(name: str, data: bytes) -> Callable[[BinaryIO, BinaryIO], None]:
+def _replace_member(name: str, data: bytes) -> Writer:
     """Every other member keeps its offset: torch maps them into memory, aligned, and may compute
     where they lie. So the old pickle is blanked, and the new one goes at the end."""
 
@@ -57,13 +62,14 @@ def read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
                 raise ForeignError("it is a zip archive, but not one that torch.save wrote")
             if max(found[0].file_size, found[0].compress_size) > pickle_scan.MAX_BYTES:
                 raise FormatError("its pickle is over the limit of 1 GiB")
+            if found[0].CRC == 0:  # saved after torch.serialization.set_crc32_options(False)
+                del found[0].CRC
             data = archive.read(found[0])
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+    except ZIP_ERRORS as error:
         kind = FormatError if b"/data.pkl" in head else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
     scan = pickle_scan.scan(io.BytesIO(data))
-    renames, repaired = _repair_pickle(data, scan)
-    return Checkpoint("torch.save", renames, _replace_member(found[0].filename, repaired), scan)
+    return _examined("torch.save", data, scan, partial(_replace_member, found[0].filename))
 
 
 def _storage_bytes(scan: Scan) -> int:
@@ -83,9 +89,17 @@ def read_pickles(view: mmap.mmap) -> Checkpoint:
     except FormatError as error:
         raise ForeignError(str(error)) from error
     if first.root.value != LEGACY_MAGIC:
-        return Checkpoint("pickle", _repair_pickle(view, first)[0], copy, first)
-    *_, scan, keys = (pickle_scan.scan(view) for _ in range(4))
-    if keys.end + _storage_bytes(scan) > len(view):
+        format, scan, end = "pickle", first, first.end
+    else:
+        *_, scan, keys = (pickle_scan.scan(view) for _ in range(4))
+        format, end = "torch.save (legacy)", keys.end + _storage_bytes(scan)
+    if end > len(view):
         raise FormatError("it is truncated: some of its tensors are missing")
-    renames, repaired = _repair_pickle(view, scan)
-    return Checkpoint("torch.save (legacy)", renames, splice(scan.start, scan.end, repaired), scan)
+    checkpoint = _examined(format, view, scan, partial(splice, scan.start, scan.end))
+    if checkpoint.renames and view.find(ORIGINAL.encode(), end) >= 0:
+        checkpoint.obstacle = "a second object with prefixed names was saved after the first"
+    return checkpoint
+
+
+def is_legacy(head: bytes) -> bool:
+    return LEGACY_MAGIC.to_bytes(10, "little") in head[:32]

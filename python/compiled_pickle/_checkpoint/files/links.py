@@ -1,0 +1,42 @@
+"""Decides whether the file behind a path is the user's to change."""
+
+import os
+import re
+from pathlib import Path
+
+_DIGEST = re.compile(r"(sha256[-:])?[0-9a-f]{64}")
+_VERSION_CONTROL = {".git", ".dvc"}  # with git-lfs and git-annex
+
+
+def real(path: Path) -> Path:
+    """Unlike Path.resolve(), this does not raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def location(path: Path) -> Path:
+    """Return where the folder's entry lies, which may itself be a link."""
+    return real(path.parent) / path.name
+
+
+def is_in_store(path: Path) -> bool:
+    """A store names its files by their contents, and any number of folders may refer to them."""
+    is_hub_blob = path.parent.name == "blobs" and (path.parent.parent / "snapshots").is_dir()
+    return (
+        is_hub_blob
+        or _DIGEST.fullmatch(path.name) is not None
+        or not _VERSION_CONTROL.isdisjoint(path.parts)
+    )
+
+
+def refusal(path: Path, roots: set[Path]) -> str | None:
+    """Say why `path` must not be repaired in place, if so. The user has named `roots`."""
+    file = real(path)
+    if is_in_store(file):
+        where = "it lies" if file == location(path) else f"it links to {file},"
+        return f"{where} in a store that others share; write a repaired copy with --output"
+    if roots.isdisjoint(file.parents):
+        return (
+            f"a link leads to {file}, which others may share; write a repaired copy with "
+            "--output, or name that path too"
+        )
+    return None
