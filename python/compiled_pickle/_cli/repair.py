@@ -9,7 +9,7 @@ from .._checkpoint.files import folders, groups, links, repair
 from .._checkpoint.files.repair import FileError, Plan
 from .output import complain, say
 
-_MAX_FILES_SHOWN = 20
+_MAX_FILES_SHOWN = 100
 
 
 def _with_progress(source: Any, plan: Plan) -> Any:
@@ -59,11 +59,11 @@ def _repair_together(plans: list[Plan], is_dry: bool) -> bool:
     return True
 
 
-def _report_passed_over(path: Path, plans: list[Plan]) -> None:
+def _report_passed_over(path: Path, plans: list[Plan], is_alone: bool) -> None:
     """Say so if a folder had no checkpoint, with what it had instead."""
     if any(plan.checkpoint or (plan.error and not plan.foreign) for plan in plans):
         return
-    say(f"{path}: no checkpoints found")
+    say("no checkpoints found" if is_alone else f"{path}: no checkpoints found")
     for plan in plans[:_MAX_FILES_SHOWN]:
         say(f"  passed over {plan.job.source}: {plan.foreign}")
     if plans[_MAX_FILES_SHOWN:]:
@@ -85,8 +85,9 @@ def _finish_folder(listing: folders.Listing, is_dry: bool) -> bool:
 
 
 def run(options: argparse.Namespace) -> int:
+    is_alone = len(options.paths) == 1
     listings = {
-        path: folders.listed(path, _target(path, options.output, len(options.paths) == 1))
+        path: folders.listed(path, _target(path, options.output, is_alone))
         for path in options.paths
     }
     roots = {links.real(path if os.path.isdir(path) else path.parent) for path in listings}
@@ -96,5 +97,6 @@ def run(options: argparse.Namespace) -> int:
     for path, listing in listings.items():
         if os.path.isdir(path):
             results.append(_finish_folder(listing, options.dry_run))
-            _report_passed_over(path, [planned[links.location(j.source)] for j in listing.jobs])
+            within = [planned[links.location(job.source)] for job in listing.jobs]
+            _report_passed_over(path, within, is_alone)
     return 0 if all(results) else 1

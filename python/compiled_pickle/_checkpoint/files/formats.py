@@ -19,7 +19,9 @@ def _read_distributed(view: mmap.mmap) -> Checkpoint:
     """Its data files are archives laid end to end, at offsets that this, its .metadata, lists."""
     found = read_pickles(view)
     obstacle = _DISTRIBUTED if found.renames else None
-    return Checkpoint("torch.distributed.checkpoint", found.renames, copy, obstacle=obstacle)
+    return Checkpoint(
+        "torch.distributed.checkpoint", found.renames, copy, obstacle=obstacle, has_weights=False
+    )
 
 
 def read(path: Path, *, plain_pickles: bool = False) -> Checkpoint:

@@ -1,7 +1,7 @@
 """Finds the files that must be repaired together or not at all.
 
-Those are an index and its shards, a link and its file, and, in one folder, a file of weights and
-the files that only refer to them by name, such as an optimizer's state or a list of frozen layers.
+Those are an index and its shards, a link and its file, and a file of weights with the files beside
+or above it that only refer to them by name, such as an optimizer's state or a run's settings.
 """
 
 import collections
@@ -38,14 +38,14 @@ def _shard_sets(folder: Path) -> Iterator[list[str]]:
                 yield [*json_files.shards_of(index), name]
 
 
-def _partners(referrer: Plan, members: dict[Plan, Members]) -> list[Plan]:
+def _partners(referrer: Plan, names: Members, members: dict[Plan, Members]) -> list[Plan]:
     """Return the files that share its names. optimizer_3.pt goes with model_3.pt alone."""
     sharing = [
         other
         for other, theirs in members.items()
         if other is not referrer
         and not (referrer.foreign and other.foreign)
-        and members[referrer].overlap(theirs)
+        and names.overlap(theirs)
     ]
     numbers = _NUMBER.findall(referrer.job.source.name)
     alike = [other for other in sharing if _NUMBER.findall(other.job.source.name) == numbers]
@@ -106,9 +106,7 @@ class _Grouping:
         if plan.job.target or not plan.renames or not os.path.islink(source):
             return
         if not links.refusal(source, self.roots):
-            behind = self.add(Job(links.real(source), None, is_named=False))
-            if behind.checkpoint and not (plan.foreign or behind.foreign):
-                self.tie(plan, behind)
+            self.add(Job(links.real(source), None, is_named=False))
 
     def bystanders(self, folder: _Folder) -> list[Plan]:
         """Read the files that were not named, beside those that are to change in place."""
@@ -126,13 +124,28 @@ class _Grouping:
         plans = (repair.plan(Job(p, None, False)) for p in others if links.real(p) not in files)
         return [plan for plan in plans if plan.renames]
 
+    def members_below(self, folder: _Folder) -> dict[Plan, Members]:
+        """Return the checkpoints in its subfolders, by the paths that led to them."""
+        parents = {plan.job.source.parent for plan in self.folders[folder].values()}
+        return {
+            plan: Members(plan.renames)
+            for other, planned in self.folders.items()
+            for plan in (planned.values() if other != folder else ())
+            if plan.renames and not plan.foreign and not parents.isdisjoint(plan.job.source.parents)
+        }
+
     def tie_by_names(self, folder: _Folder) -> None:
         planned = [plan for plan in self.folders[folder].values() if plan.checkpoint]
         bystanders = self.bystanders(folder)
         members = {plan: Members(plan.renames) for plan in planned + bystanders if plan.renames}
         needed: set[Plan] = set()
+        below: dict[Plan, Members] | None = None
         for referrer in [p for p in members if p.checkpoint and not p.checkpoint.has_weights]:
-            for partner in _partners(referrer, members):
+            partners = _partners(referrer, members[referrer], members)
+            if not partners and referrer in self.groups:
+                below = self.members_below(folder) if below is None else below
+                partners = _partners(referrer, members[referrer], below)
+            for partner in partners:
                 match [plan for plan in (referrer, partner) if plan in self.groups]:
                     case [_, _]:
                         self.tie(referrer, partner)
@@ -149,11 +162,13 @@ class _Grouping:
                 plan.pass_over()
         _keep_names_of_whole_models(models, members)
 
-    def refuse_shared_files(self) -> None:
-        for plan in self.groups:
-            is_rewritten = plan.renames and plan.job.target is None
-            if is_rewritten and (refusal := links.refusal(plan.job.source, self.roots)):
+    def tie_or_refuse_links(self) -> None:
+        """All the paths to one file go together, if the file is the user's to change."""
+        first: dict[Path, Plan] = {}
+        for plan in [plan for plan in self.groups if plan.renames and plan.job.target is None]:
+            if refusal := links.refusal(plan.job.source, self.roots):
                 plan.refuse(refusal)
+            self.tie(first.setdefault(links.real(plan.job.source), plan), plan)
 
 
 def _keep_names_of_whole_models(
@@ -179,5 +194,5 @@ def grouped(jobs: list[Job], roots: set[Path]) -> list[list[Plan]]:
         grouping.add_file_behind(plan)
     for folder in grouping.folders:
         grouping.tie_by_names(folder)
-    grouping.refuse_shared_files()
+    grouping.tie_or_refuse_links()
     return list({id(group): group for group in grouping.groups.values()}.values())

@@ -28,13 +28,19 @@ def is_in_store(path: Path) -> bool:
     )
 
 
+def _is_in_sight(file: Path, root: Path) -> bool:
+    """Whether no hidden folder, such as .cache, lies between the two."""
+    return not any(part.startswith(".") for part in file.parent.relative_to(root).parts)
+
+
 def refusal(path: Path, roots: set[Path]) -> str | None:
     """Say why `path` must not be repaired in place, if so. The user has named `roots`."""
     file = real(path)
     if is_in_store(file):
         where = "it lies" if file == location(path) else f"it links to {file},"
         return f"{where} in a store that others share; write a repaired copy with --output"
-    if roots.isdisjoint(file.parents):
+    above = roots.intersection(file.parents)
+    if not above or (os.path.islink(path) and not any(_is_in_sight(file, top) for top in above)):
         return (
             f"a link leads to {file}, which others may share; write a repaired copy with "
             "--output, or name that path too"

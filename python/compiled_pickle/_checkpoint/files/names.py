@@ -7,10 +7,20 @@ from ..._core import plain_key
 from ..._torch.names import ORIGINAL
 
 _MAX_DEPTH = 100  # of the module paths that are taken from one name
-_DOTTED = re.compile(r"[\w.*-]+")
+_NAME = re.compile(r"(?!/|.*://)[\w. /:|@+#\[\]-]+")  # but not an absolute path or a URL
 _FILE_NAME = re.compile(r".*\.(pt|pth|ckpt|safetensors|npy|npz|dat|json|png)")
 _LABELLED = re.compile(r"[^/:|]+")  # a name in "ema/NAME" or "NAME:exp_avg"
 _LISTED = re.compile(r"""[^/:|,"'\s][^/:|,"']*""")  # one in "NAME, NAME" or in JSON, too
+_PATTERN_SYNTAX = re.compile(r"\\[.dw]|\.[*+(\[]|\*\.|[*$]$|^\^")
+_PREFIX_IN_PATTERN = re.compile(rf"(?<![^.^(|*:]){ORIGINAL}(?:\\\.(?=[\w(\[\\.])|\.(?=[\w(\[\\*+]))")
+
+_LAST_IN_PATTERN = re.compile(rf"(?<=[\w)\]*+])\\\.{ORIGINAL}(?=$|[|)$])")
+_WRAPPED = re.compile(rf"(\w+)\.{ORIGINAL}\b")
+
+
+def _is_pattern(text: str) -> bool:
+    """A glob or a regular expression, such as PEFT's target_modules may be."""
+    return bool(_PATTERN_SYNTAX.search(text)) and not re.search(r"(?<!\\)\s", text)
 
 
 def _paths_to(name: str) -> Iterator[str]:
@@ -39,8 +49,10 @@ class Renamer:
             return text
         if text in self._known:
             return self._known[text]
-        if _DOTTED.fullmatch(text) and not _FILE_NAME.fullmatch(text):
-            return plain_key(text) or text
+        if _is_pattern(text):
+            return _LAST_IN_PATTERN.sub("", _PREFIX_IN_PATTERN.sub("", text))
+        if _NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
+            return _LABELLED.sub(lambda part: plain_key(part[0], of_module=True) or part[0], text)
         return _LISTED.sub(lambda part: self._known.get(part[0], part[0]), text)
 
     def renames(self, texts: Iterable[str]) -> dict[str, str]:
@@ -57,20 +69,51 @@ def collision(keys: Iterable[str], renames: dict[str, str]) -> str | None:
     return None
 
 
-def within_wrapper(name: str) -> str:
+def ambiguity(renames: dict[str, str]) -> str | None:
+    """Say which pattern needs one repair as a glob and another as a regular expression, if any."""
+    for text in renames:
+        if f"{ORIGINAL}.*" in text or f"{ORIGINAL}.+" in text:
+            return f"{text!r} may be a glob or a regular expression; take the prefix out of it first"
+    return None
+
+
+def _within_wrapper(name: str) -> str:
     """Return what follows the last prefix. Files of one model differ in what comes before it."""
-    return name.rpartition(f"{ORIGINAL}.")[2].partition("*")[0].rstrip(".")
+    return name.rpartition(ORIGINAL)[2].strip(".")
 
 
 class Members:
     """Names of what is inside compiled modules, for telling whether two files describe the same."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = set(filter(None, map(within_wrapper, names)))
+        names = set(names)
+        patterns = set(filter(_is_pattern, names))
+        within = set(filter(None, map(_within_wrapper, names - patterns)))
+        self.names = {_LABELLED.findall(name)[0] for name in within if _LABELLED.search(name)}
         self.paths = {path for name in self.names for path in _paths_to(name)}
+        self._wrapped = {child for name in names - patterns for child in _WRAPPED.findall(name)}
+        #: The modules that are named with nothing after their prefix, as in "encoder._orig_mod".
+        self._whole = {
+            child for name in names if name.endswith(ORIGINAL) for child in _WRAPPED.findall(name)
+        }
+        self._pattern_words = [
+            set(re.findall(r"(?<![\\\w])[^\W\d]\w+", pattern.rpartition(ORIGINAL)[2]))
+            for pattern in patterns
+        ]
+
+    def _may_match(self, other: "Members") -> bool:
+        """A file's patterns are never run. One that has a word in common may match a name."""
+        return not self._whole.isdisjoint(other._wrapped) or any(
+            not words or any(word in name for word in words for name in other.names)
+            for words in self._pattern_words
+        )
 
     def overlap(self, other: "Members") -> bool:
-        return not (self.names.isdisjoint(other.paths) and other.names.isdisjoint(self.paths))
+        return (
+            not (self.names.isdisjoint(other.paths) and other.names.isdisjoint(self.paths))
+            or self._may_match(other)
+            or other._may_match(self)
+        )
 
 
 def _squashed(text: str) -> str:

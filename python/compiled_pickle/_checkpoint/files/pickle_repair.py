@@ -108,6 +108,16 @@ class PickleNames:
                         return f"it also holds {name!r} in bytes or an array, which are not edited"
         return None
 
+    def _tuple_collision(self, mapping: Item) -> str | None:
+        """For keys such as (NAME, "exp_avg")."""
+        keys = {
+            tuple(part.value if part.kind in ("text", "atom") else id(part) for part in key.parts)
+            for key, _ in mapping.pairs
+            if key.kind == "tuple"
+        }
+        renames = {repr(k): repr(tuple(self._names.get(part, part) for part in k)) for k in keys}
+        return names.collision(sorted(renames), renames)
+
     def obstacle(self) -> str | None:
         """Say why the names cannot all change together, if they cannot."""
         if not self.renames:
@@ -122,10 +132,14 @@ class PickleNames:
         for item in self._scan.items:
             if item.pairs and item not in self._metadata:
                 keys = (key.value for key in _keys(item))
-                if found := names.collision(keys, self._names):
+                if found := names.collision(keys, self._names) or self._tuple_collision(item):
                     return found
         texts = (use.value for use in self._uses)
-        return names.disguise(texts, self._names) or self._name_in_bytes()
+        return (
+            names.disguise(texts, self._names)
+            or names.ambiguity(self._names)
+            or self._name_in_bytes()
+        )
 
 
 def _literal(text: str) -> bytes:

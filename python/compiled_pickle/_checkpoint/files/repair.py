@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -126,6 +127,20 @@ def _require_unchanged(each: Plan) -> None:
             raise FormatError("another program changed it during the repair")
 
 
+@contextlib.contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Yield a path to write, which takes the place of `target` unless the block raises.
+
+    No file is held open meanwhile, since a group may have more files than a process can open.
+    """
+    path = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.partial")
+    try:
+        yield path
+        os.replace(path, target)
+    finally:
+        path.unlink(missing_ok=True)
+
+
 def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
     """Every new file is whole and on disk before the first takes its place.
 
@@ -145,10 +160,9 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
             with blaming(source), open(source, "rb") as original, watched(original, each) as read:
                 found = _read(source)[0] if each.renames else None
                 target.parent.mkdir(parents=True, exist_ok=True)
-                file = replacements.enter_context(replacing(target, mode=0o600))
-                (found.write if found else copy)(read, file)
-                file.flush()
-                os.fsync(file.fileno())
-                _copy_attributes(source, file)
+                with replacing(replacements.enter_context(_staged(target)), mode=0o600) as file:
+                    (found.write if found else copy)(read, file)
+                    file.flush()
+                    _copy_attributes(source, file)
         for each in writes.values():
             _require_unchanged(each)

@@ -65,7 +65,7 @@ def read_text(data: bytes, suffix: str) -> Checkpoint:
 
     new = re.sub(_SCALARS[suffix], repaired, text, flags=re.MULTILINE)
     write = splice(0, len(data), new.encode("utf-8", "surrogateescape"))
-    obstacle = names.collision(keys, renames)
+    obstacle = names.collision(keys, renames) or names.ambiguity(renames)
     return Checkpoint("text", renames, write, obstacle=obstacle, has_weights=False)
 
 

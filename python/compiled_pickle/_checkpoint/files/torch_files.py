@@ -65,11 +65,15 @@ def read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
             if found[0].CRC == 0:  # saved after torch.serialization.set_crc32_options(False)
                 del found[0].CRC
             data = archive.read(found[0])
+            is_script = found[0].filename.replace("/data.", "/constants.") in archive.NameToInfo
     except ZIP_ERRORS as error:
         kind = FormatError if b"/data.pkl" in head else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
     scan = pickle_scan.scan(io.BytesIO(data))
-    return _examined("torch.save", data, scan, partial(_replace_member, found[0].filename))
+    checkpoint = _examined("torch.save", data, scan, partial(_replace_member, found[0].filename))
+    if checkpoint.renames and is_script:
+        checkpoint.obstacle = "it is a TorchScript archive, whose code may use the same names"
+    return checkpoint
 
 
 def _storage_bytes(scan: Scan) -> int:
