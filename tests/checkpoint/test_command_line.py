@@ -49,9 +49,10 @@ def test_a_training_checkpoint_is_repaired_and_all_else_is_untouched(run, zipped
     state, base = model.state_dict(), torch.arange(6, dtype=torch.bfloat16)
     name = next(iter(state))
     optimizer = {"param_groups": [{"params": [0], "param_names": [name]}]}
-    untouched = {"best": name, "rates": {name: 0.1}, "args": argparse.Namespace(layer=name)}
+    untouched = {"plot": f"/plots/{name}.png", "note": f"see {name}, twice", "strip": "_orig_mod."}
     checkpoint = {
         "first": name,
+        "args": argparse.Namespace(rates={name: 0.1}),
         "nested": [({"model": state},)],
         "views": {"module._orig_mod.a": base[:4], "my_orig_mod.w": base[2:]},
         "optimizer": optimizer,
@@ -69,7 +70,8 @@ def test_a_training_checkpoint_is_repaired_and_all_else_is_untouched(run, zipped
     assert torch.equal(plain(shapes.X), model(shapes.X))
     assert state._metadata == plain.state_dict()._metadata
     assert repaired["optimizer"]["param_groups"][0]["param_names"] == ["0.linear.weight"]
-    assert {key: repaired[key] for key in untouched} == untouched and repaired["first"] == name
+    assert {key: repaired[key] for key in untouched} == untouched
+    assert [repaired["first"]] == list(repaired["args"].rates) == ["0.linear.weight"]
     repaired["views"]["module.a"][2] = -1
     assert repaired["views"]["my_orig_mod.w"].tolist() == [-1, 3, 4, 5]
     assert repaired["views"]["module.a"].dtype == torch.bfloat16
@@ -121,13 +123,14 @@ def test_whole_models_and_real_namesakes_are_left_alone(run):
 
 
 def test_safetensors(run):
-    save_file(prefixed(**{"b._orig_mod.é": torch.arange(3)}), "model.st", {"note": "_orig_mod.a"})
+    notes = {"format": "pt", "_orig_mod.tied": "_orig_mod.a"}
+    save_file(prefixed(**{"b._orig_mod.é": torch.arange(3)}), "model.st", notes)
     run("repair", "model.st")
     assert {k: v.tolist() for k, v in load_file("model.st").items()} == {
         "a": [1, 1],
         "b.é": [0, 1, 2],
     }
-    assert safetensors.safe_open("model.st", "pt").metadata() == {"note": "_orig_mod.a"}
+    assert safetensors.safe_open("model.st", "pt").metadata() == {"format": "pt", "tied": "a"}
 
 
 def sharded(folder, second="_orig_mod.b"):

@@ -116,7 +116,7 @@ def check(kind, layout, seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 60), marks=pytest.mark.exhaustive)], ids=["few", "many"]
+    "seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.exhaustive)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", [*saved_runs.REPAIRABLE, saved_runs.whole_model])

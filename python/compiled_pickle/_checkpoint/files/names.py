@@ -11,11 +11,14 @@ _NAME = re.compile(r"(?!/|.*://)[\w. /:|@+#\[\]-]+")  # but not an absolute path
 _FILE_NAME = re.compile(r".*\.(pt|pth|ckpt|safetensors|npy|npz|dat|json|png)")
 _LABELLED = re.compile(r"[^/:|]+")  # a name in "ema/NAME" or "NAME:exp_avg"
 _LISTED = re.compile(r"""[^/:|,"'\s][^/:|,"']*""")  # one in "NAME, NAME" or in JSON, too
+_SEGMENT = re.compile(rf"\b{ORIGINAL}\b")
 _PATTERN_SYNTAX = re.compile(r"\\[.dw]|\.[*+(\[]|\*\.|[*$]$|^\^")
-_PREFIX_IN_PATTERN = re.compile(rf"(?<![^.^(|*:]){ORIGINAL}(?:\\\.(?=[\w(\[\\.])|\.(?=[\w(\[\\*+]))")
-
-_LAST_IN_PATTERN = re.compile(rf"(?<=[\w)\]*+])\\\.{ORIGINAL}(?=$|[|)$])")
-_WRAPPED = re.compile(rf"(\w+)\.{ORIGINAL}\b")
+#: A pattern of the prefix alone is how a program strips it, and so is not matched.
+_IN_PATTERN = re.compile(
+    rf"""(?<![^.^(|*:]) {ORIGINAL} (?: \\\.(?=[\w(\[\\.]) | \.(?=[\w(\[\\*+]) )  # before a name
+    | (?<=[\w)\]*+]) \\\. {ORIGINAL} (?=$|[|)$])  # after the last one""",
+    re.VERBOSE,
+)
 
 
 def _is_pattern(text: str) -> bool:
@@ -50,7 +53,7 @@ class Renamer:
         if text in self._known:
             return self._known[text]
         if _is_pattern(text):
-            return _LAST_IN_PATTERN.sub("", _PREFIX_IN_PATTERN.sub("", text))
+            return _IN_PATTERN.sub("", _IN_PATTERN.sub("", text))  # twice for a wrapper in a wrapper
         if _NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
             return _LABELLED.sub(lambda part: plain_key(part[0], of_module=True) or part[0], text)
         return _LISTED.sub(lambda part: self._known.get(part[0], part[0]), text)
@@ -79,41 +82,23 @@ def ambiguity(renames: dict[str, str]) -> str | None:
 
 def _within_wrapper(name: str) -> str:
     """Return what follows the last prefix. Files of one model differ in what comes before it."""
-    return name.rpartition(ORIGINAL)[2].strip(".")
+    return _LABELLED.findall(f"{_SEGMENT.split(name)[-1]}.")[0].strip(".")
 
 
 class Members:
     """Names of what is inside compiled modules, for telling whether two files describe the same."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        names = set(names)
-        patterns = set(filter(_is_pattern, names))
-        within = set(filter(None, map(_within_wrapper, names - patterns)))
-        self.names = {_LABELLED.findall(name)[0] for name in within if _LABELLED.search(name)}
+        within = {"" if _is_pattern(name) else _within_wrapper(name) for name in names}
+        self.names = within - {""}
         self.paths = {path for name in self.names for path in _paths_to(name)}
-        self._wrapped = {child for name in names - patterns for child in _WRAPPED.findall(name)}
-        #: The modules that are named with nothing after their prefix, as in "encoder._orig_mod".
-        self._whole = {
-            child for name in names if name.endswith(ORIGINAL) for child in _WRAPPED.findall(name)
-        }
-        self._pattern_words = [
-            set(re.findall(r"(?<![\\\w])[^\W\d]\w+", pattern.rpartition(ORIGINAL)[2]))
-            for pattern in patterns
-        ]
-
-    def _may_match(self, other: "Members") -> bool:
-        """A file's patterns are never run. One that has a word in common may match a name."""
-        return not self._whole.isdisjoint(other._wrapped) or any(
-            not words or any(word in name for word in words for name in other.names)
-            for words in self._pattern_words
-        )
+        #: A pattern, which is never run, or "encoder._orig_mod" may stand for any name.
+        self._is_vague = "" in within
 
     def overlap(self, other: "Members") -> bool:
-        return (
-            not (self.names.isdisjoint(other.paths) and other.names.isdisjoint(self.paths))
-            or self._may_match(other)
-            or other._may_match(self)
-        )
+        if self._is_vague or other._is_vague:
+            return True
+        return not (self.names.isdisjoint(other.paths) and other.names.isdisjoint(self.paths))
 
 
 def _squashed(text: str) -> str:
@@ -128,6 +113,6 @@ def disguise(texts: Iterable[str], renames: dict[str, str]) -> str | None:
     spellings = set(map(_squashed, Members(renames).paths)) - {""}
     for text in suspects:
         rest = text.rpartition(ORIGINAL)[2]
-        if not rest.startswith(".") and _squashed(rest) in spellings:
+        if "." not in rest and _squashed(rest) in spellings:
             return f"{text!r} holds a parameter's name in a spelling that cannot be repaired"
     return None
