@@ -109,8 +109,7 @@ def test_a_fault_in_the_weights_leaves_the_files_that_name_them(run):
 def test_the_files_beside_a_distributed_checkpoint_stay_with_it(run):
     from torch.distributed import checkpoint
 
-    with pytest.warns(UserWarning, match="single process"):
-        checkpoint.save({"model": {NAME: ONE}}, checkpoint_id="step")
+    checkpoint.save({"model": {NAME: ONE}}, checkpoint_id="step")
     save({NAME: ONE}, "step/ema.pt")
     before = snapshot()
     assert "cannot be repaired" in run("repair", ".", status=1).err

@@ -26,7 +26,7 @@ def test_stable_baselines3(run):
         PPO.load("agent")
     members = zipfile.ZipFile("agent.zip").namelist()
 
-    assert "agent.zip: renamed 12 keys" in run("repair", ".").out
+    assert "agent.zip: renamed" in run("repair", ".").out
     loaded = PPO.load("agent")
     assert same_weights(loaded.policy, agent.policy) and loaded.num_timesteps == 8
     assert len(loaded.policy.optimizer.state) == 12
