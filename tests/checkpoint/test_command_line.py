@@ -16,22 +16,11 @@ import safetensors
 import shapes
 import torch
 from checkpoint.test_state_dicts import build, compiled, namesake
-from compiled_pickle import _cli, state_dict
+from compiled_pickle import state_dict
 from safetensors.torch import load_file, save_file
 from shapes import Stored
 
 COMMAND = [sys.executable, "-m", "compiled_pickle"]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        assert _cli.main(list(map(str, arguments))) == status
-        return capsys.readouterr()
-
-    return run
 
 
 def load(path, **arguments):

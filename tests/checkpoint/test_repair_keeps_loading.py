@@ -64,7 +64,14 @@ def on_another_disk(random):
     return [Path("scratch")]
 
 
-LAYOUTS = [alone, copied_with_hard_links, in_a_store, with_a_linked_twin, with_loops, on_another_disk]
+LAYOUTS = [
+    alone,
+    copied_with_hard_links,
+    in_a_store,
+    with_a_linked_twin,
+    with_loops,
+    on_another_disk,
+]
 
 
 def contents():
@@ -82,7 +89,10 @@ def check(kind, layout, seed):
 
     def is_repaired(folder):
         try:
-            found, answer = loader(folder, saved_runs.model(structure, compiled=False)), is_repairable
+            found, answer = (
+                loader(folder, saved_runs.model(structure, compiled=False)),
+                is_repairable,
+            )
         except (KeyError, AttributeError, RuntimeError):
             found, answer = loader(folder, saved_runs.model(structure, compiled=True)), False
         assert found == expected
@@ -116,7 +126,9 @@ def check(kind, layout, seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.exhaustive)], ids=["few", "many"]
+    "seeds",
+    [range(2), pytest.param(range(2, 12), marks=pytest.mark.exhaustive)],
+    ids=["few", "many"],
 )
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", [*saved_runs.REPAIRABLE, saved_runs.whole_model])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from checkpoint.test_command_line import load, prefixed, run, snapshot  # noqa: F401
+from checkpoint.test_command_line import load, prefixed, snapshot
 from checkpoint.test_state_dicts import build
 from safetensors.torch import save_file
 
@@ -55,6 +55,17 @@ def test_names_that_cannot_all_change_all_stay(run, value, cause):
     before = snapshot()
     assert cause in run("repair", "model.pt", status=1).err
     assert snapshot() == before
+
+
+@pytest.mark.since((2, 9))
+def test_names_stay_beside_a_model_that_torch_alone_pickled(run, run_program):
+    run_program("store_with_stock.py")
+    model = pickle.loads(Path("stored").read_bytes())
+    save(dict(model.named_parameters()), "ema.pt")
+    before = snapshot()
+    assert "the whole compiled model in stored" in run("repair", ".", status=1).err
+    assert snapshot() == before
+    run("repair", "ema.pt")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoint.test_command_line import run, snapshot  # noqa: F401
+from checkpoint.test_command_line import snapshot
 from checkpoint.test_other_libraries import language_model
 from checkpoint.test_state_dicts import compiled, same_weights
 from safetensors.torch import save_file

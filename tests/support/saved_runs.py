@@ -111,7 +111,10 @@ def training_checkpoint(folder, model, random):
                 (dict(saved["ema"])[n].tolist(), saved["flat"][f"ema/{n}"].tolist())
                 for n in _names(model)
             ],
-            [(saved["rates"][n], saved["scales"][n, "scale"], n in saved["frozen"]) for n in _names(model)],
+            [
+                (saved["rates"][n], saved["scales"][n, "scale"], n in saved["frozen"])
+                for n in _names(model)
+            ],
         ]
 
     return loader

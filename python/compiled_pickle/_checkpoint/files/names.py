@@ -53,7 +53,9 @@ class Renamer:
         if text in self._known:
             return self._known[text]
         if _is_pattern(text):
-            return _IN_PATTERN.sub("", _IN_PATTERN.sub("", text))  # twice for a wrapper in a wrapper
+            return _IN_PATTERN.sub(
+                "", _IN_PATTERN.sub("", text)
+            )  # twice for a wrapper in a wrapper
         if _NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
             return _LABELLED.sub(lambda part: plain_key(part[0], of_module=True) or part[0], text)
         return _LISTED.sub(lambda part: self._known.get(part[0], part[0]), text)
@@ -76,7 +78,9 @@ def ambiguity(renames: dict[str, str]) -> str | None:
     """Say which pattern needs one repair as a glob and another as a regular expression, if any."""
     for text in renames:
         if f"{ORIGINAL}.*" in text or f"{ORIGINAL}.+" in text:
-            return f"{text!r} may be a glob or a regular expression; take the prefix out of it first"
+            return (
+                f"{text!r} may be a glob or a regular expression; take the prefix out of it first"
+            )
     return None
 
 

@@ -110,7 +110,7 @@ class PickleNames:
 
     def _tuple_collision(self, mapping: Item) -> str | None:
         """For keys such as (NAME, "exp_avg")."""
-        keys = {
+        keys: set[tuple[Any, ...]] = {
             tuple(part.value if part.kind in ("text", "atom") else id(part) for part in key.parts)
             for key, _ in mapping.pairs
             if key.kind == "tuple"

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from ..._torch.names import MEMBER_TABLES, ORIGINAL
+from ..._torch.names import MEMBER_TABLES, ORIGINAL, STOCK_WRAPPER
 from .pickle_scan import Item, Scan, paths
 
 _WRAPPER = "compiled_pickle._core._module"
+#: A pickle with a compiled model in it has one of these, even if no name in it has the prefix.
+MARKS = (b"compiled_pickle._core", STOCK_WRAPPER.rpartition(".")[2].encode())
 
 
 def is_tensor(item: Item) -> bool:
@@ -18,8 +20,10 @@ def _originals(scan: Scan) -> Iterator[Item]:
     for item in scan.items:
         if item.callee == _WRAPPER:
             yield from item.arguments[1:2] or (item.state.parts[:1] if item.state else [])
+        elif item.callee == STOCK_WRAPPER and item.arguments:
+            yield item.arguments[0]
         elif (child := item.get(ORIGINAL)) and child.kind == "call" and not is_tensor(child):
-            yield child  # of a wrapper that stock torch pickled, or a real child of that name
+            yield child  # of a wrapper that was pickled by its state, or a real child of that name
 
 
 def model_names(scan: Scan) -> frozenset[str] | None:

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from ..._torch.names import ORIGINAL
-from . import names, pickle_scan
+from . import names, pickle_scan, pickled_models
 from .checkpoint import Checkpoint, splice
 from .json_files import MAX_JSON_BYTES
 from .torch_files import read_pickles
@@ -77,7 +77,7 @@ def read(path: Path) -> Checkpoint | None:
         if not (is_pickle or (suffix in _SCALARS and 0 < size <= MAX_JSON_BYTES)):
             return None
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            if view.find(ORIGINAL.encode()) < 0 and view.find(b"compiled_pickle._core") < 0:
+            if all(view.find(mark) < 0 for mark in (ORIGINAL.encode(), *pickled_models.MARKS)):
                 return None
             try:
                 found = read_pickles(view) if is_pickle else read_text(view[:], suffix)
