@@ -57,7 +57,7 @@ def test_names_that_cannot_all_change_all_stay(run, value, cause):
     assert snapshot() == before
 
 
-@pytest.mark.since((2, 9))
+@pytest.mark.since((2, 5))
 def test_names_stay_beside_a_model_that_torch_alone_pickled(run, run_program):
     run_program("store_with_stock.py")
     model = pickle.loads(Path("stored").read_bytes())
@@ -91,6 +91,7 @@ def test_patterns(run, pattern, repaired):
     [
         ("a.json", '\ufeff{\r\n\t"frozen": ["@encoder.weight"], "strip": "_orig_mod."\r\n}'),
         ("a.yaml", "# _orig_mod.x\nfrozen:\n- @encoder.weight  # why\nrates: {@encoder.bias: 1}\n"),
+        ("a.yml", "# old line ends\rfrozen:\r- @encoder.weight\rrate: 1\r"),
         ("a.toml", "frozen = ['@encoder.weight', \"@encoder.bias\"]\n"),
         ("a.txt", "@encoder.weight\r\nmissing key _orig_mod.x\r\n"),
     ],

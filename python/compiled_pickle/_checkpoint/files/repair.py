@@ -98,7 +98,10 @@ def plan(job: Job) -> Plan:
 def check(plans: list[Plan]) -> None:
     """Raise the first reason why these files cannot all be repaired."""
     targets: set[Path] = set()
+    has_checkpoint = not all(each.foreign for each in plans)
     for each in plans:
+        if each.checkpoint and not has_checkpoint:  # settings change only with their weights
+            each.pass_over()
         if each.checkpoint and each.checkpoint.obstacle:
             each.refuse(each.checkpoint.obstacle)
         if (target := each.job.target) is not None:

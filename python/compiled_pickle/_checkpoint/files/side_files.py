@@ -22,9 +22,9 @@ _SCALARS = {
     ".toml": rf"{_QUOTED}|'[^'\n]*'",
     **dict.fromkeys(
         [".yaml", ".yml"],
-        rf"{_QUOTED}|'[^'\n]*'|#.*|(?<![^\s\[{{,\ufeff]){_NAME}(?=[ \t]*(?:[\]}},:#]|\r?$))",
+        rf"{_QUOTED}|'[^'\n]*'|#[^\r\n]*|(?<![^\s\[{{,\ufeff]){_NAME}(?=[ \t]*(?:[\]}},:#\r]|$))",
     ),
-    ".txt": rf"(?<![^\n\ufeff]){_NAME}(?=[ \t]*\r?$)",
+    ".txt": rf"(?<![^\r\n\ufeff]){_NAME}(?=[ \t]*(?:\r|$))",
 }
 _ASSIGNMENT = re.compile(r"[ \t]*[:=]")
 _STAYS_A_STRING = re.compile(r"[\w.-]*\.[A-Za-z_]{4}[\w.*-]*|[A-Za-z_]\w*\.[\w.*-]+")
