@@ -49,9 +49,10 @@ def read_programs():
 
 
 def cases():
-    """Each program is in the script under `map`, and in one other combination."""
+    """Each program is in the script under `map`, and in one other combination. Of most programs,
+    only one of the two runs by default, and the other with --exhaustive."""
     others = itertools.cycle(itertools.product(CACHES, PLACES[1:]))
-    for program in read_programs():
+    for number, program in enumerate(read_programs()):
         word, _, version = program.kind.partition(" ")
         if word in ("since", "until"):
             release = tuple(map(int, version.split(".")))
@@ -64,7 +65,9 @@ def cases():
             combinations = list(itertools.product(CACHES, PLACES))
         for index, (cache, place) in enumerate(combinations):
             is_core = index == 0 and program.kind != "ecosystem"
-            marks = pytest.mark.datasets if is_core else pytest.mark.ecosystem
+            marks = [pytest.mark.datasets if is_core else pytest.mark.ecosystem]
+            if len(combinations) == 2 and index == (number % 3 > 0):
+                marks.append(pytest.mark.exhaustive)
             yield pytest.param(
                 program, cache, place, id=f"{program.name}: {cache}, {place}", marks=marks
             )
@@ -139,4 +142,4 @@ def test_never_worse_than_stock(parents, tmp_path, program, cache, place):
 
 
 def test_there_are_enough_programs():
-    assert len(CASES) >= 150
+    assert len(list(read_programs())) >= 150
