@@ -8,6 +8,8 @@ from .. import _patches, _settings
 from .._torch.state_dicts import loading_plain, wrapped_name
 from .state_dicts import is_saving, load_plain, save_plain
 
+_was_on = False
+
 
 def state_dict(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
     collect = functools.partial(save, self, *args, **kwargs)
@@ -16,11 +18,15 @@ def state_dict(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any
     return save_plain(self, args[1] if len(args) > 1 else kwargs.get("prefix", ""), collect)
 
 
+def applies_to_load() -> bool:
+    """Whether the load in progress is to take keys with or without the prefix."""
+    is_wanted = _settings.current.portable_state_dicts or loading_plain.get()
+    return is_wanted and _was_on and _patches.is_on("portable_state_dicts")
+
+
 def load_state_dict(
     load: Callable[..., Any], /, self: Any, state_dict: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if not (_settings.current.portable_state_dicts or loading_plain.get()):
-        return load(self, state_dict, *args, **kwargs)
     # A class's own load_state_dict may call this again, for itself or for a child.
     return load_plain(self, state_dict, False, lambda plain: load(self, plain, *args, **kwargs))
 
@@ -34,11 +40,13 @@ def qualified_names(
 
 
 def _patch_if_on() -> None:
+    global _was_on
     if _settings.current.portable_state_dicts:
+        _was_on = True
         _patches.announce(_patches.Event.PORTABLE)
 
 
 def install_when_wanted() -> None:
-    """Leave nn.Module alone until the setting is first turned on."""
+    """Leave `state_dict` alone until the setting is first turned on."""
     _settings.listeners.append(_patch_if_on)
     _patch_if_on()

@@ -6,9 +6,12 @@ from . import (
     configuration,
     datasets,
     decorators,
+    diffusers,
     dill,
     joblib,
+    lightning,
     pandas,
+    peft,
     pyarrow,
     pydantic,
     skorch,
@@ -18,10 +21,10 @@ from . import (
 
 
 def install() -> None:
-    """Add the libraries' fingerprint rules. Their patches are in `_patches.py`."""
+    """Add the libraries' rules and classes. Their patches are in `_patches.py`."""
     with_more = (configuration, decorators, pydantic, transformers)
     for integration in (*with_more, accelerate, datasets, joblib, pandas, pyarrow, skorch, text):
         plans.rules.update(integration.RULES)
-    for integration in with_more:
+    for integration in (*with_more, diffusers, lightning, peft):
         integration.install()
     dill.add_rules()

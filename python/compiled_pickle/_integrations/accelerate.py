@@ -1,11 +1,28 @@
-"""Accelerate's mixed precision, and the weights that it keeps outside a model."""
+"""Accelerate's mixed precision, the weights that it keeps outside a model, and its loader."""
 
+import contextvars
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._checkpoint import pretrained
 from .._fingerprint.digests import fingerprint
 from .._fingerprint.rules import Method, Rule, Rules
+
+_loading_into: contextvars.ContextVar[Any] = contextvars.ContextVar("compiled_pickle.loading_into")
+
+
+def load_checkpoint(load: Callable[..., Any], /, model: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _loading_into.set(None if pretrained.is_portable() else model)
+    try:
+        return load(model, *args, **kwargs)
+    finally:
+        _loading_into.reset(token)
+
+
+def read_checkpoint(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Accelerate compares the keys of a file with the model's, and passes over the others."""
+    return pretrained.as_stock_saved(_loading_into.get(None), read(*args, **kwargs))
 
 
 def _offloaded_weights(loader: Any) -> Iterator[bytes]:

@@ -1,15 +1,22 @@
-"""What using a Hugging Face model or tokenizer changes in it, without changing its results."""
+"""What using a Hugging Face model or tokenizer changes in it without changing its results, and
+the keys of its checkpoints."""
 
+import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from .. import _stable_pickler
+from .._checkpoint import pretrained
 from .._fingerprint import surroundings
 from .._fingerprint.patched import holds_users_code
 from .._fingerprint.rules import Method, Rule, Rules, dict_of
+from .._torch import in_place, views
+from .._torch.names import ORIGINAL
 from .._torch.rules import modules, tensors
 from .._torch.rules.modes import as_if_in_eval
+from . import peft
 
 _REGISTRIES = (
     ("modeling_utils", "ALL_ATTENTION_FUNCTIONS"),
@@ -97,9 +104,37 @@ RULES: Rules = {
 }
 
 
+def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    prepared = pretrained.for_saving(self, lambda: type(self)(copy.deepcopy(self.config)))
+    peft.adapt_configs(prepared[0], self)
+    return pretrained.save(save, prepared, args, kwargs)
+
+
+def load_weights(
+    load: Callable[..., Any], /, model: Any, state_dict: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """`from_pretrained` and `load_adapter` come here, and not to `load_state_dict`."""
+    if not pretrained.is_portable():
+        state_dict = peft.as_stock_saved(model, state_dict)
+    return load(model, state_dict, *args, **kwargs)
+
+
+def load_shards(
+    load: Callable[..., Any], /, model: Any, folder: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """It compares the index with the model's keys before it loads anything."""
+    if views.has_wrapper(model) and pretrained.is_model(model):
+        indexes = Path(folder).glob("*.index.json")
+        if not any(f"{ORIGINAL}.".encode() in index.read_bytes() for index in indexes):
+            model = views.without_wrappers(model)
+    return load(model, folder, *args, **kwargs)
+
+
 def install() -> None:
+    pretrained.model_classes.add("transformers.modeling_utils.PreTrainedModel")
     surroundings.configurations["transformers"] = _registered_functions
     # The first call with output_hidden_states=True leaves these hooks on every layer.
     modules.passive_hook_modules.add("transformers.utils.output_capturing")
     tensors.ignored_attributes.add("_is_hf_initialized")
     _stable_pickler.per_process_attributes["_original_object_hash"] = 0
+    in_place.transparent_calls.add("transformers.modeling_layers.GradientCheckpointingLayer")

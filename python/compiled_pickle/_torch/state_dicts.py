@@ -4,13 +4,21 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import _core
+from . import recognition
 from .names import CHILDREN, MEMBER_TABLES, ORIGINAL
 
 METADATA = "_metadata"  # an attribute of a state dict: each module's version, by its path
 
+#: The children of activation checkpointing and of FSDP, whose hooks take them out of keys.
+_UNNAMED = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
 #: True while a state dict with plain keys is being loaded.
 loading_plain = contextvars.ContextVar("compiled_pickle.loading_plain", default=False)
+
+
+def is_wrapper(module: object) -> bool:
+    """Also true of one that cannot be pickled, as when `fully_shard` has given it a new class."""
+    return isinstance(module, tuple(recognition.wrapper_types))
 
 
 def children_of(module: Any) -> dict[str, Any]:
@@ -33,7 +41,7 @@ def originals(model: Any, prefix: str = "") -> set[str] | None:
     wrapped, has_namesake = set(), False
     for path, module in walk(model, prefix):
         if ORIGINAL in vars(module)[CHILDREN]:
-            if _core.recognise(module):
+            if is_wrapper(module):
                 wrapped.add(path + ORIGINAL)
             else:
                 has_namesake = True
@@ -59,13 +67,28 @@ def wrapped_name(model: Any, name: str) -> str:
     """Return the name that a plain key has among the model's own named parameters."""
     segments, module = [], model
     for segment in name.split("."):
-        while (found := _core.recognise(module)) and segment != ORIGINAL:
+        while is_wrapper(module) and segment != ORIGINAL:
             if _is_own_member(module, segment):
                 break
             segments.append(ORIGINAL)
-            module = found[1]
+            module = vars(module)[CHILDREN][ORIGINAL]
         segments.append(segment)
         module = getattr(module, segment, None)
+    return ".".join(segments)
+
+
+def own_key(model: Any, key: str) -> str:
+    """Return the key that the model's own state dict has for one that may lack some prefixes."""
+    segments, module = [], model
+    for segment in key.split("."):
+        while module is not None and segment not in (children := vars(module)[CHILDREN]):
+            if is_wrapper(module) and not _is_own_member(module, segment):
+                segments.append(ORIGINAL)
+                module = children[ORIGINAL]
+            else:
+                module = next((children[name] for name in _UNNAMED if name in children), None)
+        segments.append(segment)
+        module = None if module is None else children[segment]
     return ".".join(segments)
 
 
@@ -73,6 +96,6 @@ def load_own_keys(
     load: Callable[..., Any], /, self: Any, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
 ) -> Any:
     """Wrap the step of loading that each module does for itself."""
-    if loading_plain.get() and _core.recognise(self):
+    if loading_plain.get() and is_wrapper(self):
         _pass_to_original(self, state_dict, prefix)
     return load(self, state_dict, prefix, *args, **kwargs)

@@ -1,0 +1,129 @@
+"""What `save_pretrained` of transformers, PEFT and diffusers shares.
+
+It writes plain keys, as `from_pretrained` builds a model without wrappers. Stock reads its own
+prefixed keys back into a model that has the wrappers, so such a model now accepts plain keys too.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+from .. import _patches, _settings
+from .._core import plain_key
+from .._torch import state_dicts, views
+from . import key_matching
+
+FEATURE = "save_pretrained"
+
+#: The classes whose `save_pretrained` is patched, by qualified name. Integrations add to it.
+model_classes: set[str] = set()
+
+#: No constructor in these packages compiles a child.
+_LIBRARIES = frozenset({"builtins", "diffusers", "peft", "torch", "transformers"})
+
+
+def is_model(value: object) -> bool:
+    names = (f"{cls.__module__}.{cls.__qualname__}" for cls in type(views.peeled(value)).__mro__)
+    return not model_classes.isdisjoint(names)
+
+
+def is_portable() -> bool:
+    return _settings.current.portable_state_dicts and _patches.is_on("portable_state_dicts")
+
+
+def with_keys(state: Any, rename: Callable[[str], str]) -> Any:
+    """Return `state` itself if no key changes, and otherwise a copy."""
+    if not isinstance(state, Mapping):
+        return state
+    names = {key: new for key in state if isinstance(key, str) and (new := rename(key)) != key}
+    # A state dict that has both forms of a key is left for the library to report on.
+    names = {key: new for key, new in names.items() if new not in state}
+    if not names:
+        return state
+    result = key_matching.renamed(state, names)
+    if (metadata := getattr(state, state_dicts.METADATA, None)) is not None:
+        moved = {rename(f"{path}.".lstrip(".")).rstrip("."): v for path, v in metadata.items()}
+        setattr(result, state_dicts.METADATA, moved)
+    return result
+
+
+def as_stock_saved(model: Any, state: Any) -> Any:
+    """Return `state` with the keys that stock's `save_pretrained` would have written of `model`."""
+    if not (_patches.is_on(FEATURE) and is_model(model) and views.has_wrapper(model)):
+        return state
+    return with_keys(state, lambda key: state_dicts.own_key(model, key))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(constant)
+
+
+def _may_compile_itself(model: Any) -> bool:
+    """Whether the user's classes in the model, or their functions, mention compiling."""
+    classes = {cls for module in model.modules() for cls in type(module).__mro__}
+    own = (cls for cls in classes if str(cls.__module__).partition(".")[0] not in _LIBRARIES)
+    pending = [getattr(v, "__func__", v) for cls in own for v in vars(cls).values() if callable(v)]
+    seen = set()
+    for function in pending:
+        if type(function) is not FunctionType or function in seen:
+            continue
+        seen.add(function)
+        pending.append(vars(function).get("__wrapped__"))
+        if str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            names = list(_names_in(function.__code__))
+            if any("compile" in name for name in names):
+                return True
+            pending += map(function.__globals__.get, names)
+    return False
+
+
+def _as_loaded(model: Any, construct: Callable[[], Any] | None) -> Any:
+    """Return the model that `from_pretrained` would build, without weights, if its constructor
+    makes wrappers. Their keys must keep the prefix."""
+    import torch
+
+    if construct is None or is_portable() or not _may_compile_itself(model):
+        return None
+    # A constructor may need more arguments than a config, or refuse the meta device.
+    with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]), torch.device("meta"):
+        if views.has_wrapper(fresh := construct()):
+            return fresh
+    return None
+
+
+def for_saving(
+    model: Any, construct: Callable[[], Any] | None = None
+) -> tuple[Any, Callable[[Any], Any]]:
+    """Return what to save in place of the model, and a function that renames a state dict to match.
+
+    Args:
+        construct: Builds a model as `from_pretrained` does.
+    """
+    wrapped = state_dicts.originals(model)
+    fresh = _as_loaded(model, construct) if views.has_wrapper(model) else None
+
+    def rename(key: str) -> str:
+        plain = plain_key(key, wrapped)
+        return plain if fresh is None else state_dicts.own_key(fresh, plain)
+
+    view = views.without_wrappers(model, like=fresh)
+    if view is not model:  # the wrappers' hooks on state dicts must still run
+        vars(view)["state_dict"] = lambda *a, **k: with_keys(model.state_dict(*a, **k), rename)
+    return view, lambda state: with_keys(state, rename)
+
+
+def save(
+    save_pretrained: Callable[..., Any],
+    prepared: tuple[Any, Callable[[Any], Any]],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """`Trainer` passes a state dict, which it may have taken from a wrapper around the model."""
+    view, renamed = prepared
+    if "state_dict" in kwargs:
+        kwargs = {**kwargs, "state_dict": renamed(kwargs["state_dict"])}
+    return save_pretrained(view, *map(renamed, args), **kwargs)

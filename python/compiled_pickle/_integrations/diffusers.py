@@ -1,0 +1,15 @@
+"""diffusers' `save_pretrained` writes keys that `from_pretrained` loads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._checkpoint import pretrained
+
+
+def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    prepared = pretrained.for_saving(self, lambda: type(self).from_config(dict(self.config)))
+    return pretrained.save(save, prepared, args, kwargs)
+
+
+def install() -> None:
+    pretrained.model_classes.add("diffusers.models.modeling_utils.ModelMixin")

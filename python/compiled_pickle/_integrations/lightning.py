@@ -1,0 +1,10 @@
+"""Lightning's Trainer calls a model's steps, and compiles them when it is given a wrapper."""
+
+from .._torch import in_place
+
+_STEPS = ("training_step", "validation_step", "test_step", "predict_step")
+
+
+def install() -> None:
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        in_place.entry_methods[f"{package}.core.module.LightningModule"] = _STEPS

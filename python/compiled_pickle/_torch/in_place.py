@@ -1,0 +1,127 @@
+"""Compiles a module in place, so that it runs the graphs that a wrapper around it would.
+
+`Module.compile()` alone falls short of that. It misses a caller of `forward`, such as PEFT, and it
+leaves torch's own classes eager. So `forward` is compiled as well.
+"""
+
+import inspect
+import os
+import sys
+from types import MethodType
+from typing import Any
+
+from .._core import Record
+from .._pickling import lazy
+from . import hooks
+from .names import CALL, CONTEXT, IN_PLACE, RECORD
+
+_GRAPH_MODULE = "torch.fx.graph_module.GraphModule"
+
+#: Classes whose own `__call__` passes its arguments and its result on unchanged, by qualified name.
+#: Integrations add to it.
+transparent_calls = {_GRAPH_MODULE}
+
+#: The methods that a library compiles when it is given a wrapper around an instance of a class, by
+#: the class's qualified name. Integrations add to it.
+entry_methods: dict[str, tuple[str, ...]] = {}
+
+_CALL_NAMES = frozenset({"__call__", "_wrapped_call_impl", CALL})
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def own_call(module: Any) -> Any:
+    """Return the `__call__` with which the module's class does more than nn.Module, or None."""
+    import torch
+
+    for cls in type(module).__mro__:
+        if cls is torch.nn.Module:
+            break
+        # Each GraphModule has a class of its own, and the `__call__` is on that.
+        is_transparent = not transparent_calls.isdisjoint(
+            map(_name, cls.__mro__ if "<locals>.GraphModuleImpl" in cls.__qualname__ else [cls])
+        )
+        if "__call__" in vars(cls) and not is_transparent:
+            return vars(cls)["__call__"]
+    return None
+
+
+def wrapper_runs_hooks() -> bool:
+    """Whether a wrapper calls its original. On torch 2.0, which also lacks `Module.compile()`, it
+    calls the original's `forward`."""
+    import torch
+
+    return hasattr(torch.nn.Module, IN_PLACE)
+
+
+def _has_forward_of_torch(module: Any) -> bool:
+    """Dynamo never begins in a file of torch's. A wrapper adds a frame for it to begin in, and so
+    does compiling `forward`, but `Module.compile()` adds none before 2.16 and runs eagerly."""
+    code = getattr(module.forward, "__code__", None)
+    folder = os.path.dirname(str(sys.modules["torch"].__file__)) + os.sep
+    is_method = isinstance(module.forward, MethodType)
+    return is_method and code is not None and code.co_filename.startswith(folder)
+
+
+def _has_lasting_forward(module: Any) -> bool:
+    """Whether `forward` is its class's method, and will stay so. A GraphModule writes a new one
+    whenever its graph is edited."""
+    is_method = "forward" not in vars(module) and isinstance(module.forward, MethodType)
+    return is_method and _GRAPH_MODULE not in map(_name, type(module).__mro__)
+
+
+def _bypasses_call(record: Record, module: Any) -> bool:
+    """Whether what `Module.compile()` sets would be passed over, or would do harm."""
+    call = own_call(module)
+    names = getattr(getattr(inspect.unwrap(call), "__code__", None), "co_names", ())
+    if call is not None and _CALL_NAMES.isdisjoint(names):
+        if "forward" in names:
+            return True
+        raise ValueError(
+            "its class has a __call__ that calls neither forward nor super().__call__, "
+            "so it would run eagerly"
+        )
+    # Inside another compiled function, Dynamo goes straight to `forward`, and so would not see
+    # that the module is disabled. A lazy module's hook must have run before Dynamo looks at it.
+    is_lazy = "_initialize_hook" in vars(module)  # set by LazyModuleMixin, in every version
+    return record.kind == "disable" or is_lazy or not wrapper_runs_hooks()
+
+
+def context_of(wrapper: Any) -> Any:
+    """Return Dynamo's context of a wrapper that torch made, or None for one that was loaded."""
+    return None if RECORD in vars(wrapper) else vars(wrapper).get(CONTEXT)
+
+
+def compiled_attributes(
+    record: Record, module: Any, *, context: Any = None, only_forward: bool = False
+) -> dict[str, Any]:
+    """Return the attributes that make `module` run compiled. It is not changed yet.
+
+    Args:
+        context: Compiles in place of a lazy function. It may hold more than the record does.
+        only_forward: The module's hooks must stay outside what is compiled.
+
+    Raises:
+        ValueError: The module cannot run compiled in place.
+    """
+    targets = {}
+    only_forward = _bypasses_call(record, module) or only_forward
+    is_of_torch = _has_forward_of_torch(module)
+    if only_forward or is_of_torch or _has_lasting_forward(module):
+        later = getattr(type(module), "cls_to_become", None)
+        if later is not None and later.forward is not type(module).forward:
+            raise ValueError("it is a lazy module that has yet to get its forward. Call it first")
+        targets["forward"] = module.forward
+    # A wrapper makes no graph of each hook of torch's classes, as this would.
+    if not only_forward and not (is_of_torch and hooks.has_call_hooks(module)):
+        targets[IN_PLACE] = getattr(module, CALL)
+    for cls in type(module).__mro__ if record.kind == "compile" else ():
+        for name in entry_methods.get(_name(cls), ()):
+            if name not in vars(module) and getattr(type(module), name) is not getattr(cls, name):
+                targets[name] = getattr(module, name)
+    return {
+        name: lazy.lazy_function(record, target) if context is None else context(target)
+        for name, target in targets.items()
+    }
