@@ -69,6 +69,12 @@ def test_peft(tmp_path, save_compiled, load_compiled):
     assert same_weights(source, model)
 
 
+def test_peft_swaps_adapters(tmp_path):
+    import pretrained
+
+    assert pretrained.hotswap_in_a_wrapper(tmp_path) and pretrained.hotswap_in_blocks(tmp_path)
+
+
 def test_lightning(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "compile", torch.compile)  # undoes the import's wrapping afterwards
     import lightning

@@ -88,6 +88,26 @@ def test_ordinary_calls_are_unchanged_by_default():
         build("wholly").load_state_dict(build("plain").state_dict())
 
 
+@pytest.mark.parametrize(
+    ("source", "target"), [("wholly", "plain"), ("plain", "partly"), ("partly", "loaded")]
+)
+def test_keys_that_only_the_prefix_drops_are_warned_of(source, target):
+    state, model = build(source).state_dict(), build(target)
+    with pytest.warns(UserWarning, match=r"compiled_pickle\.load_state_dict\(model") as caught:
+        result = model.load_state_dict(state, False)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert f"not load {len(result.unexpected_keys)} keys" in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_dropped_keys_are_not():
+    state = build("partly").state_dict()
+    state["0._orig_mod.extra"] = state.pop("0._orig_mod.linear.bias")
+    state["0.linear.weight"] = state["0._orig_mod.linear.weight"]
+    assert len(build("partly").load_state_dict(state, strict=False).unexpected_keys) == 2
+    assert load_state_dict(build("wholly"), build("plain").state_dict(), strict=False) == ([], [])
+
+
 def test_strict_and_the_result_use_plain_keys():
     state = build("wholly").state_dict()
     state["_orig_mod.0.extra"] = state.pop("_orig_mod.0.linear.bias")

@@ -8,8 +8,6 @@ from .. import _patches, _settings
 from .._torch.state_dicts import loading_plain, wrapped_name
 from .state_dicts import is_saving, load_plain, save_plain
 
-_was_on = False
-
 
 def state_dict(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
     collect = functools.partial(save, self, *args, **kwargs)
@@ -21,7 +19,7 @@ def state_dict(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any
 def applies_to_load() -> bool:
     """Whether the load in progress is to take keys with or without the prefix."""
     is_wanted = _settings.current.portable_state_dicts or loading_plain.get()
-    return is_wanted and _was_on and _patches.is_on("portable_state_dicts")
+    return is_wanted and _patches.is_on("portable_state_dicts")
 
 
 def load_state_dict(
@@ -40,9 +38,7 @@ def qualified_names(
 
 
 def _patch_if_on() -> None:
-    global _was_on
     if _settings.current.portable_state_dicts:
-        _was_on = True
         _patches.announce(_patches.Event.PORTABLE)
 
 

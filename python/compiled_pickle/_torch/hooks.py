@@ -21,7 +21,9 @@ ATTRIBUTES = frozenset(
 
 
 def _has(module: Any, *tables: str) -> bool:
-    return any(vars(module).get(table) for table in tables)
+    """Backward hooks without a kind never run. So it is on a wrapper that passes attributes on."""
+    idle = _BACKWARD if vars(module).get(_IS_FULL) is None else None
+    return any(vars(module).get(table) for table in tables if table != idle)
 
 
 def has_any(module: Any) -> bool:
