@@ -2,7 +2,6 @@
  * __getstate__, and a function in the state would bind copy.copy's result to the original. */
 #include "reduce/in_place.h"
 
-#include "reduce/functions.h"
 #include "reduce/recognise.h"
 
 int is_compiled_in_place(const State *state, PyObject *object)
@@ -79,44 +78,6 @@ static int compile_module(const State *state, PyObject *record, PyObject *module
     return result == NULL ? -1 : 0;
 }
 
-/* If the attribute is a method of another module that was compiled by `record`, binds it to this. */
-static int rebind(const State *state, PyObject *record, PyObject *module, PyObject *attributes,
-                  PyObject *item)
-{
-    PyObject *value = PyTuple_GET_ITEM(item, 1);
-    Wrapper wrapper;
-    int status = is_function_wrapper(state, value) ? recognise(state, value, &wrapper) : 0;
-    if (status <= 0) {
-        return status;
-    }
-    PyObject *owner = PyMethod_Check(wrapper.original) ? PyMethod_GET_SELF(wrapper.original) : NULL;
-    if ((PyObject *)wrapper.record == record && owner != NULL && owner != module &&
-        Py_IS_TYPE(owner, Py_TYPE(module))) {
-        PyObject *method = PyMethod_New(PyMethod_GET_FUNCTION(wrapper.original), module);
-        PyObject *compiled = method == NULL ? NULL : rewrap(state, wrapper.record, method);
-        status =
-            compiled == NULL ? -1 : PyDict_SetItem(attributes, PyTuple_GET_ITEM(item, 0), compiled);
-        Py_XDECREF(compiled);
-        Py_XDECREF(method);
-    }
-    clear_wrapper(&wrapper);
-    return status;
-}
-
-/* in_place() compiles `forward` by the same record. After copy.copy, that is the original's. */
-static int rebind_methods(const State *state, PyObject *record, PyObject *module)
-{
-    PyObject *attributes = PyObject_GenericGetDict(module, NULL);
-    PyObject *items = attributes == NULL ? NULL : PyDict_Items(attributes);
-    int status = items == NULL ? -1 : 0;
-    for (Py_ssize_t i = 0; status >= 0 && i < PyList_GET_SIZE(items); i++) {
-        status = rebind(state, record, module, attributes, PyList_GET_ITEM(items, i));
-    }
-    Py_XDECREF(items);
-    Py_XDECREF(attributes);
-    return status;
-}
-
 /* Stands in for one instance's __setstate__, once. `bound` is (this module, record, instance). */
 static PyObject *set_state_then_compile(PyObject *bound, PyObject *module_state)
 {
@@ -126,9 +87,7 @@ static PyObject *set_state_then_compile(PyObject *bound, PyObject *module_state)
     if (PyObject_GenericSetAttr(module, state->name.__setstate__, NULL) == 0) {
         result = PyObject_CallMethodOneArg(module, state->name.__setstate__, module_state);
     }
-    PyObject *record = PyTuple_GET_ITEM(bound, 1);
-    if (result != NULL &&
-        (compile_module(state, record, module) < 0 || rebind_methods(state, record, module) < 0)) {
+    if (result != NULL && compile_module(state, PyTuple_GET_ITEM(bound, 1), module) < 0) {
         Py_CLEAR(result);
     }
     Py_DECREF(bound);

@@ -51,6 +51,18 @@ class CallsForward(Outer):
         return self.blocks[0].forward(x)
 
 
+class CallsOneForward(nn.Module):
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x):
+        return self.step(self.second(x))
+
+    def step(self, x):
+        return self.first.forward(x)
+
+
 class OwnCall(Net):
     def __call__(self, x):
         return self.forward(x)
@@ -113,6 +125,9 @@ if shapes.TORCH >= (2, 1):  # the wrappers of torch 2.0 run these eagerly, or wi
         "hooks on the original": lambda compile: compile(hooked(Net())),
         "hooks on a Linear": lambda compile: compile(hooked(nn.Linear(3, 3))),
         "hooks on a Linear's wrapper": lambda compile: hooked(compile(nn.Linear(3, 3))),
+        "one called by forward": lambda compile: CallsOneForward(
+            compile(Net()), compile(hooked(Net()))
+        ),
         "own __call__": lambda compile: compile(OwnCall()),
         "FX": lambda compile: compile(torch.fx.symbolic_trace(Net())),
         "also in place": also_in_place,
@@ -216,6 +231,18 @@ def test_a_shallow_copy_runs_its_own_attributes():
     twin = copy.copy(model)
     twin.factor = 3
     assert observe(twin) == ((model(X) * 3).tolist(), 1)
+
+
+@from_2_1
+def test_a_decorator_that_is_put_on_forward_later_runs():
+    for model in (in_place(compiled(Net())), in_place(Outer(compiled(Net()))).blocks[0]):
+        expected = (model(X) + 1).tolist()
+        model.forward = shapes.plus_one(model.forward)
+        assert observe(model) == (expected, 1)
+
+
+def test_the_models_forward_runs_compiled():
+    assert observe(in_place(compiled(Net())).forward)[1] == 1
 
 
 @from_2_1
@@ -419,6 +446,7 @@ class NeverForward(Net):
         (replaced_forward, "forward was replaced"),
         (own_buffer, "has its own steps"),
         (hook_on_the_original_attribute, "refers to _orig_mod"),
+        (lambda: CallsForward(compiled(hooked(Net()))), "parent calls its forward"),
         (lambda: compiled(NeverForward()), "__call__"),
         (lambda: hooked(compiled(OwnCall())), "inside the __call__"),
     ],

@@ -189,7 +189,9 @@ def test_distributed_checkpoint(tmp_path, process_group):
     in_place(source)(X).sum().backward()
     optimizer.step()
     weights, moments = get_state_dict(source, optimizer)
-    checkpoint.save({"a": source.module.state_dict(), "b": weights, "c": moments}, checkpoint_id=tmp_path)
+    checkpoint.save(
+        {"a": source.module.state_dict(), "b": weights, "c": moments}, checkpoint_id=tmp_path
+    )
 
     for model in (plain("blocks"), in_place(build("blocks"))):
         direct, other = copy.deepcopy(model), torch.optim.Adam(model.parameters())

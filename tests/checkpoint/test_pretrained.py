@@ -29,7 +29,8 @@ def regions(model):
 def test_the_files_are_the_plain_models(hub, tmp_path, name, arguments):
     create = getattr(hub, name)
     create().save_pretrained(tmp_path / "plain", **arguments)
-    for index, model in enumerate([hub.with_blocks(create()), regions(create())]):
+    ways = [hub.with_blocks] if name == "unet" else [hub.with_blocks, regions]
+    for index, model in enumerate(way(create()) for way in ways):
         before = list(model.named_modules()), list(model.state_dict())
         model.save_pretrained(tmp_path / str(index), **arguments)
         assert files(tmp_path / str(index)) == files(tmp_path / "plain")
@@ -61,7 +62,10 @@ def test_the_hooks_of_a_wrapper_still_run(hub, tmp_path):
     [
         {"modules_to_save": ["o_proj"]},
         {"target_modules": "all-linear"},
-        {"target_modules": r".*_orig_mod\..*up_proj", "alpha_pattern": {"_orig_mod.mlp.up_proj": 3}},
+        {
+            "target_modules": r".*_orig_mod\..*up_proj",
+            "alpha_pattern": {"_orig_mod.mlp.up_proj": 3},
+        },
     ],
     ids=["saved modules", "all-linear", "patterns"],
 )

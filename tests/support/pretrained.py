@@ -132,7 +132,9 @@ def trainer_with_a_wrapper(folder):
 
 
 def trainer_with_an_adapter(folder):
-    return _resumes_eagerly(lambda: with_blocks(adapted(llama(), modules_to_save=["o_proj"])), folder)
+    return _resumes_eagerly(
+        lambda: with_blocks(adapted(llama(), modules_to_save=["o_proj"])), folder
+    )
 
 
 def _reloads(create, load, folder, **arguments):
@@ -154,7 +156,9 @@ def strict_load(folder):
 
 
 def safetensors_load_model(folder):
-    return _reloads(_llama, lambda model, _: load_model(model, folder / "model.safetensors"), folder)
+    return _reloads(
+        _llama, lambda model, _: load_model(model, folder / "model.safetensors"), folder
+    )
 
 
 def shards(folder):
@@ -170,7 +174,7 @@ def accelerate_loader(folder):
 
     return all(
         _reloads(
-            _llama,
+            lambda seed: with_blocks(unet(seed)),
             functools.partial(accelerate.load_checkpoint_in_model, device_map=devices),
             folder,
         )

@@ -12,6 +12,7 @@ from .._torch import hooks, parallel, parts
 from .._torch import in_place as compiling
 from .._torch.names import CHILDREN, IN_PLACE, MEMBER_TABLES, ORIGINAL
 from .._torch.state_dicts import children_of, is_wrapper
+from . import callers
 
 _NOTHING = object()
 
@@ -24,6 +25,7 @@ class Use(NamedTuple):
     name: str
     wrappers: list[Any]  # those around it there, outermost first
     is_inside_compiled: bool
+    is_called_by_forward: bool
 
 
 @dataclasses.dataclass
@@ -74,16 +76,18 @@ def _find_uses(model: Any) -> list[Replacement]:
     """Return every module but the wrappers, each with its places."""
     found: dict[int, Replacement] = {}
     opened = set()
-    pending: list[tuple[str, Any, str, Any, bool]] = [("", None, "", model, False)]
-    for path, parent, name, module, is_inside in pending:
+    pending: list[tuple[str, Any, str, Any, bool, Any]] = [("", None, "", model, False, None)]
+    for path, parent, name, module, is_inside, caller in pending:
         wrappers, original = _peel(module)
         entry = found.setdefault(id(original), Replacement(original))
-        entry.uses.append(Use(path, parent, name, wrappers, is_inside))
+        is_direct = bool(wrappers) and callers.calls_forward(caller, parent, name)
+        entry.uses.append(Use(path, parent, name, wrappers, is_inside, is_direct))
+        caller = caller if callers.is_container(original) else original
         is_inside = is_inside or bool(wrappers or _own_records(original))
         if (id(original), is_inside) not in opened:
             opened.add((id(original), is_inside))
             pending += [
-                (f"{path}.{key}".removeprefix("."), original, key, child, is_inside)
+                (f"{path}.{key}".removeprefix("."), original, key, child, is_inside, caller)
                 for key, child in children_of(original).items()
             ]
     return list(found.values())
@@ -140,6 +144,11 @@ def _check_hooks(replacement: Replacement) -> None:
                 "the wrapper's hooks would move inside the __call__ of its class. Register them "
                 "on the original"
             )
+        if use.is_called_by_forward and hooks.has_call_hooks(original):
+            raise ValueError(
+                "its parent calls its forward, which runs its hooks only while it has a wrapper. "
+                "Have the parent call the module itself"
+            )
         skips_hooks = modules != use.wrappers or (modules and not compiling.wrapper_runs_hooks())
         if skips_hooks and (hooks.has_call_hooks(original) or compiling.own_call(original)):
             raise ValueError(
@@ -185,11 +194,12 @@ def _plan(replacement: Replacement) -> None:
         record,
         original,
         context=compiling.context_of(deciding[0]) if is_live else None,
-        only_forward=has_hooks,
+        is_exposed=any(use.parent is None or use.is_called_by_forward for use in replacement.uses),
+        has_outer_hooks=has_hooks,
     )
     if "forward" in own:
-        compiled.pop("forward", None)
-    if IN_PLACE in own and IN_PLACE not in compiled:
+        compiled = {name: value for name, value in compiled.items() if name not in (*own, IN_PLACE)}
+    elif IN_PLACE in own and IN_PLACE not in compiled:
         compiled[IN_PLACE] = _NOTHING
     replacement.attributes |= compiled
 

@@ -1,19 +1,22 @@
 """Compiles a module in place, so that it runs the graphs that a wrapper around it would.
 
-`Module.compile()` alone falls short of that. It misses a caller of `forward`, such as PEFT, and it
-leaves torch's own classes eager. So `forward` is compiled as well.
+`Module.compile()` is the first choice. It leaves torch's own classes eager, though, and misses a
+caller of `forward`, such as PEFT. There `forward` is compiled. It is never both: Dynamo would skip
+a decorator that is later put on such a `forward`, as Accelerate's mixed precision is.
 """
 
 import inspect
 import os
 import sys
-from types import MethodType
+from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
+from .. import _core
 from .._core import Record
 from .._pickling import lazy
 from . import hooks
-from .names import CALL, CONTEXT, IN_PLACE, RECORD
+from .names import CALL, CHILDREN, CONTEXT, IN_PLACE, RECORD
 
 _GRAPH_MODULE = "torch.fx.graph_module.GraphModule"
 
@@ -94,29 +97,38 @@ def context_of(wrapper: Any) -> Any:
     return None if RECORD in vars(wrapper) else vars(wrapper).get(CONTEXT)
 
 
+def _needs_forward(record: Record, module: Any, is_exposed: bool) -> bool:
+    if _bypasses_call(record, module) or _has_forward_of_torch(module):
+        return True
+    # A wrapper compiles its original's hooks, which only `Module.compile()` does too.
+    return is_exposed and _has_lasting_forward(module) and not hooks.has_call_hooks(module)
+
+
 def compiled_attributes(
-    record: Record, module: Any, *, context: Any = None, only_forward: bool = False
+    record: Record,
+    module: Any,
+    *,
+    context: Any = None,
+    is_exposed: bool = False,
+    has_outer_hooks: bool = False,
 ) -> dict[str, Any]:
     """Return the attributes that make `module` run compiled. It is not changed yet.
 
     Args:
         context: Compiles in place of a lazy function. It may hold more than the record does.
-        only_forward: The module's hooks must stay outside what is compiled.
+        is_exposed: Someone may call its `forward` directly.
+        has_outer_hooks: It is to get hooks that must stay outside what is compiled.
 
     Raises:
         ValueError: The module cannot run compiled in place.
     """
-    targets = {}
-    only_forward = _bypasses_call(record, module) or only_forward
-    is_of_torch = _has_forward_of_torch(module)
-    if only_forward or is_of_torch or _has_lasting_forward(module):
+    if _needs_forward(record, module, is_exposed) or has_outer_hooks:
         later = getattr(type(module), "cls_to_become", None)
         if later is not None and later.forward is not type(module).forward:
             raise ValueError("it is a lazy module that has yet to get its forward. Call it first")
-        targets["forward"] = module.forward
-    # A wrapper makes no graph of each hook of torch's classes, as this would.
-    if not only_forward and not (is_of_torch and hooks.has_call_hooks(module)):
-        targets[IN_PLACE] = getattr(module, CALL)
+        targets = {"forward": module.forward}
+    else:
+        targets = {IN_PLACE: getattr(module, CALL)}
     for cls in type(module).__mro__ if record.kind == "compile" else ():
         for name in entry_methods.get(_name(cls), ()):
             if name not in vars(module) and getattr(type(module), name) is not getattr(cls, name):
@@ -125,3 +137,17 @@ def compiled_attributes(
         name: lazy.lazy_function(record, target) if context is None else context(target)
         for name, target in targets.items()
     }
+
+
+def set_state(restore: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Bind a shallow copy's compiled methods to the copy. It shares its original's tables."""
+    result = restore(self, *args, **kwargs)
+    attributes = vars(self)
+    for name, value in list(attributes.items()) if "forward" in attributes else ():
+        found = _core.recognise(value) if isinstance(value, FunctionType) else None
+        if found and isinstance(method := found[1], MethodType):
+            owner = method.__self__
+            is_twin = owner is not self and type(owner) is type(self)
+            if is_twin and vars(owner).get(CHILDREN, ()) is attributes.get(CHILDREN):
+                attributes[name] = _core._method(found[0], method.__func__, self)
+    return result
