@@ -7,6 +7,7 @@ import inspect
 import pickle
 import weakref
 
+import light
 import pytest
 import shapes
 import torch
@@ -506,3 +507,23 @@ def test_what_distributed_data_parallel_ignores_stays_ignored(process_group):  #
         "blocks.0.running_mean",
         "blocks.0.num_batches_tracked",
     ]
+
+
+@from_2_1
+def test_loaded_models_stay_lazy(run_program, tmp_path):
+    compile = functools.partial(torch.compile, backend=light.backend)
+    blocks = nn.Sequential(compile(light.Probe()), compile(nn.Tanh()))
+    (tmp_path / "stored").write_bytes(pickle.dumps([compile(light.Probe()), blocks]))
+    run_program("in_place_lazily.py")
+
+
+@pytest.mark.inductor
+@pytest.mark.exhaustive
+@pytest.mark.since((2, 13))
+def test_kept_kernels_start_it_without_a_compiler(run_program, tmp_path):
+    run_program("in_place_with_kernels.py", "stored")
+    for index in range(2):
+        cold = tmp_path / str(index)
+        cold.mkdir()
+        empty = {"PATH": "", "TMPDIR": str(cold), "TORCHINDUCTOR_CACHE_DIR": str(cold / "cache")}
+        run_program("in_place_with_kernels.py", "stored", index, **empty)

@@ -96,7 +96,7 @@ def test_keys_that_only_the_prefix_drops_are_warned_of(source, target):
     with pytest.warns(UserWarning, match=r"compiled_pickle\.load_state_dict\(model") as caught:
         result = model.load_state_dict(state, False)
     assert len(caught) == 1 and caught[0].filename == __file__
-    assert f"not load {len(result.unexpected_keys)} keys" in str(caught[0].message)
+    assert all(repr(keys[0]) in str(caught[0].message) for keys in result)
 
 
 @pytest.mark.filterwarnings("error")

@@ -170,14 +170,14 @@ def shards(folder):
 
 
 def accelerate_loader(folder):
-    import accelerate
+    from accelerate import load_checkpoint_in_model
+
+    def load(devices, model, folder):
+        file = folder / "diffusion_pytorch_model.safetensors"
+        load_checkpoint_in_model(model, str(file), device_map=devices)
 
     return all(
-        _reloads(
-            lambda seed: with_blocks(unet(seed)),
-            functools.partial(accelerate.load_checkpoint_in_model, device_map=devices),
-            folder,
-        )
+        _reloads(lambda seed: with_blocks(unet(seed)), functools.partial(load, devices), folder)
         for devices in (None, {"": "cpu"})
     )
 
