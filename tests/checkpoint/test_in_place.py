@@ -18,6 +18,7 @@ from compiled_pickle import (
     fingerprint,
     in_place,
     is_compiled,
+    keep_kernels,
     load_state_dict,
     state_dict,
     unwrap,
@@ -515,6 +516,14 @@ def test_loaded_models_stay_lazy(run_program, tmp_path):
     blocks = nn.Sequential(compile(light.Probe()), compile(nn.Tanh()))
     (tmp_path / "stored").write_bytes(pickle.dumps([compile(light.Probe()), blocks]))
     run_program("in_place_lazily.py")
+
+
+@pytest.mark.since((2, 13))
+def test_pickles_go_on_carrying_kernels():
+    carries = lambda model: b"load_kernels" in pickle.dumps(model)
+    kept = keep_kernels(torch.compile(Net()))
+    assert carries(in_place(copy.deepcopy(kept))) and carries(in_place(kept))
+    assert not carries(in_place(torch.compile(Net())))
 
 
 @pytest.mark.inductor
