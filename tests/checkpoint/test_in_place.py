@@ -132,6 +132,7 @@ if shapes.TORCH >= (2, 1):  # the wrappers of torch 2.0 run these eagerly, or wi
         ),
         "own __call__": lambda compile: compile(OwnCall()),
         "FX": lambda compile: compile(torch.fx.symbolic_trace(Net())),
+        "decorated": lambda compile: compile(shapes.Decorated()),
         "also in place": also_in_place,
     }
 if shapes.TORCH >= (2, 5):

@@ -185,7 +185,7 @@ def _plan(replacement: Replacement) -> None:
     _check_hooks(replacement)
     for wrapper in wrappers:
         replacement.attributes |= _own_attributes(wrapper, original)
-    if not records:  # loaded under on_load="eager"
+    if not records or "forward" in own:  # loaded under on_load="eager", or compiled without it
         return
     record = next((r for r in records if getattr(r.kernels, "is_kept", False)), records[0])
     is_live = record is records[0] and parts.is_module(deciding[0])
@@ -197,9 +197,7 @@ def _plan(replacement: Replacement) -> None:
         is_exposed=any(use.parent is None or use.is_called_by_forward for use in replacement.uses),
         has_outer_hooks=has_hooks,
     )
-    if "forward" in own:
-        compiled = {name: value for name, value in compiled.items() if name not in (*own, IN_PLACE)}
-    elif IN_PLACE in own and IN_PLACE not in compiled:
+    if IN_PLACE in own and IN_PLACE not in compiled:
         compiled[IN_PLACE] = _NOTHING
     replacement.attributes |= compiled
 

@@ -15,7 +15,7 @@ from typing import Any
 from .. import _core
 from .._core import Record
 from .._pickling import lazy
-from . import hooks
+from . import hooks, parts
 from .names import CALL, CHILDREN, CONTEXT, IN_PLACE, RECORD
 
 _GRAPH_MODULE = "torch.fx.graph_module.GraphModule"
@@ -126,6 +126,8 @@ def compiled_attributes(
         later = getattr(type(module), "cls_to_become", None)
         if later is not None and later.forward is not type(module).forward:
             raise ValueError("it is a lazy module that has yet to get its forward. Call it first")
+        if parts.wraps_compiled(getattr(module.forward, "__func__", module.forward)):
+            raise ValueError("torch.compile would skip the decorator over its compiled forward")
         targets = {"forward": module.forward}
     else:
         targets = {IN_PLACE: getattr(module, CALL)}
