@@ -125,6 +125,7 @@ if shapes.TORCH >= (2, 1):  # the wrappers of torch 2.0 run these eagerly, or wi
         "torch.nn blocks": lambda compile: Outer(compile(nn.Linear(3, 3)), compile(nn.Tanh())),
         "encoder": lambda compile: compile(nn.TransformerEncoderLayer(3, 1, 4, dropout=0.0)),
         "hooks on the original": lambda compile: compile(hooked(Net())),
+        "hooks on both": lambda compile: hooked(compile(hooked(Net()))),
         "hooks on a Linear": lambda compile: compile(hooked(nn.Linear(3, 3))),
         "hooks on a Linear's wrapper": lambda compile: hooked(compile(nn.Linear(3, 3))),
         "one called by forward": lambda compile: CallsOneForward(
@@ -183,7 +184,7 @@ def test_it_looks_plain_and_runs_the_wrappers_graphs(name):
 #: One of each way in which a module ends up compiled.
 KINDS = [
     name
-    for name in ("whole", "hooks on the wrapper", "nested", "Linear", "hooks on a Linear", "FX")
+    for name in ("whole", "hooks on both", "nested", "Linear", "hooks on a Linear", "FX")
     if name in MODELS
 ]
 
@@ -303,7 +304,7 @@ def test_a_plain_model_is_left_alone_and_other_values_are_refused():
     model = Net()
     before = dict(vars(model))
     assert in_place(model) is model and vars(model) == before
-    with pytest.raises(TypeError, match="takes an nn.Module, not a function"):
+    with pytest.raises(TypeError, match=r"takes an nn\.Module, not a function"):
         in_place(compiled(shapes.scale))
 
 
@@ -361,9 +362,9 @@ def test_hooks_keep_their_order_flags_and_handles(create):
         model.load_state_dict(model.state_dict())
         return output.tolist(), list(calls)
 
-    expected = run(wrapper)
+    expected, graphs = run(wrapper), observe(wrapper)[1]
     model = in_place(wrapper)
-    assert run(model) == expected and observe(model)[1] == 1
+    assert run(model) == expected and observe(model)[1] == graphs
     for handle in handles[6:]:
         handle.remove()
     assert run(model)[1] == [call for call in expected[1] if call.startswith("inner")]

@@ -54,17 +54,22 @@ def test_peft(hub, tmp_path, is_whole):
     assert len(GRAPHS) == graphs
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {},
-        pytest.param({"bf16": True}, marks=pytest.mark.exhaustive),
-        pytest.param({"gradient_checkpointing": True}, marks=pytest.mark.exhaustive),
-    ],
-)
-def test_trainer_keeps_its_columns_and_resumes(hub, tmp_path, arguments):
+def test_trainer_keeps_its_columns_and_resumes(hub, tmp_path):
     create = lambda: in_place(compiled(hub.llama(layers=1)))
-    assert hub.resumes(create, tmp_path, **arguments) and len(RUNS) >= 3
+    assert hub.resumes(create, tmp_path) and len(RUNS) >= 3
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize("arguments", [{"bf16": True}, {"gradient_checkpointing": True}])
+def test_trainer_gives_the_plain_models_weights(hub, tmp_path, arguments, is_whole):
+    model = (
+        compiled(hub.llama(layers=1))
+        if is_whole
+        else hub.with_blocks(hub.llama(layers=1), compiled)
+    )
+    hub.trainer(in_place(model), tmp_path, **arguments).train()
+    assert RUNS
     trained = hub.trainer(hub.llama(layers=1), tmp_path / "plain", **arguments)
     trained.train()
     loaded = type(trained.model).from_pretrained(tmp_path / "checkpoint-2")

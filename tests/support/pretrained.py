@@ -166,7 +166,7 @@ def shards(folder):
         result = transformers.trainer_utils.load_sharded_checkpoint(model, folder, strict=False)
         assert not result.unexpected_keys and len(result.missing_keys) == 1  # the tied one
 
-    return _reloads(_llama, load, folder, max_shard_size=1000)
+    return _reloads(_llama, load, folder, max_shard_size=2500)
 
 
 def accelerate_loader(folder):

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Replacement:
     original: Any
     uses: list[Use] = dataclasses.field(default_factory=list)
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)  # that the original gets
+    compile_hook: Callable[[Any], Any] | None = None  # for the original's own hooks
 
     @property
     def wrappers(self) -> list[Any]:
@@ -190,10 +192,13 @@ def _plan(replacement: Replacement) -> None:
     record = next((r for r in records if getattr(r.kernels, "is_kept", False)), records[0])
     is_live = record is records[0] and parts.is_module(deciding[0])
     has_hooks = any(hooks.has_call_hooks(each) for each in wrappers if parts.is_module(each))
+    compile = compiling.compiler_of(record, deciding[0] if is_live else None)
+    if has_hooks and compiling.has_graphs_of_hooks(record, original):
+        replacement.compile_hook = functools.partial(compiling.compiled_hook, compile)
     compiled = compiling.compiled_attributes(
         record,
         original,
-        context=compiling.context_of(deciding[0]) if is_live else None,
+        compile,
         is_exposed=any(use.parent is None or use.is_called_by_forward for use in replacement.uses),
         has_outer_hooks=has_hooks,
     )
@@ -204,6 +209,8 @@ def _plan(replacement: Replacement) -> None:
 
 def _replace(replacement: Replacement, handles: list[Any]) -> None:
     original = replacement.original
+    if replacement.compile_hook is not None:
+        hooks.replace_forward_hooks(original, replacement.compile_hook)
     for use in replacement.uses:
         for wrapper in filter(parts.is_module, reversed(use.wrappers)):
             hooks.move(wrapper, original, handles)
@@ -222,7 +229,7 @@ def _is_compiled_forward(value: Any) -> bool:
         method is not value
         and isinstance(method, MethodType)
         and parts.is_module(method.__self__)
-        and method.__func__ is type(method.__self__).forward
+        and method.__func__ is getattr(type(method.__self__), "forward", None)
     )
 
 

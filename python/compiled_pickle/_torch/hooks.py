@@ -3,7 +3,7 @@
 import gc
 import inspect
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .names import ORIGINAL
@@ -101,6 +101,11 @@ def _retarget(handle: Any, key: int, table: Any, flags: list[Any]) -> None:
         handle.extra_dict_ref = references
     elif references:  # torch 2.0 has at most one
         handle.extra_dict_ref = references[0]
+
+
+def replace_forward_hooks(module: Any, replace: Callable[[Any], Any]) -> None:
+    for table in (vars(module)[_FORWARD_PRE], vars(module)[_FORWARD]):
+        table.update({key: replace(hook) for key, hook in table.items()})
 
 
 def move(wrapper: Any, original: Any, handles: list[Any]) -> None:

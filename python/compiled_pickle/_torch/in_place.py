@@ -5,18 +5,19 @@ caller of `forward`, such as PEFT. There `forward` is compiled. It is never both
 a decorator that is later put on such a `forward`, as Accelerate's mixed precision is.
 """
 
+import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .. import _core
 from .._core import Record
 from .._pickling import lazy
 from . import hooks, parts
-from .names import CALL, CHILDREN, CONTEXT, IN_PLACE, RECORD
+from .names import CALL, CHILDREN, CONTEXT, FUNCTION_MARKS, IN_PLACE, RECORD
 
 _GRAPH_MODULE = "torch.fx.graph_module.GraphModule"
 
@@ -59,13 +60,16 @@ def wrapper_runs_hooks() -> bool:
     return hasattr(torch.nn.Module, IN_PLACE)
 
 
+def _is_of_torch(code: CodeType) -> bool:
+    return code.co_filename.startswith(os.path.dirname(str(sys.modules["torch"].__file__)) + os.sep)
+
+
 def _has_forward_of_torch(module: Any) -> bool:
     """Dynamo never begins in a file of torch's. A wrapper adds a frame for it to begin in, and so
     does compiling `forward`, but `Module.compile()` adds none before 2.16 and runs eagerly."""
     code = getattr(module.forward, "__code__", None)
-    folder = os.path.dirname(str(sys.modules["torch"].__file__)) + os.sep
     is_method = isinstance(module.forward, MethodType)
-    return is_method and code is not None and code.co_filename.startswith(folder)
+    return is_method and code is not None and _is_of_torch(code)
 
 
 def _has_lasting_forward(module: Any) -> bool:
@@ -92,9 +96,25 @@ def _bypasses_call(record: Record, module: Any) -> bool:
     return record.kind == "disable" or is_lazy or not wrapper_runs_hooks()
 
 
-def context_of(wrapper: Any) -> Any:
-    """Return Dynamo's context of a wrapper that torch made, or None for one that was loaded."""
-    return None if RECORD in vars(wrapper) else vars(wrapper).get(CONTEXT)
+def compiler_of(record: Record, wrapper: Any) -> Callable[[Any], Any]:
+    """Return what compiles a function as a wrapper does, if one is given, or else as its record
+    says. A wrapper that torch made has Dynamo's context, which may hold more than the record."""
+    if wrapper is None or RECORD in vars(wrapper):
+        return functools.partial(lazy.lazy_function, record)
+    return vars(wrapper)[CONTEXT]
+
+
+def has_graphs_of_hooks(record: Record, module: Any) -> bool:
+    """Whether a wrapper around the module makes a graph of each of the module's hooks."""
+    is_compiled = record.kind == "compile" and wrapper_runs_hooks()
+    return is_compiled and not _has_forward_of_torch(module)
+
+
+def compiled_hook(compile: Callable[[Any], Any], hook: Any) -> Any:
+    """Other objects than functions stay as they are, as their owners may look for them by type."""
+    function = getattr(hook, "__func__", hook)
+    is_plain = type(function) is FunctionType and FUNCTION_MARKS.isdisjoint(vars(function))
+    return compile(hook) if is_plain and not _is_of_torch(function.__code__) else hook
 
 
 def _needs_forward(record: Record, module: Any, is_exposed: bool) -> bool:
@@ -107,15 +127,14 @@ def _needs_forward(record: Record, module: Any, is_exposed: bool) -> bool:
 def compiled_attributes(
     record: Record,
     module: Any,
+    compile: Callable[[Any], Any],
     *,
-    context: Any = None,
     is_exposed: bool = False,
     has_outer_hooks: bool = False,
 ) -> dict[str, Any]:
     """Return the attributes that make `module` run compiled. It is not changed yet.
 
     Args:
-        context: Compiles in place of a lazy function. It may hold more than the record does.
         is_exposed: Someone may call its `forward` directly.
         has_outer_hooks: It is to get hooks that must stay outside what is compiled.
 
@@ -135,10 +154,7 @@ def compiled_attributes(
         for name in entry_methods.get(_name(cls), ()):
             if name not in vars(module) and getattr(type(module), name) is not getattr(cls, name):
                 targets[name] = getattr(module, name)
-    return {
-        name: lazy.lazy_function(record, target) if context is None else context(target)
-        for name, target in targets.items()
-    }
+    return {name: compile(target) for name, target in targets.items()}
 
 
 def set_state(restore: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
