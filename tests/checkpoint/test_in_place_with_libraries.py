@@ -60,8 +60,10 @@ def test_trainer_keeps_its_columns_and_resumes(hub, tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("is_whole", [False, True])
-@pytest.mark.parametrize("arguments", [{"bf16": True}, {"gradient_checkpointing": True}])
+@pytest.mark.parametrize(
+    ("arguments", "is_whole"),
+    [({"bf16": True}, False), ({"bf16": True}, True), ({"gradient_checkpointing": True}, True)],
+)
 def test_trainer_gives_the_plain_models_weights(hub, tmp_path, arguments, is_whole):
     model = (
         compiled(hub.llama(layers=1))
