@@ -89,6 +89,7 @@ def test_fingerprints_and_manifests(path):
 def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
     homes = {
         "_caches.outside.declarations": ["depends_on"],
+        "_checkpoint.in_place": ["in_place"],
         "_checkpoint.state_dicts": ["load_state_dict", "state_dict"],
         "_compiled": ["compile_args", "is_compiled", "unwrap"],
         "_configure": ["configure"],

@@ -3,6 +3,7 @@
 from . import _bindings, _integrations, _patches
 from ._caches.outside.declarations import depends_on
 from ._checkpoint import portable as _portable
+from ._checkpoint.in_place import in_place
 from ._checkpoint.state_dicts import load_state_dict, state_dict
 from ._compiled import compile_args, is_compiled, unwrap
 from ._configure import configure
@@ -23,6 +24,7 @@ __all__ = [
     "dumps",
     "explain",
     "fingerprint",
+    "in_place",
     "is_compiled",
     "keep_kernels",
     "load_state_dict",

@@ -114,6 +114,9 @@ _READERS = "_caches.outside.readers"
 # Many projects have a module named `datasets`, but only Hugging Face's has this one.
 _DATASETS = functools.partial(Patch, after="datasets.packaged_modules")
 _JOBLIB = functools.partial(Patch, after="joblib")
+# A target is patched once, so the features that need the same one name the same function.
+_LOAD = "_checkpoint.loading:load_state_dict"
+_HOTSWAP = "peft.utils.hotswap:hotswap_adapter_from_state_dict"
 _WRAPPER = "torch._dynamo.eval_frame:OptimizedModule"
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -222,6 +225,11 @@ TABLE: dict[str, list[Patch]] = {
             "torch.fx:GraphModule.__copy__",
             "The same, for `copy.copy`",
             wrap="_pickling.copying:shallow_copy",
+        ),
+        _COMPILED(
+            "torch:nn.Module.__setstate__",
+            "After `copy.copy`, a compiled `forward` would read the original's attributes",
+            wrap="_torch.in_place:set_state",
         ),
     ],
     "weights_only": [
@@ -409,6 +417,75 @@ TABLE: dict[str, list[Patch]] = {
             ("pyarrow.dataset:_stringify_path", "wrap", "update_tree"),
         )
     ],
+    "dropped_keys": [
+        Patch(
+            "torch:nn.Module.load_state_dict",
+            "Warns when `strict=False` drops keys only because of `_orig_mod`",
+            wrap=_LOAD,
+        ),
+    ],
+    "save_pretrained": [
+        *(
+            Patch(
+                f"{target}.save_pretrained",
+                "Writes keys that `from_pretrained` loads",
+                wrap=f"_integrations.{target.partition('.')[0]}:save_pretrained",
+            )
+            for target in (
+                "transformers.modeling_utils:PreTrainedModel",
+                "peft.peft_model:PeftModel",
+                "diffusers.models.modeling_utils:ModelMixin",
+            )
+        ),
+        Patch(
+            "torch:nn.Module.load_state_dict",
+            "Reads those keys back into such a model that has compiled parts",
+            wrap=_LOAD,
+        ),
+        *(
+            Patch(
+                target,
+                "Reads those keys back into such a model that has compiled parts",
+                wrap=f"_integrations.{function}",
+                is_optional=True,
+            )
+            for target, function in (
+                (
+                    "transformers.modeling_utils:convert_and_load_state_dict_in_model",
+                    "transformers:load_weights",
+                ),
+                ("transformers.trainer_utils:load_sharded_checkpoint", "transformers:load_shards"),
+                (_HOTSWAP, "peft:hotswap"),
+            )
+        ),
+        Patch(
+            "peft.utils.save_and_load:set_peft_model_state_dict",
+            "The same, for PEFT's loaders",
+            wrap="_integrations.peft:set_state_dict",
+            aliases=tuple(
+                f"peft{module}:set_peft_model_state_dict"
+                for module in ("", ".utils", ".peft_model")
+            ),
+            after="peft",
+        ),
+        Patch(
+            "accelerate.utils.modeling:load_checkpoint_in_model",
+            "The same, for Accelerate's loader",
+            wrap="_integrations.accelerate:load_checkpoint",
+            aliases=tuple(
+                f"accelerate{module}:load_checkpoint_in_model"
+                for module in ("", ".utils", ".big_modeling")
+            ),
+            after="accelerate",
+        ),
+        Patch(
+            "accelerate.utils.modeling:load_state_dict",
+            "The same, for Accelerate's loader",
+            wrap="_integrations.accelerate:read_checkpoint",
+            aliases=("accelerate.utils:load_state_dict",),
+            after="accelerate",
+        ),
+    ],
     "plain_keys": [
         Patch(
             "torch:nn.Module._load_from_state_dict",
@@ -427,7 +504,7 @@ TABLE: dict[str, list[Patch]] = {
         Patch(
             "torch:nn.Module.load_state_dict",
             "Reads keys with or without `_orig_mod`",
-            wrap="_checkpoint.portable:load_state_dict",
+            wrap=_LOAD,
             event=Event.PORTABLE,
         ),
         Patch(
@@ -440,6 +517,13 @@ TABLE: dict[str, list[Patch]] = {
             "peft.utils.integrations:_TORCH_WRAPPER_NAMES",
             "PEFT would look for keys with `_orig_mod`, and save an empty adapter",
             make="_integrations.peft:WrapperNames",
+            event=Event.PORTABLE,
+            is_optional=True,
+        ),
+        Patch(
+            _HOTSWAP,
+            "PEFT would look for keys with `_orig_mod`, and fail to swap an adapter",
+            wrap="_integrations.peft:hotswap",
             event=Event.PORTABLE,
             is_optional=True,
         ),

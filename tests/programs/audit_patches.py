@@ -79,7 +79,8 @@ def stock_callables():
         except (ImportError, AttributeError):
             stock = None
         digest = None
-        if callable(stock) and not target.startswith("torch"):  # those get our fingerprint
+        # The functions of these libraries get our fingerprint, whether they are patched or not.
+        if callable(stock) and not target.startswith(("torch", "peft", "diffusers")):
             with contextlib.suppress(pickle.PicklingError):
                 digest = Hasher.hash([stock, stock])
         yield target, stock if callable(stock) else None, digest

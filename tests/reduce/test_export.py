@@ -54,6 +54,11 @@ def test_a_program_and_its_module_round_trip(program, label):
     assert outputs(twin) != expected == outputs(module)
 
 
+def test_a_loaded_module_can_be_compiled(program):
+    twin = pickle.loads(pickle.dumps(torch.compile(program.module(), backend="eager")))
+    assert outputs(twin) == outputs(program.module())
+
+
 def test_what_counts_in_an_export(program):
     nudged = export()
     nudged.state_dict["linear.bias"].data.add_(1)

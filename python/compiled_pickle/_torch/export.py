@@ -4,6 +4,7 @@ Stored pickles name `load_program`, `load_graph_module`, `load_guards`, `refuse_
 `Bracket`.
 """
 
+import builtins
 import copy
 import dataclasses
 import marshal
@@ -114,7 +115,7 @@ def load_guards(python: str, code: bytes) -> Any:
             f"this exported module checks its inputs with bytecode for {python}. To move it to "
             "another Python, pickle the ExportedProgram, and call .module() after loading"
         )
-    namespace = {**SYMPY_INTERP, "math": math, "inf": math.inf}
+    namespace = {**SYMPY_INTERP, "math": math, "inf": math.inf, "__builtins__": vars(builtins)}
     guards = _unlift.GuardsFn()
     guards.forward = torch._dynamo.dont_skip_tracing(FunctionType(marshal.loads(code), namespace))
     guards._is_impure = True
