@@ -58,3 +58,11 @@ def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
     if gpus and gpus != {found := gpu_architecture()}:
         return f"they were built for the GPU architecture {min(gpus)}, and here there is {found}"
     return None
+
+
+def is_description(value: object) -> bool:
+    """Whether a value from a file is one that `this_host` could have returned."""
+    match value:
+        case {"torch": str(), "python": str(), "cpu": list(features)}:
+            return all(isinstance(feature, str) for feature in features)
+    return False

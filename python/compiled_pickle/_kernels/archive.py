@@ -1,0 +1,143 @@
+"""The bytes of a file of kernels, in which payloads are opaque. See docs/formats.md."""
+
+import json
+import struct
+from collections.abc import Iterable
+from typing import Any, BinaryIO, NamedTuple
+
+import xxhash
+
+from . import host
+from .bundle import DamagedError
+
+MAGIC = b"CPKNFILE"
+VERSION = 1
+_PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest, header size
+
+#: What a blob that fails its checksum is read as. No payload is empty.
+DAMAGED = b""
+
+
+class ForeignFileError(ValueError):
+    """It is not a file of kernels that this release can read."""
+
+
+class Part(NamedTuple):
+    """One compiled part of a model: where it is, how it was compiled, and its kernels."""
+
+    path: str  # of a module, as in plain keys
+    shape: str
+    name: str  # of the attribute, for that shape
+    owner: str  # the name of the module's class
+    signature: str
+    kind: str
+    arguments: dict[str, Any]  # what is not plain data is only described
+    pickled: bytes | None  # the record, if its arguments are not all plain data
+    payloads: tuple[bytes, ...]
+
+
+class Build(NamedTuple):
+    """What one kind of host has saved."""
+
+    host: dict[str, Any]
+    gpus: list[str]
+    parts: list[Part]
+
+
+def _digest(version: int, header: bytes) -> bytes:
+    """It covers the version, so that damage there is not taken for a newer format."""
+    return xxhash.xxh3_128_digest(header, seed=version)
+
+
+def write(file: BinaryIO, builds: Iterable[Build]) -> None:
+    blobs: dict[bytes, int] = {}
+
+    def index(blob: bytes) -> int:
+        return blobs.setdefault(blob, len(blobs))
+
+    def listed(part: Part) -> dict[str, Any]:
+        return part._asdict() | {
+            "pickled": None if part.pickled is None else index(part.pickled),
+            "payloads": [index(payload) for payload in part.payloads if payload != DAMAGED],
+        }
+
+    rows = [build._asdict() | {"parts": list(map(listed, build.parts))} for build in builds]
+    sums = [[len(blob), xxhash.xxh3_128_hexdigest(blob)] for blob in blobs]
+    header = json.dumps({"builds": rows, "blobs": sums}).encode()
+    file.write(_PREAMBLE.pack(MAGIC, VERSION, _digest(VERSION, header), len(header)))
+    file.writelines([header, *blobs])
+
+
+def _read_blobs(data: bytes, at: int, sums: list[Any]) -> list[bytes]:
+    blobs = []
+    for row in sums:
+        match row:
+            case [int(size), str(digest)] if size >= 0:
+                blob = data[at : at + size]
+                blobs.append(blob if xxhash.xxh3_128_hexdigest(blob) == digest else DAMAGED)
+                at += size
+            case _:
+                raise DamagedError
+    return blobs
+
+
+def _read_part(row: Any, blobs: list[bytes]) -> Part:
+    def blob(index: Any) -> bytes:
+        if type(index) is not int or not 0 <= index < len(blobs):
+            raise DamagedError
+        return blobs[index]
+
+    match row:
+        case {
+            "path": str(path),
+            "shape": str(shape),
+            "name": str(name),
+            "owner": str(owner),
+            "signature": str(signature),
+            "kind": "compile" | "disable" as kind,
+            "arguments": dict(arguments),
+            "pickled": pickled,
+            "payloads": list(payloads),
+        }:
+            record = None if pickled is None else blob(pickled)
+            found = tuple(map(blob, payloads))
+            return Part(path, shape, name, owner, signature, kind, arguments, record, found)
+    raise DamagedError
+
+
+def _read_build(row: Any, blobs: list[bytes]) -> Build:
+    match row:
+        case {"host": built_on, "gpus": list(gpus), "parts": list(parts)} if host.is_description(
+            built_on
+        ) and all(isinstance(gpu, str) for gpu in gpus):
+            return Build(built_on, gpus, [_read_part(part, blobs) for part in parts])
+    raise DamagedError
+
+
+def read(file: BinaryIO) -> list[Build]:
+    """Return the builds, oldest first. Nothing is unpickled or run.
+
+    Raises:
+        ForeignFileError: It is another kind of file, or of a newer version.
+        DamagedError: The header is damaged. Damage to a blob spoils that blob alone.
+    """
+    preamble = file.read(_PREAMBLE.size)
+    if not preamble.startswith(MAGIC):
+        raise ForeignFileError("save_kernels did not write it" if preamble else "it is empty")
+    if len(preamble) < _PREAMBLE.size:
+        raise DamagedError
+    _, version, digest, size = _PREAMBLE.unpack(preamble)
+    data = file.read()
+    if digest != _digest(version, data[:size]):
+        raise DamagedError
+    if version > VERSION:
+        raise ForeignFileError(f"its format version, {version}, needs a newer compiled_pickle")
+    try:
+        header = json.loads(data[:size])
+    except (ValueError, RecursionError) as error:
+        raise DamagedError from error
+    match header:
+        case {"builds": [_, *_] as rows, "blobs": list(sums)}:
+            blobs = _read_blobs(data, size, sums)
+            return [_read_build(row, blobs) for row in rows]
+    raise DamagedError

@@ -1,0 +1,28 @@
+"""Lets one process at a time read, change and replace a file."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    """The lock is on a file beside `path`, which itself gets a new inode whenever it is replaced.
+    Its holder removes that file, so whoever was waiting on it starts again."""
+    import fcntl
+
+    lock = path.with_name(f".{path.name[:100]}.lock")
+    while True:
+        with lock.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                is_current = os.path.samestat(os.fstat(file.fileno()), lock.stat())
+            except FileNotFoundError:
+                is_current = False
+            if is_current:
+                try:
+                    yield
+                finally:
+                    lock.unlink()
+                return
