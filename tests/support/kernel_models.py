@@ -46,3 +46,45 @@ def check(model, x, backward=False):
 def check_on_ones(model):
     """For a pool, which would pass a tensor through a socket with too long a path."""
     check(model, torch.ones(2, 4))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.linear(x).tanh() + int(os.environ.get("EDIT", "1")), torch.compiler.is_compiling()
+
+
+class Stack(nn.Module):
+    def __init__(self, depth=2):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block() for _ in range(depth))
+
+    def forward(self, x):
+        are_compiled = []
+        for block in self.blocks:
+            x, is_compiled = block(x)
+            are_compiled.append(is_compiled)
+        return x, all(are_compiled)
+
+
+WAYS = "whole", "blocks", "in place", "blocks in place", "forward"
+
+
+def compiled_stack(way, **arguments):
+    """Each call gives other weights."""
+    model = Stack()
+    if way == "whole":
+        return torch.compile(model, **arguments)
+    if way == "forward":
+        model.forward = torch.compile(model.forward, **arguments)
+    elif way == "in place":
+        model.compile(**arguments)
+    for index, block in enumerate(model.blocks):
+        if way == "blocks":
+            model.blocks[index] = torch.compile(block, **arguments)
+        elif way == "blocks in place":
+            block.compile(**arguments)
+    return model

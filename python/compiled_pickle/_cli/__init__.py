@@ -25,7 +25,9 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "show what is compiled in a file, without running code from it"
     command = commands.add_parser("inspect", help=summary, description=summary)
-    command.add_argument("path", type=Path, metavar="PATH", help="a checkpoint or a pickle")
+    command.add_argument(
+        "path", type=Path, metavar="PATH", help="a checkpoint, a pickle or kernels"
+    )
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(run=inspect.run)
 

@@ -21,10 +21,30 @@ def _show_compiled(entry: dict[str, Any]) -> None:
     say(f"  {entry['path'] or '(top level)'}: {entry['shape']}, {how}")
 
 
-def _show_kernels(bundle: dict[str, Any]) -> None:
-    verdict = "they fit this host" if bundle["fits"] else f"unusable here: {bundle['reason']}"
-    say(f"kernels: {len(bundle['kernels'])} for {bundle['graphs']} graphs; {verdict}")
-    for kernel in bundle["kernels"]:
+def _verdict(payload: dict[str, Any]) -> str:
+    """The thread count is a setting of the process, and so is no part of "fits" in the JSON."""
+    if not payload["fits"]:
+        return f"unusable here: {payload['reason']}"
+    import torch
+
+    counts, here = payload.get("needs_threads"), torch.get_num_threads()
+    if counts and here not in counts:
+        return f"usable here only after torch.set_num_threads({counts[-1]}); the default is {here}"
+    return "they fit this host"
+
+
+def _show_kernels(payload: dict[str, Any]) -> None:
+    if "frames" in payload:
+        say(f"frames that skip tracing: {len(payload['frames'])}; {_verdict(payload)}")
+        for name in payload["frames"]:
+            say(f"  {name}")
+        for reason in payload.get("traced", ()):
+            say(f"  traced as usual: {reason}")
+        return
+    say(f"kernels: {len(payload['kernels'])} for {payload['graphs']} graphs; {_verdict(payload)}")
+    for gpu in payload.get("gpus", ()):
+        say(f"  Triton's, for {gpu['name']} with Triton {gpu['triton'] or '(not recorded)'}")
+    for kernel in payload["kernels"]:
         say(f"  {kernel['name']} ({kernel['bytes']} bytes)")
 
 
@@ -36,13 +56,14 @@ def _show(report: dict[str, Any]) -> None:
     for entry in report["compiled"]:
         _show_compiled(entry)
     keys = report["prefixed_keys"]
-    say(f"prefixed keys: {len(keys) or 'none'}")
+    if report["format"] != "kernels":
+        say(f"prefixed keys: {len(keys) or 'none'}")
     for key in keys[:_MAX_KEYS_SHOWN]:
         say(f"  {key}")
     if len(keys) > _MAX_KEYS_SHOWN:
         say(f"  and {len(keys) - _MAX_KEYS_SHOWN} more, which --json lists")
-    for bundle in report["kernels"]:
-        _show_kernels(bundle)
+    for payload in report["kernels"]:
+        _show_kernels(payload)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,20 +1,18 @@
-"""Makes this host's build of a model, joins it to those in a file, and picks one to load."""
+"""Makes this host's build of a model, and joins it to those in a file."""
 
 import json
 import pickle
 import stat
 import warnings
 from pathlib import Path
-from typing import Any
 
 from .._checkpoint.compilation import _plain
 from .._core import Record
 from .._files import replacing
-from .._torch import parts
 from . import archive, bundle, host, keeping
 from .archive import Build, Part
 from .locks import exclusively
-from .places import Found, Place
+from .places import Found
 from .signatures import signature
 from .store import kernels_of
 
@@ -33,7 +31,7 @@ def of(found: list[Found], *, skip_tracing: bool) -> Build:
     records = {each.record: None for each in found if each.record.kind == "compile"}
     payloads = {r: tuple(keeping.payloads_of(r, skip_tracing=skip_tracing)) for r in records}
     listed = [_part(f, n, payloads.get(f.record, ())) for f, n in zip(found, names, strict=True)]
-    gpus = {graph.gpu for record in records for graph in kernels_of(record).own if graph.gpu}
+    gpus = {g.gpu_name for record in records for g in kernels_of(record).own if g.gpu}
     return Build(host.this_host(), sorted(gpus), listed)
 
 
@@ -80,22 +78,3 @@ def add_to_file(path: Path, build: Build, *, skip_tracing: bool) -> None:
         mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o666
         with replacing(path, mode) as file:
             archive.write(file, joined)
-
-
-def best_for(model: Any, saved: list[Build]) -> Build:
-    """Hosts may have compiled with different arguments. Return the latest build of those that are
-    most likely to serve here."""
-    here = host.this_host()
-    is_on_gpu = parts.is_module(model) and any(weight.is_cuda for weight in model.parameters())
-
-    def merit(build: Build) -> tuple[bool, ...]:
-        fits = host.misfit(build.host, set()) is None
-        return fits, bool(build.gpus) == is_on_gpu, build.host == here
-
-    return max(reversed(saved), key=merit)
-
-
-def payloads_at(place: Place, saved: list[Build]) -> list[bytes]:
-    """Return every host's, so that they are still there if the model is saved elsewhere."""
-    found = (part for build in saved for part in build.parts if part[:3] == place)
-    return [payload for part in found for payload in part.payloads]

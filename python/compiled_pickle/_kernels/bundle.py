@@ -39,6 +39,12 @@ class Stored(NamedTuple):
     artifacts: tuple[tuple[str, str, bytes], ...]
     libraries: tuple[tuple[str, bytes], ...]
     sizes: bytes
+    # The first release did not write these.
+    gpu_name: str = ""
+    triton: str = ""
+    signature: str = ""  # of the architecture that it was compiled for
+    is_bound_to_threads: bool = False
+    toolchain: str = ""  # a digest of the compiler, if that passed all of Inductor's probe
 
 
 def pack(graphs: Iterable[Stored]) -> bytes:
@@ -76,7 +82,8 @@ def _is_graph(graph: Any, blobs: int) -> bool:
         }:
             rows = [(row, [str, str, int]) for row in artifacts]
             rows += [(row, [str, int]) for row in [*libraries, ["", sizes]]]
-            return all(
+            later = Stored._field_defaults.items()
+            return all(type(graph.get(k, v)) is type(v) for k, v in later) and all(
                 isinstance(row, list) and list(map(type, row)) == types and 0 <= row[-1] < blobs
                 for row, types in rows
             )
@@ -105,12 +112,8 @@ def _open(payload: object) -> tuple[dict[str, Any], bytes]:
     except (ValueError, RecursionError) as error:
         raise DamagedError from error
     match header:
-        case {
-            "host": {"torch": str(), "python": str(), "cpu": list(features)},
-            "graphs": list(graphs),
-            "blobs": list(lengths),
-        } if (
-            all(isinstance(feature, str) for feature in features)
+        case {"host": built_on, "graphs": list(graphs), "blobs": list(lengths)} if (
+            host.is_description(built_on)
             and all(map(_is_length, lengths))
             and all(_is_graph(graph, len(lengths)) for graph in graphs)
         ):
@@ -119,12 +122,27 @@ def _open(payload: object) -> tuple[dict[str, Any], bytes]:
 
 
 def _check_fit(header: dict[str, Any]) -> None:
-    if reason := host.misfit(header["host"], {g["gpu"] for g in header["graphs"] if g["gpu"]}):
+    graphs = header["graphs"]
+    gpus = {graph["gpu"] for graph in graphs if graph["gpu"]}
+    uses_cpu = any(graph["libraries"] or not graph["gpu"] for graph in graphs)
+    if reason := host.misfit(header["host"], gpus, uses_cpu=uses_cpu):
         raise UnusableError(reason)
 
 
+def _without_blobs(graph: dict[str, Any]) -> Stored:
+    later = {name: graph[name] for name in Stored._field_defaults if name in graph}
+    return Stored(
+        graph["frame"], graph["has_grad"], graph["threads"], graph["gpu"], (), (), b"", **later
+    )
+
+
+def is_from_this_host(payload: bytes) -> bool:
+    """Whether it was built on this very kind of host, and not only on one that it fits."""
+    return bool(_open(payload)[0]["host"] == host.this_host())
+
+
 def unpack(payload: object) -> list[Stored]:
-    """Raises UnusableError unless the kernels fit this host."""
+    """Raises UnusableError unless the kernels fit this host. No device is touched."""
     header, data = _open(payload)
     _check_fit(header)
     blobs, at = [], 0
@@ -137,11 +155,7 @@ def unpack(payload: object) -> list[Stored]:
             raise DamagedError
         at += packed
     return [
-        Stored(
-            frame=graph["frame"],
-            has_grad=graph["has_grad"],
-            threads=graph["threads"],
-            gpu=graph["gpu"],
+        _without_blobs(graph)._replace(
             artifacts=tuple((kind, key, blobs[i]) for kind, key, i in graph["artifacts"]),
             libraries=tuple((key, blobs[i]) for key, i in graph["libraries"]),
             sizes=blobs[graph["sizes"]],
@@ -151,7 +165,7 @@ def unpack(payload: object) -> list[Stored]:
 
 
 def describe(payload: bytes) -> dict[str, Any]:
-    """Describe a payload for `inspect`, from its header alone."""
+    """Describe a payload for `inspect`, from its header alone. One for a GPU initialises CUDA."""
     found: dict[str, Any] = {"fits": True, "reason": None, "graphs": 0, "kernels": []}
     try:
         header, _ = _open(payload)
@@ -162,7 +176,13 @@ def describe(payload: bytes) -> dict[str, Any]:
         ]
         found["threads"] = sorted({graph["threads"] for graph in header["graphs"]})
         found["built_on"] = header["host"]
+        graphs = list(map(_without_blobs, header["graphs"]))
+        found["needs_threads"] = sorted({g.threads for g in graphs if g.is_bound_to_threads})
+        on_gpus = {(g.gpu_name or g.gpu, g.triton): g for g in graphs if g.gpu}
+        found["gpus"] = [{"name": name, "triton": triton} for name, triton in on_gpus]
         _check_fit(header)
+        for reason in filter(None, map(host.misfit_with_visible_gpus, on_gpus.values())):
+            raise UnusableError(reason)
     except UnusableError as error:
         found.update(fits=False, reason=str(error))
     return found

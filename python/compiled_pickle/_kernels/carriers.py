@@ -37,9 +37,7 @@ def load_carrier(records: list[Record], names: list[list[str]]) -> _Carrier:
         kernels = kernels_of(record)
         for name in signatures:
             kernels.signatures[name] = None
-            store.carried[name] = list(
-                dict.fromkeys([*store.carried.get(name, ()), *kernels.loaded])
-            )
+            store.carry(name, kernels.loaded)
     return _Carrier(records)
 
 

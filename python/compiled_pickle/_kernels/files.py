@@ -1,17 +1,16 @@
 """save_kernels() and load_kernels(): kernels in a file of their own, beside the weights."""
 
+import errno
 import os
 import pickle
 import warnings
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import _core, _settings
+from .. import _settings
 from .._core import Record
 from .._torch import inductor
-from . import archive, builds, bundle, keeping, places
-from .archive import Part
-from .places import Place
+from . import archive, builds, bundle, keeping, places, plans
 from .serving import say_once
 from .store import kernels_of
 
@@ -39,9 +38,11 @@ def save_kernels(
         raise ValueError(
             f"this {type(model).__name__} is not compiled, so it has no kernels to save"
         )
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "no such folder to save kernels in", str(path.parent))
     build = builds.of(found, skip_tracing=skip_tracing)
     try:
-        builds.add_to_file(path, build, skip_tracing=skip_tracing)
+        builds.add_to_file(path.resolve(), build, skip_tracing=skip_tracing)
     except archive.ForeignFileError as error:
         raise ValueError(f"not overwriting {path} with kernels: {error}") from None
     if not any(part.payloads for part in build.parts):
@@ -52,17 +53,6 @@ def save_kernels(
             else f"that needs torch {version} or later"
         )
         warnings.warn(f"no kernels are saved to {path}: {cause}", stacklevel=2)
-
-
-def _record_of(part: Part) -> Record:
-    """With `load_kernels` off, the file is not trusted to run code."""
-    if not _settings.current.load_kernels:
-        return _core._safe_record(1, part.kind, part.arguments)
-    if part.pickled is None:
-        return _core._record(1, part.kind, part.arguments)
-    if part.pickled == archive.DAMAGED:
-        raise bundle.DamagedError
-    return pickle.loads(part.pickled)
 
 
 def _serve(payloads: dict[Record, dict[bytes, None]]) -> None:
@@ -79,33 +69,21 @@ def _serve(payloads: dict[Record, dict[bytes, None]]) -> None:
 
 
 def _load(model: Any, path: Path, saved: list[archive.Build]) -> Any:
-    existing = {each.place: each.record for each in places.compiled_places(model)}
-    parts = builds.best_for(model, saved).parts
-    new: dict[Place, Record] = {}
-    made: dict[Any, Record] = {}  # blocks that were compiled alike share one, as deep copies do
-    payloads: dict[Record, dict[bytes, None]] = {}
-    faults = []
-    for part in parts:
-        place = Place(part.path, part.shape, part.name)
-        faults.append(places.mismatch(model, place, part.owner))
-        record = places.standing_for(place, existing)
-        if record is None and places.can_compile(model, place):
-            key = (part.kind, repr(part.arguments), part.pickled, part.payloads)
-            record = new[place] = (
-                made[key] if key in made else made.setdefault(key, _record_of(part))
-            )
-        if record is not None:
-            payloads.setdefault(record, {}).update(dict.fromkeys(builds.payloads_at(place, saved)))
-        else:
-            faults.append(f"it has nothing to compile at {'.'.join(filter(None, place[::2]))}")
-    fault = next(filter(None, faults), None)
-    if not payloads:
-        raise ValueError(f"{path} was saved for another model than this one: {fault}")
-    if fault:
-        warnings.warn(f"{path} was saved for another model than this one: {fault}", stacklevel=3)
+    """Nothing is changed until the whole file is known to be usable."""
+    plan = plans.for_model(model, saved)
+    if plan.faults:
+        message = f"{path} was saved for another model than this one: {plan.faults[0]}"
+        if not plan.payloads:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
+    for conflict in plan.conflicts[:1]:
+        warnings.warn(f"{path} was saved with other arguments: {conflict}", stacklevel=3)
     if _settings.current.load_kernels:
-        _serve(payloads)
-    for place, record in reversed(new.items()):
+        _serve(plan.payloads)
+    for each in plan.compiled:
+        if kernels_of(each.record).replay is not None:
+            model = places.made_lazy(model, each)
+    for place, record in reversed(plan.to_compile.items()):
         if record.kind != "eager":
             model = places.compile_at(model, place, record)
     return model
@@ -114,9 +92,10 @@ def _load(model: Any, path: Path, saved: list[archive.Build]) -> Any:
 def load_kernels(model: T, path: str | os.PathLike[str]) -> T:
     """Return `model`, compiled as the one that was saved to `path` was, and served by its kernels.
 
-    What is compiled in `model` already stays as it is. Nothing is compiled or run, and no device
-    is touched, until the first call. Kernels that are damaged or do not fit this host are left
-    aside with a warning. The file holds native code, so load it only if you trust its source.
+    `model` may be plain or compiled. Use the result, which is a new wrapper if the saved model was
+    one. Nothing is compiled or run, and no device is touched, until the first call. Kernels that
+    are damaged or do not fit this host are left aside with a warning. The file holds native code,
+    so load it only if you trust its source.
 
     Raises:
         FileNotFoundError: There is no such file.

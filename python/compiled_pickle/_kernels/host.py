@@ -4,11 +4,15 @@ import functools
 import platform
 import re
 import sysconfig
+from collections.abc import Set
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from .._torch import inductor
-from .._torch.inductor.libraries import gpu_architecture
+from .._torch.inductor import gpus, libraries, processor
+from .._torch.inductor.notes import Graph
+
+_CPU_INFO = Path("/proc/cpuinfo")
 
 #: Flags in /proc/cpuinfo that name no instruction a compiler would emit. Any other one counts.
 _NOT_INSTRUCTIONS = re.compile(
@@ -25,44 +29,99 @@ _NOT_INSTRUCTIONS = re.compile(
 def _cpu_features() -> list[str]:
     """Inductor builds with -march=native. Empty where the features cannot be read."""
     try:
-        text = Path("/proc/cpuinfo").read_text()
+        text = _CPU_INFO.read_text()
     except OSError:
         return []
     listed = re.search(r"^(?:flags|Features)\s*:(.*)", text, re.MULTILINE)
     flags = listed[1].split() if listed else []
+    if "amx_tile" in flags and not processor.enable_amx():  # Inductor then builds without it
+        flags = [flag for flag in flags if not flag.startswith("amx")]
     return sorted(flag for flag in flags if not _NOT_INSTRUCTIONS.fullmatch(flag))
 
 
 def this_host() -> dict[str, Any]:
     import torch
 
+    features = _cpu_features()
     return {
         "torch": f"{torch.__version__} ({torch.version.git_version})",
         "python": f"{sysconfig.get_config_var('SOABI')} on {platform.machine()}",
-        "cpu": _cpu_features(),
+        "cpu": features,
+        **({"sve_bits": processor.sve_bits()} if "sve" in features else {}),
     }
 
 
-def misfit(built_on: dict[str, Any], gpus: set[str]) -> str | None:
-    """Return why kernels from that host, for those GPUs, cannot run here, or None."""
+def is_description(value: object) -> bool:
+    """Whether a value from a file is one that `this_host` could have returned."""
+    match value:
+        case {"torch": str(), "python": str(), "cpu": list(features), **rest}:
+            is_listed = all(isinstance(feature, str) for feature in features)
+            return is_listed and type(rest.get("sve_bits", 0)) is int
+    return False
+
+
+def _cpu_misfit(built_on: dict[str, Any], here: dict[str, Any]) -> str | None:
+    if not (built_on["cpu"] and here["cpu"]):
+        return "the CPU's features can be compared on Linux only"
+    if missing := sorted(set(built_on["cpu"]) - set(here["cpu"])):
+        return f"this CPU lacks features that they may use: {' '.join(missing)}"
+    bits, bits_here = (each.get("sve_bits", "unknown") for each in (built_on, here))
+    if "sve" in built_on["cpu"] and bits != bits_here:
+        return f"they were built for an SVE vector length of {bits}, and this is {bits_here}"
+    return None
+
+
+def misfit(
+    built_on: dict[str, Any], architectures: Set[str] = frozenset(), *, uses_cpu: bool = True
+) -> str | None:
+    """Return why kernels from that host, for GPUs of those kinds, cannot run here, or None.
+
+    This touches no device, so whether a GPU is the right one is left to `gpu_misfit`.
+    """
+    import torch
+
     here = this_host()
     if not inductor.is_supported():
         return f"torch {here['torch']} is too old to load kernels"
     for part, name in (("torch", "torch"), ("python", "the Python ABI")):
         if built_on[part] != here[part]:
             return f"they were built for {name} {built_on[part]}, and this is {here[part]}"
-    if not (built_on["cpu"] and here["cpu"]):
-        return "the CPU's features can be compared on Linux only"
-    if missing := sorted(set(built_on["cpu"]) - set(here["cpu"])):
-        return f"this CPU lacks features that they may use: {' '.join(missing)}"
-    if gpus and gpus != {found := gpu_architecture()}:
-        return f"they were built for the GPU architecture {min(gpus)}, and here there is {found}"
+    if uses_cpu and (reason := _cpu_misfit(built_on, here)):
+        return reason
+    if any("/" in gpu for gpu in architectures) and not torch.backends.cuda.is_built():
+        wanted = min(architectures)
+        return f"they were built for the GPU architecture {wanted}, and this torch has no CUDA"
     return None
 
 
-def is_description(value: object) -> bool:
-    """Whether a value from a file is one that `this_host` could have returned."""
-    match value:
-        case {"torch": str(), "python": str(), "cpu": list(features)}:
-            return all(isinstance(feature, str) for feature in features)
-    return False
+class ForGpu(Protocol):
+    @property
+    def gpu(self) -> str | None: ...
+    @property
+    def gpu_name(self) -> str: ...
+    @property
+    def triton(self) -> str: ...
+
+
+def gpu_misfit(built: ForGpu, here: ForGpu) -> str | None:
+    """Compare what torch's cache keys hold of a GPU, apart from its index."""
+    if built.gpu != here.gpu:
+        return f"they were built for the GPU architecture {built.gpu}, and here there is {here.gpu}"
+    if built.gpu_name != here.gpu_name:
+        name = built.gpu_name or "a GPU whose name was not recorded"
+        return f"they were built for {name}, and here there is {here.gpu_name}"
+    if built.triton != here.triton:
+        return f"they were built with Triton {built.triton}, and this is {here.triton}"
+    return None
+
+
+def misfit_with_visible_gpus(built: ForGpu) -> str | None:
+    """Return why no GPU of this host will do, or None. This initialises CUDA."""
+    try:
+        found = [libraries.for_gpu(Graph("", False, 0), device) for device in gpus.visible()]
+    except RuntimeError as error:
+        return f"this host's GPUs cannot be examined: {error}"
+    reasons = [gpu_misfit(built, here) for here in found]
+    if not reasons:
+        return f"they were built for the GPU architecture {built.gpu}, and here there is no GPU"
+    return None if None in reasons else reasons[0]

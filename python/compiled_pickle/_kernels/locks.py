@@ -1,9 +1,13 @@
 """Lets one process at a time read, change and replace a file."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+#: Some network file systems have no locks. There, of two writers at once the later one wins.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
@@ -15,7 +19,11 @@ def exclusively(path: Path) -> Iterator[None]:
     lock = path.with_name(f".{path.name[:100]}.lock")
     while True:
         with lock.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
             try:
                 is_current = os.path.samestat(os.fstat(file.fileno()), lock.stat())
             except FileNotFoundError:
@@ -24,5 +32,5 @@ def exclusively(path: Path) -> Iterator[None]:
                 try:
                     yield
                 finally:
-                    lock.unlink()
+                    lock.unlink(missing_ok=True)
                 return

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _patches
+from .._torch.inductor import entries, triton_kernels
 from .._torch.inductor.notes import FEATURE, Graph
 from . import bundle, store
 from .bundle import Stored
@@ -42,9 +43,10 @@ def _stored(graph: Graph) -> Stored:
         graph.has_grad,
         graph.threads,
         graph.gpu,
-        tuple(sorted(graph.artifacts)),
+        tuple(sorted({*graph.artifacts, *triton_kernels.tuning_artifacts(graph)})),
         tuple((k, v) for k, v in sorted(graph.libraries.items()) if isinstance(v, bytes)),
         pickle.dumps(graph.sizes),
+        **{name: getattr(graph, name) for name in Stored._field_defaults},
     )
 
 
@@ -52,26 +54,45 @@ def _stored(graph: Graph) -> Stored:
 _pack = functools.lru_cache(maxsize=4)(bundle.pack)
 
 
+@functools.lru_cache(maxsize=256)
+def _identity(stored: Stored) -> tuple[Any, ...]:
+    libraries = tuple(key for key, _ in stored.libraries)
+    return stored.frame, stored.gpu_name, entries.identity(stored.artifacts), libraries
+
+
 def pack(kernels: store.Kernels) -> list[bytes]:
-    """Return a payload of this host's graphs, if there are any, and those of other hosts."""
+    """Return this host's payloads, one for the CPU and one for each kind of GPU, and then those of
+    other hosts. Of two builds of one graph the later is taken, as it may be tuned."""
     own = list(map(_stored, keepable_graphs(kernels)))
-    unique: dict[Any, Stored] = {}
+    borrowed = set(map(_identity, kernels.borrowed))
+    by_gpu: dict[Any, dict[Any, Stored]] = {}
     for stored in (*kernels.loaded, *own):
-        unique.setdefault((stored.frame, stored.artifacts, stored.libraries), stored)
-    payloads = [_pack(tuple(unique.values()))] if unique else []
-    return [*payloads, *kernels.foreign]
+        if (identity := _identity(stored)) not in borrowed:
+            by_gpu.setdefault((stored.gpu, stored.gpu_name, stored.triton), {})[identity] = stored
+    return [*(_pack(tuple(graphs.values())) for graphs in by_gpu.values()), *kernels.foreign]
 
 
 def unpack(kernels: store.Kernels, payloads: Iterable[bytes]) -> list[str]:
-    """Add the payloads to `kernels`. Return the reason for each that this host cannot use."""
+    """Add the payloads to `kernels`. Return the reason for each that this host cannot use.
+
+    One from another kind of host is kept as it is even if it fits. Packed again here, it would be
+    refused by a host like its own that lacks a feature of this one.
+    """
     reasons = []
     for payload in payloads:
         try:
-            kernels.loaded += bundle.unpack(payload)
+            graphs, is_foreign = bundle.unpack(payload), not bundle.is_from_this_host(payload)
         except bundle.UnusableError as error:
             reasons.append(str(error))
-            if not isinstance(error, bundle.DamagedError):
-                kernels.foreign.append(payload)
+            graphs, is_foreign = [], not isinstance(error, bundle.DamagedError)
+        kernels.loaded = list(dict.fromkeys([*kernels.loaded, *graphs]))
+        if is_foreign and payload not in kernels.foreign:
+            kernels.foreign.append(payload)
+            kernels.borrowed.update(graphs)
+        elif not is_foreign:
+            store.proven_compilers.update(graph.toolchain for graph in graphs)
+        for name in {graph.signature for graph in graphs if graph.signature}:
+            store.carry(name, (graph for graph in graphs if graph.signature == name))
     if kernels.loaded:
         _patches.announce(_patches.Event.KERNELS_LOADED)
     return reasons

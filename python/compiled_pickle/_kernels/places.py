@@ -30,12 +30,14 @@ class Found(NamedTuple):
     original: Any
 
 
-def _walk(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Yield the root and every module under it, with its path as in plain keys."""
+    if id(module := parts.innermost(value)) in above:  # a child that refers back to its owner
+        return
     yield path, value
-    if parts.is_module(module := parts.innermost(value)):
+    if parts.is_module(module):
         for name, child in children_of(module).items():
-            yield from _walk(child, f"{path}.{name}" if path else name)
+            yield from _walk(child, f"{path}.{name}" if path else name, (*above, id(module)))
 
 
 def _owner_name(value: Any) -> str:
@@ -97,26 +99,58 @@ def can_compile(model: Any, place: Place) -> bool:
     return place.shape == IN_PLACE_SHAPE and parts.is_module(value)
 
 
-def standing_for(place: Place, found: dict[Place, Record]) -> Record | None:
-    """Return the record of what is compiled already at that place, in whichever way."""
+def standing_for(place: Place, found: dict[Place, Found]) -> Found | None:
+    """Return what is compiled already at that place, in whichever way."""
     ways = [(WRAPPER, ""), (IN_PLACE_SHAPE, ""), (ATTRIBUTE, "forward")]
     others = [Place(place.path, *way) for way in ways] if place[1:] in ways else []
     return next((found[each] for each in (place, *others) if each in found), None)
 
 
+def _is_torchs(function: Any) -> bool:
+    return bool(_core.recognise(function)) and function.__code__ is not lazy.CODE
+
+
+def _slot(place: Place) -> str:
+    return {WRAPPER: "forward", IN_PLACE_SHAPE: IN_PLACE}.get(place.shape, place.name)
+
+
+def made_lazy(model: Any, found: Found) -> Any:
+    """Put a lazy function, which alone can skip tracing, where torch's own wrapper is called.
+    Return the model, which is a new object if it was a function."""
+    value = _at(model, found.place.path)
+    if found.place.shape == WRAPPER and not parts.is_module(value):
+        return lazy.lazy_function(found.record, found.original) if _is_torchs(value) else model
+    if found.place.shape != DEFINED:
+        holder = value if found.place.shape == WRAPPER else parts.innermost(value)
+        if _is_torchs(vars(holder).get(name := _slot(found.place))):
+            vars(holder)[name] = lazy.lazy_function(found.record, found.original)
+    return model
+
+
+def _wrapped(value: Any, record: Record) -> Any:
+    """A wrapper that is there already is replaced, and hands on its hooks."""
+    found = _core.recognise(value)
+    original = found[1] if found else value
+    if not parts.is_module(value):
+        return lazy.lazy_function(record, original)
+    wrapper = lazy.lazy_module(record)
+    wrapper.__setstate__((original, _core.wrapper_state(value) if found else {}))
+    return wrapper
+
+
 def compile_at(model: Any, place: Place, record: Record) -> Any:
-    """Compile that place lazily. Return the model, which is a new object if it was a function."""
+    """Compile that place lazily, instead of however it was compiled. Return the model, which is a
+    new object if the place is a wrapper around all of it."""
     value = _at(model, place.path)
     module = parts.innermost(value)
     if place.shape == ATTRIBUTE:
-        vars(module)[place.name] = lazy.lazy_function(record, getattr(module, place.name))
+        member = getattr(module, place.name)
+        vars(module)[place.name] = _wrapped(member, record)
     elif place.shape == IN_PLACE_SHAPE:
         lazy.compile_in_place(record, module)
     elif place.path:
         parent, _, name = place.path.rpartition(".")
-        vars(parts.innermost(_at(model, parent)))[CHILDREN][name] = lazy.lazy_module(record, value)
-    elif parts.is_module(model):
-        return lazy.lazy_module(record, model)
+        vars(parts.innermost(_at(model, parent)))[CHILDREN][name] = _wrapped(value, record)
     else:
-        return lazy.lazy_function(record, model)
+        return _wrapped(value, record)
     return model

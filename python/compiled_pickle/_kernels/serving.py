@@ -8,9 +8,9 @@ from typing import Any
 from .. import _settings
 from .._core import Record
 from .._torch import inductor
-from .._torch.inductor import notes
+from .._torch.inductor import entries, gpus, libraries, notes, toolchain
 from .._torch.inductor.notes import Graph, Note
-from . import bundle, folders, store
+from . import bundle, folders, host, store
 from .bundle import Stored
 from .signatures import signature
 from .store import kernels_of
@@ -27,23 +27,38 @@ def say_once(reason: str) -> None:
         )
 
 
-def _serve(stored: Stored) -> Graph:
+def _serve(stored: Stored) -> Graph | None:
+    """Return None, with a warning, if its native code cannot be used."""
     if stored not in _served:
-        folder = folders.private_folder()
-        paths = {key: folders.unpack_library(folder, library) for key, library in stored.libraries}
-        inductor.serve(stored.artifacts, paths)
-        sizes = pickle.loads(stored.sizes)
-        _served[stored] = Graph(stored.frame, stored.has_grad, stored.threads, sizes=sizes)
+        try:
+            folder = folders.private_folder()
+            paths = {key: folders.unpack_library(folder, code) for key, code in stored.libraries}
+            inductor.serve(stored.artifacts, paths)
+        except (bundle.UnusableError, OSError) as error:
+            say_once(str(error))
+            return None
+        if paths and stored.toolchain in store.proven_compilers:
+            toolchain.probe_as_proven(stored.toolchain)
+        _served[stored] = Graph(
+            *stored[:4],
+            artifacts=set(stored.artifacts),
+            sizes=pickle.loads(stored.sizes),
+            gpu_name=stored.gpu_name,
+            triton=stored.triton,
+        )
     return _served[stored]
 
 
 def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
-    kernels, name, graph = kernels_of(record), signature(record, original), note.graph
-    store.add(record, name, note)
-    loaded = [*kernels.loaded, *store.carried.get(name, ())]
+    kernels, graph = kernels_of(record), note.graph
+    graph.signature = signature(record, original)
+    store.add(record, graph.signature, note)
+    offered = dict.fromkeys([*kernels.loaded, *store.carried.get(graph.signature, ())])
+    loaded = sorted(offered, key=kernels.borrowed.__contains__)  # another CPU's may be slower
+    graph.is_bound_to_threads = inductor.is_bound_to_threads(record.arguments)
     if not loaded or not _settings.current.load_kernels:
         return []
-    if inductor.is_bound_to_threads(record.arguments):
+    if graph.is_bound_to_threads:
         counts = sorted({stored.threads for stored in loaded})
         loaded = [stored for stored in loaded if stored.gpu or stored.threads == graph.threads]
         if not loaded:
@@ -51,13 +66,36 @@ def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
                 f"they were built for {counts} threads, and torch uses {graph.threads} here; "
                 "compile with options={'cpp.dynamic_threads': True} to serve any number"
             )
-    try:
-        return list(map(_serve, loaded))
-    except (bundle.UnusableError, OSError) as error:
-        say_once(str(error))
-        return []
+    return list(filter(None, map(_serve, loaded)))
 
 
 def begin_graph(initialise: Callable[..., None], output: Any, /, *args: Any, **kwargs: Any) -> None:
     initialise(output, *args, **kwargs)
     notes.begin(output, _on_compile)
+
+
+def _on_gpu(note: Note, device: Any) -> None:
+    here = libraries.for_gpu(note.graph, device)
+    built = [graph for graph in note.candidates if graph.gpu]
+    # Another GPU of the same architecture needs its own source, but can often run the binaries.
+    for graph in (graph for graph in built if graph.gpu == here.gpu):
+        entries.serve_on(device, graph)
+    reasons = [host.gpu_misfit(graph, here) if graph.gpu_name else None for graph in built]
+    if reasons and all(reasons):
+        say_once(str(reasons[0]))
+
+
+def compile_for_devices(
+    compile_fx: Callable[..., Any], /, model_: Any, example_inputs_: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Loading touches no device, so only here is it known whether kernels fit the GPU."""
+    if (note := notes.current()) is None:
+        return compile_fx(model_, example_inputs_, *args, **kwargs)
+    devices = gpus.devices_of(model_, example_inputs_)
+    for device in sorted((d for d in devices if d.type not in ("cpu", "meta")), key=str):
+        _on_gpu(note, device)
+    note.is_on_cpu = note.graph.gpu is None
+    note.graph.is_bound_to_threads &= any(device.type == "cpu" for device in devices)
+    compiled = compile_fx(model_, example_inputs_, *args, **kwargs)
+    note.graph.toolchain = toolchain.proven_compiler()
+    return compiled

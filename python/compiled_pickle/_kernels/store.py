@@ -2,6 +2,8 @@
 
 import dataclasses
 import weakref
+from collections.abc import Iterable
+from typing import Any
 
 from .._core import Record
 from .._torch.inductor.notes import Graph, Note
@@ -17,13 +19,23 @@ class Kernels:
     #: The graphs compiled for it, which outlive `torch.compiler.reset()` here.
     own: dict[Graph, None] = dataclasses.field(default_factory=dict)
     loaded: list[Stored] = dataclasses.field(default_factory=list)
-    foreign: list[bytes] = dataclasses.field(default_factory=list)  # for other hosts
+    foreign: list[bytes] = dataclasses.field(default_factory=list)  # from other kinds of host
+    #: The loaded graphs that came in those payloads, and stay in them.
+    borrowed: set[Stored] = dataclasses.field(default_factory=set)
+    replay: Any = None  # the frames that run without tracing
 
 
 #: The signature of each graph that Dynamo still holds.
 compiled: weakref.WeakKeyDictionary[Note, str] = weakref.WeakKeyDictionary()
-#: Loaded graphs for code that is compiled under another record than the one that brought them.
+#: Loaded graphs by signature, for code that is compiled under another record than the one that
+#: brought them.
 carried: dict[str, list[Stored]] = {}
+#: Digests of the compilers that passed Inductor's probe on this very kind of host.
+proven_compilers: set[str] = set()
+
+
+def carry(signature: str, graphs: Iterable[Stored]) -> None:
+    carried[signature] = list(dict.fromkeys([*carried.get(signature, ()), *graphs]))
 
 
 def kernels_of(record: Record) -> Kernels:

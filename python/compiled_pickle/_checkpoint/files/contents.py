@@ -1,14 +1,14 @@
 """Reports what is compiled in a file, from its scanned pickle."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from ..._kernels import bundle
+from ..._kernels import archive, bundle
 from ..._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
 from ..._torch.state_dicts import METADATA
 from ..compilation import KEY
 from . import formats
-from .pickle_scan import Item, paths
+from .pickle_scan import FormatError, Item, paths
 
 _CORE = "compiled_pickle._core."
 _SHAPES = {
@@ -68,7 +68,43 @@ def _payload(item: Item) -> bytes:
     return item.value if isinstance(item.value, bytes) else b""
 
 
+def _kernel_file_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
+    try:
+        builds = archive.read(file)
+    except archive.ForeignFileError as error:
+        raise FormatError(str(error)) from error
+    except bundle.DamagedError as error:
+        raise FormatError("this file of kernels is truncated or damaged") from error
+    parts = [part for build in builds for part in build.parts]
+    compiled = (
+        {
+            "path": ".".join(filter(None, [part.path, part.name])),
+            "shape": part.shape,
+            "kind": part.kind,
+            "version": archive.VERSION,
+            "arguments": part.arguments,
+        }
+        for part in parts
+    )
+    payloads = dict.fromkeys(payload for part in parts for payload in part.payloads)
+    return {
+        "file": str(path),
+        "format": "kernels",
+        "format_version": archive.VERSION,
+        "compiled": list({repr(entry): entry for entry in compiled}.values()),
+        "prefixed_keys": [],
+        "kernels": list(map(_described, payloads)),
+    }
+
+
+def _described(payload: bytes) -> dict[str, Any]:
+    return bundle.describe(payload)
+
+
 def contents(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        if file.peek(len(archive.MAGIC)).startswith(archive.MAGIC):
+            return _kernel_file_contents(path, file)
     checkpoint = formats.read(path, plain_pickles=True)
     compiled: list[dict[str, Any]] = []
     payloads: dict[Item, None] = {}
@@ -94,5 +130,5 @@ def contents(path: Path) -> dict[str, Any]:
         "format_version": max(versions, default=None),
         "compiled": compiled,
         "prefixed_keys": list(checkpoint.renames),
-        "kernels": [bundle.describe(_payload(item)) for item in payloads],
+        "kernels": [_described(_payload(item)) for item in payloads],
     }

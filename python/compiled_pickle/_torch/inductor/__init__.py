@@ -4,6 +4,10 @@ These hooks need torch 2.13, and run while compiling only. They are on from the 
 keep_kernels() may be called after a model has run.
 """
 
+import getpass
+import os
+import re
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,9 +24,16 @@ def is_supported() -> bool:
 
 
 def cache_folder() -> Path:
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-    return Path(cache_dir())
+    """Return what Inductor's `cache_dir` would, without the seconds that its import takes."""
+    if (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")) is None:
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):
+            user = f"uid_{os.getuid()}"
+        name = "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user)
+        folder = os.path.join(tempfile.gettempdir(), name)
+    os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
+    return Path(folder)
 
 
 def is_bound_to_threads(arguments: dict[str, Any]) -> bool:

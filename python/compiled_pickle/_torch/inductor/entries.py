@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ... import _patches
-from . import notes, opaque
+from . import notes, opaque, triton_kernels
+from .outlines import shape_guards
 
 # The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
 _KINDS = _INDUCTOR, _AUTOGRAD, _AUTOTUNE = "inductor", "aot_autograd", "autotune"
@@ -27,12 +28,21 @@ def serve(artifacts: Iterable[tuple[str, str, bytes]]) -> None:
     for kind, key, content in artifacts:
         if kind == _AUTOTUNE:
             AutotuneCacheArtifact(key, content).populate_cache()
+        elif kind == triton_kernels.TUNING:
+            triton_kernels.serve_tuning(key, content)
         else:
             _served.setdefault((kind, key), []).append(content)
 
 
+def _opened(content: bytes) -> Any:
+    entry = pickle.loads(content)
+    if set(getattr(entry, "device_types", ())) == {"cpu"}:
+        entry.extern_libs_key = None  # a GPU host notes its libdevice even in these, 2.13 and later
+    return entry
+
+
 def _served_first(kind: str, key: str, on_disk: Iterator[Any]) -> Iterator[Any]:
-    loaded = [(pickle.loads(content), content, True) for content in _served.get((kind, key), ())]
+    loaded = [(_opened(content), content, True) for content in _served.get((kind, key), ())]
     return itertools.chain(loaded, on_disk) if loaded else on_disk
 
 
@@ -60,6 +70,18 @@ def autograd_candidates(
     **kwargs: Any,
 ) -> Iterator[Any]:
     return _served_first(_AUTOGRAD, key, find(cls, local, remote_cache, key, *args, **kwargs))
+
+
+def serve_on(device: Any, graph: notes.Graph) -> None:
+    """Let a loaded graph's Triton binaries serve that device, whichever one it was built on."""
+    contents = (content for kind, _, content in graph.artifacts if kind == _INDUCTOR)
+    triton_kernels.emit_binaries(contents, device.index or 0)
+
+
+def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
+    """Two builds of a graph have equal identities, although their entries also hold timings."""
+    graphs = (artifact for artifact in artifacts if artifact[0] in (_INDUCTOR, _AUTOGRAD))
+    return frozenset((key, shape_guards(content)) for _, key, content in graphs)
 
 
 def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[Exception]) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import xxhash
 
 from ... import _patches
-from . import notes
+from . import notes, processor
+from .gpus import gpu_architecture, gpu_name, triton_build
 
 _LIBRARY = "_compiled_pickle_library"  # on a kernel's extension module
 
@@ -28,31 +29,26 @@ def serve(paths: dict[str, Path]) -> None:
     """Raises OSError if one does not link, as it may need a newer C++ runtime than this host's."""
     import ctypes
 
+    if paths:
+        processor.enable_amx()
     for path in paths.values():
         ctypes.CDLL(str(path))
     _served.update(paths)
 
 
-def gpu_architecture() -> str | None:
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    return getattr(torch.cuda.get_device_properties(), "gcnArchName", "") + "/sm_{}{}".format(
-        *torch.cuda.get_device_capability()
-    )
+def for_gpu(graph: notes.Graph, device: Any) -> notes.Graph:
+    """Note that the graph's native code is for that device, and return the graph."""
+    graph.gpu, graph.gpu_name = gpu_architecture(device), gpu_name(device)
+    graph.triton = triton_build()
+    return graph
 
 
 def _note_libraries(graph: notes.Graph, module: Any) -> None:
-    import torch
-
     for value in list(vars(module).values()):
         if isinstance(value, BuiltinFunctionType):
             for key, path in getattr(value.__self__, _LIBRARY, {}).items():
                 is_wanted = graph.is_kept and path.exists()
                 graph.libraries[key] = path.read_bytes() if is_wanted else path
-    if torch.cuda.is_initialized() and b"cuda" in Path(module.__file__).read_bytes():
-        graph.gpu = gpu_architecture()
 
 
 def note_module(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -30,6 +30,14 @@ class Graph:
     libraries: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)
     #: Which sizes of each input Dynamo took to be dynamic.
     sizes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: The file of each Triton kernel's best configuration, or its content once that is read.
+    tunings: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)
+    # These are as in a stored graph. See `_kernels/bundle.py`.
+    gpu_name: str = ""
+    triton: str = ""
+    signature: str = ""
+    is_bound_to_threads: bool = False
+    toolchain: str = ""
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,6 +46,7 @@ class Note:
 
     graph: Graph
     candidates: list[Graph]  # the loaded graphs that this one may turn out to be
+    is_on_cpu: bool = False  # Inductor has been given it, and it uses no other device
 
     def __call__(self) -> None:
         """Dynamo calls its cleanup hooks when it drops them. It is enough to be dropped."""
@@ -47,7 +56,7 @@ class Note:
 Observer = Callable[[Record, Any, Note], list[Graph]]
 
 
-def _compiling_for() -> tuple[Record, Any] | None:
+def compiling_for() -> tuple[Record, Any] | None:
     """Return the record and the original of the wrapper whose call is being compiled."""
     from torch._dynamo import eval_frame
 
@@ -78,7 +87,7 @@ def begin(output: Any, observer: Observer) -> None:
     import torch
 
     context = _compile_context()
-    if context is not None and current() is None and (found := _compiling_for()):
+    if context is not None and current() is None and (found := compiling_for()):
         frame, has_grad = output.code_options["co_name"], torch.is_grad_enabled()
         note = Note(Graph(frame, has_grad, torch.get_num_threads()), [])
         loaded = observer(*found, note)

@@ -1,6 +1,8 @@
-"""What Inductor's probe of the CPU does for its kernels. Nothing here imports Inductor."""
+"""What Inductor's kernels need of the CPU besides its flags. Nothing here imports Inductor."""
 
 import functools
+
+_PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF  # from linux/prctl.h
 
 
 @functools.cache
@@ -9,4 +11,13 @@ def enable_amx() -> bool:
     whether it is granted, which it is not on a CPU that lacks AMX. Forked children inherit it."""
     import torch
 
-    return bool(torch.cpu._init_amx())  # 2.5 and later
+    request = getattr(torch.cpu, "_init_amx", None)  # what Inductor's probe calls; not in 2.0
+    return request is not None and bool(request())
+
+
+def sve_bits() -> int:
+    """Return this process's SVE vector length, or 0. Inductor fixes it in its build flags."""
+    import ctypes
+
+    answer = ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
+    return 0 if answer < 0 else (answer & _PR_SVE_VL_LEN_MASK) * 8

@@ -1,0 +1,78 @@
+"""Finds the GPUs that a graph runs on, and what torch's cache keys say of them.
+
+Asking about a GPU initialises CUDA. So it is done only while a graph is compiled for one, and by
+`inspect`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import xxhash
+
+from . import notes
+
+
+def devices_of(graph: Any, inputs: Any) -> set[Any]:
+    """Return the device of every tensor that goes into an FX graph, or is made in it."""
+    import torch
+    from torch.utils._pytree import tree_leaves  # 2.1 and later
+
+    modules = (module for module in graph.modules() if isinstance(module, torch.fx.GraphModule))
+    metas = (node.meta for module in modules for node in module.graph.nodes)
+    values = [inputs, [(meta.get("example_value"), meta.get("val")) for meta in metas]]
+    return {value.device for value in tree_leaves(values) if isinstance(value, torch.Tensor)}
+
+
+def gpu_architecture(device: Any) -> str:
+    import torch
+
+    if device.type != "cuda":
+        return device.type
+    found = torch.cuda.get_device_properties(device)
+    return f"{getattr(found, 'gcnArchName', '')}/sm_{found.major}{found.minor}"
+
+
+def gpu_name(device: Any) -> str:
+    """Return what torch's keys hold of the GPU: its name, or with ROCm its architecture."""
+    import torch
+
+    if device.type != "cuda":
+        return device.type
+    found = torch.cuda.get_device_properties(device)
+    return found.gcnArchName if torch.version.hip else found.name
+
+
+def triton_build() -> str:
+    """Return Triton's version, with a digest of its files, which torch's keys hold."""
+    from torch._inductor.codecache import triton_key  # None without Triton, in 2.13 and later
+
+    if (key := triton_key()) is None:
+        return "none"
+    import triton
+
+    return f"{triton.__version__} ({xxhash.xxh32_hexdigest(key.encode())})"
+
+
+def visible() -> list[Any]:
+    import torch
+
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    return (
+        [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())]
+        if kind
+        else []
+    )
+
+
+def key_without_gpu(
+    initialise: Callable[..., None], details: Any, /, *args: Any, **kwargs: Any
+) -> None:
+    """Torch's key for a graph on the CPU also holds the host's GPU and Triton, if it has them. Give
+    it the key that it has on any other host."""
+    from torch._inductor import codecache, config
+
+    initialise(details, *args, **kwargs)
+    note = notes.current()
+    if note and note.is_on_cpu and config.cpu_backend == "cpp" and "device" in details.system_info:
+        # What CacheBase.get_system returns where there is no GPU, in 2.13 and later.
+        details.system_info = {"hash": codecache.SYSTEM_CACHE_KEY_STRATEGY.key_from_json({})}
