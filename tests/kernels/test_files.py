@@ -231,7 +231,7 @@ def test_other_arguments_give_way_to_those_that_were_saved(saved, way):
 
 
 def test_an_argument_that_is_code_needs_trust(saved):
-    path = saved(compiled_stack("whole", backend=shapes.backend))
+    path = saved(compiled_stack("whole", backend=shapes.counting))
     load_kernels(Stack(), path)(X)
     assert len(shapes.GRAPHS) == 1
     with configure(load_kernels=False), pytest.raises(ValueError, match="backend"):

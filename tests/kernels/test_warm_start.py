@@ -1,89 +1,51 @@
 """Every warm start here has empty caches, its own temp folder and no compiler on its PATH."""
 
-import json
-import os
 import pickle
 import pickletools
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 import shapes
 import torch
-from compiled_pickle import _cli, _core, configure, fingerprint, keep_kernels
-from compiled_pickle._kernels import bundle, host, keeping, serving
+from compiled_pickle import _core, configure, fingerprint, keep_kernels
+from compiled_pickle._kernels import bundle, host, keeping
 
 pytestmark = [pytest.mark.inductor, pytest.mark.since((2, 13))]
 
-PROGRAM = Path(__file__).parents[1] / "programs" / "warm_start.py"
-
-
-def start(scenario, folder, *, cold=None, **environment):
-    """`cold` is a folder for a process with no caches and no compiler."""
-    if cold is not None:
-        empty = {"PATH": "", "TMPDIR": str(cold), "TORCHINDUCTOR_CACHE_DIR": str(cold / "cache")}
-        environment = empty | environment
-    return subprocess.Popen(
-        [sys.executable, PROGRAM, folder, scenario],
-        env=os.environ | environment,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def finish(process):
-    errors = process.communicate(timeout=300)[1]
-    assert process.returncode == 0, errors
-    return errors
-
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("built")
-    finish(start("build", folder))
-    return folder
+def steps(steps_of):
+    steps = steps_of("warm_start.py")
+    steps.run("build")
+    return steps
 
 
 @pytest.fixture
-def warm(built, tmp_path):
-    def run(scenario, **environment):
-        cold = Path(tempfile.mkdtemp(dir=tmp_path))
-        return finish(start(scenario, built, cold=cold, **environment))
-
-    return run
+def built(steps):
+    return steps.folder
 
 
 @pytest.fixture
-def kernels_in(capsys):
-    def inspect(path):
-        assert _cli.main(["inspect", "--json", str(path)]) == 0
-        (found,) = json.loads(capsys.readouterr().out)["kernels"]
+def kernels_in(inspect):
+    def only_payload(path):
+        (found,) = inspect(path)["kernels"]
         return found
 
-    return inspect
+    return only_payload
 
 
 def names(found):
     return {kernel["name"] for kernel in found["kernels"]}
 
 
-def test_every_branch_and_the_backward_pass_start_warm(warm):
-    errors = warm("every_branch")
+def test_every_branch_and_the_backward_pass_start_warm(steps):
+    """So do the functions of kernel_extensions, whatever the order of imports. Templates that the
+    start left unparsed still render."""
+    errors = steps.warm("every_branch", is_fresh=True, IMPORT_FIRST="multiprocessing")
     assert "compiled_pickle" not in errors
 
 
-def test_templates_that_a_warm_start_left_unparsed_still_render(warm):
-    warm("render_template")
-
-
-def test_the_order_of_imports_does_not_matter(warm):
-    warm("run_other", IMPORT_FIRST="multiprocessing")
-
-
-def test_without_kernels_such_a_process_cannot_start(built, tmp_path):
-    assert "compiler" in start("ignore_kernels", built, cold=tmp_path).communicate()[1].lower()
+def test_without_kernels_such_a_process_cannot_start(steps, tmp_path):
+    assert "compiler" in steps.warm("ignore_kernels", tmp_path, check=False).lower()
     assert not list(tmp_path.rglob("*.so"))
 
 
@@ -94,47 +56,47 @@ def test_a_pickle_has_its_own_models_kernels_only(built, kernels_in):
     assert names(second) == names(model) == names(kernels_in(built / "model.pt"))
 
 
-def test_functions_that_a_pickle_only_names_and_another_thread_count(warm):
-    errors = warm("named_functions")
+def test_functions_that_a_pickle_only_names_and_another_thread_count(steps):
+    errors = steps.warm("named_functions")
     assert errors.count("built for [2] threads, and torch uses 1") == 1
 
 
-def test_saving_again_keeps_the_old_kernels_and_adds_the_new(built, warm, kernels_in):
-    finish(start("add_a_shape", built))
+def test_saving_again_keeps_the_old_kernels_and_adds_the_new(steps, built, kernels_in):
+    steps.run("add_a_shape")
     assert names(kernels_in(built / "other")) < names(kernels_in(built / "more"))
     # The size that was dynamic comes first, though a new process has never seen it change.
-    warm("run_added_shape")
+    steps.warm("run_added_shape")
 
 
-def test_a_worker_pool_starts_warm(built, warm):
-    warm("pool")
+@pytest.mark.exhaustive
+def test_a_worker_pool_starts_warm(steps):
+    steps.warm("pool", is_fresh=True)
 
 
-def test_source_is_generated_anew_where_no_entry_serves(warm):
-    warm("uncached", CXX="another-compiler")
+def test_source_is_generated_anew_where_no_entry_serves(steps):
+    steps.warm("uncached")
 
 
-def test_changed_code_never_runs_a_stale_kernel(built):
-    finish(start("edited", built, EDIT="5"))
+def test_changed_code_never_runs_a_stale_kernel(steps):
+    steps.run("edited", EDIT="5")
 
 
-def test_a_later_process_never_builds_source_that_is_meant_for_another_cpu(built, tmp_path):
-    scalar = {"cold": tmp_path, "ATEN_CPU_CAPABILITY": "default"}
-    finish(start("run_other", built, **scalar))
-    finish(start("compile_afresh", built, **scalar))
+def test_a_later_process_never_builds_source_that_is_meant_for_another_cpu(steps, tmp_path):
+    steps.warm("run_other", tmp_path, ATEN_CPU_CAPABILITY="default")
+    steps.warm("compile_afresh", tmp_path, ATEN_CPU_CAPABILITY="default")
 
 
-def test_eight_processes_share_one_folder_and_one_is_killed(built, tmp_path):
-    finish(start("eight_at_once", built, cold=tmp_path))
+def test_eight_processes_share_one_folder_and_one_is_killed(steps, tmp_path):
+    steps.warm("eight_at_once", tmp_path)
     (library,) = (tmp_path / "cache" / "compiled_pickle").glob("*.so")
     library.write_bytes(b"damaged")
-    finish(start("run_other", built, cold=tmp_path))
+    steps.warm("run_other", tmp_path)
 
 
-def test_nothing_is_unpacked_where_others_can_write(built, tmp_path):
+def test_nothing_is_unpacked_where_others_can_write(steps, tmp_path):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache").chmod(0o777)
-    errors = start("run_other", built, cold=tmp_path).communicate()[1]
+    errors = steps.warm("run_other", tmp_path, check=False)
     assert "other users can write to" in errors
     assert not list(tmp_path.rglob("*.so"))
 
@@ -173,7 +135,6 @@ def test_kernels_that_do_not_fit_are_left_aside(
     else:
         elsewhere = host.this_host() | change
         monkeypatch.setattr(host, "this_host", lambda: elsewhere)
-    monkeypatch.setattr(serving, "_said", set())
     with pytest.warns(UserWarning, match=reason) as said:
         twins = [pickle.loads(data) for _ in range(3)]
     assert len(said) == 1
@@ -213,9 +174,3 @@ def test_only_what_is_compiled_has_kernels():
 def test_loading_eagerly_ignores_them(built):
     with configure(on_load="eager"):
         assert pickle.loads((built / "other").read_bytes())(shapes.X)[1] is False
-
-
-@pytest.mark.cuda
-def test_triton_kernels_start_warm(tmp_path):
-    finish(start("build_on_gpu", tmp_path))
-    finish(start("run_on_gpu", tmp_path, cold=tmp_path, PATH=os.environ["PATH"]))

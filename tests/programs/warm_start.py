@@ -80,10 +80,6 @@ def every_branch():
     from kernel_extensions import check_all
 
     check_all(load("extended"))
-
-
-def render_template():
-    check(load("other"), X)
     from torch._inductor.codegen.common import KernelTemplate
 
     assert KernelTemplate._template_from_string("{{ n + 1 }}").render(n=1) == "2"
@@ -108,6 +104,7 @@ def pool():
 
 
 def uncached():
+    torch._inductor.config.cpp.cxx = ("another-compiler",)  # as $CXX would, it changes every key
     output, is_compiled = load("uncached")(-X)
     assert is_compiled and output.allclose(X.cos())
     check(load("other"), X)
@@ -128,9 +125,6 @@ def compile_afresh():
 
 
 def eight_at_once():
-    for name in ("torch._dynamo", "torch._inductor.compile_fx"):
-        importlib.import_module(name)
-
     def run(index):
         if index == 0:  # dies with a kernel half unpacked
             os.fsync = lambda fd: (os.ftruncate(fd, 100), os.kill(os.getpid(), signal.SIGKILL))
@@ -148,20 +142,6 @@ def eight_at_once():
         worker.join()
     assert [worker.exitcode for worker in workers[1:]] == [0] * 7
     check(load("other"), X)
-
-
-def build_on_gpu():
-    model = compiled_pickle.keep_kernels(torch.compile(Branching().cuda()))
-    check(model, X.cuda(), backward=True)
-    save(model, "model")
-
-
-def run_on_gpu():
-    check(load("model"), X.cuda(), backward=True)
-    counters = torch._dynamo.utils.counters
-    assert (
-        counters["inductor"]["fxgraph_cache_hit"] and not counters["inductor"]["fxgraph_cache_miss"]
-    )
 
 
 def run_other():

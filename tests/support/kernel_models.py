@@ -61,6 +61,7 @@ class Stack(nn.Module):
     def __init__(self, depth=2):
         super().__init__()
         self.blocks = nn.ModuleList(Block() for _ in range(depth))
+        self.name_or_path = os.urandom(4).hex()  # differs between checkpoints, and is never read
 
     def forward(self, x):
         are_compiled = []

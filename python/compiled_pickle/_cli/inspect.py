@@ -29,7 +29,7 @@ def _verdict(payload: dict[str, Any]) -> str:
 
     counts, here = payload.get("needs_threads"), torch.get_num_threads()
     if counts and here not in counts:
-        return f"usable here only after torch.set_num_threads({counts[-1]}); the default is {here}"
+        return f"they fit this host only after torch.set_num_threads({counts[-1]}), from {here}"
     return "they fit this host"
 
 

@@ -65,9 +65,11 @@ def _cpu_misfit(built_on: dict[str, Any], here: dict[str, Any]) -> str | None:
         return "the CPU's features can be compared on Linux only"
     if missing := sorted(set(built_on["cpu"]) - set(here["cpu"])):
         return f"this CPU lacks features that they may use: {' '.join(missing)}"
-    bits, bits_here = (each.get("sve_bits", "unknown") for each in (built_on, here))
-    if "sve" in built_on["cpu"] and bits != bits_here:
-        return f"they were built for an SVE vector length of {bits}, and this is {bits_here}"
+    if "sve" in built_on["cpu"]:
+        if not (bits := built_on.get("sve_bits")):
+            return "they may use SVE, and their vector length was not recorded"
+        if bits != here["sve_bits"]:
+            return f"they were built for SVE vectors of {bits} bits, and not {here['sve_bits']}"
     return None
 
 

@@ -68,7 +68,10 @@ def pack(kernels: store.Kernels) -> list[bytes]:
     by_gpu: dict[Any, dict[Any, Stored]] = {}
     for stored in (*kernels.loaded, *own):
         if (identity := _identity(stored)) not in borrowed:
-            by_gpu.setdefault((stored.gpu, stored.gpu_name, stored.triton), {})[identity] = stored
+            # A graph that is all Triton is kept apart from those that need this host's CPU.
+            is_mixed = bool(stored.gpu and stored.libraries)
+            kind = (stored.gpu, stored.gpu_name, stored.triton, is_mixed)
+            by_gpu.setdefault(kind, {})[identity] = stored
     return [*(_pack(tuple(graphs.values())) for graphs in by_gpu.values()), *kernels.foreign]
 
 

@@ -95,6 +95,9 @@ def compile_for_devices(
     for device in sorted((d for d in devices if d.type not in ("cpu", "meta")), key=str):
         _on_gpu(note, device)
     note.is_on_cpu = note.graph.gpu is None
+    if note.candidates and all((not g.gpu) != note.is_on_cpu for g in note.candidates):
+        built, here = ("a GPU", "the CPU") if note.is_on_cpu else ("the CPU", "a GPU")
+        say_once(f"they were built for {built}, and the model runs on {here}")
     note.graph.is_bound_to_threads &= any(device.type == "cpu" for device in devices)
     compiled = compile_fx(model_, example_inputs_, *args, **kwargs)
     note.graph.toolchain = toolchain.proven_compiler()

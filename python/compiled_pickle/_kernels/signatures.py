@@ -19,13 +19,12 @@ def _members(values: Any, depth: int) -> tuple[Any, ...]:
 
 
 def _module_outline(module: Any) -> tuple[Any, ...]:
-    settings = {k: v for k, v in vars(module).items() if type(v) in (int, float, str, bool, tuple)}
-    names = sorted(name for name in settings if name != "training" and not name.startswith("_"))
+    """Plain attributes are left out. Dynamo shares a graph between modules that differ in one which
+    it did not read, such as a layer's index or the path of a pretrained model."""
     tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
     return (
         type(module).__qualname__,
         getattr(getattr(type(module), "forward", None), "__code__", None),
-        _members((settings[name] for name in names), 3),
         _members(tensors, 2),
     )
 
@@ -44,9 +43,11 @@ def _outline(value: Any, depth: int = 5) -> Any:
         return str(value.dtype), None if is_lazy else str(value.shape)
     if isinstance(value, MethodType):
         owner = _outline(value.__self__, depth - 1)
-        return (
-            owner if parts.is_module_call(value) else (owner, _outline(value.__func__, depth - 1))
+        is_call = parts.is_module_call(value) or (
+            parts.is_module(value.__self__)
+            and value.__func__ is getattr(type(value.__self__), "forward", None)
         )
+        return owner if is_call else (owner, _outline(value.__func__, depth - 1))
     if isinstance(value, FunctionType):
         cells = (cell for cell in value.__closure__ or () if not repr(cell).endswith("empty>"))
         return value.__code__, _members((cell.cell_contents for cell in cells), depth)

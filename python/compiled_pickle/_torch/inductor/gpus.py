@@ -43,14 +43,16 @@ def gpu_name(device: Any) -> str:
 
 
 def triton_build() -> str:
-    """Return Triton's version, with a digest of its files, which torch's keys hold."""
+    """Return what torch's keys hold of Triton: a digest of its files, and the runtime's version."""
+    import torch
     from torch._inductor.codecache import triton_key  # None without Triton, in 2.13 and later
 
     if (key := triton_key()) is None:
         return "none"
     import triton
 
-    return f"{triton.__version__} ({xxhash.xxh32_hexdigest(key.encode())})"
+    runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+    return f"{triton.__version__} ({xxhash.xxh32_hexdigest(key.encode())}, {runtime})"
 
 
 def visible() -> list[Any]:

@@ -19,5 +19,10 @@ def sve_bits() -> int:
     """Return this process's SVE vector length, or 0. Inductor fixes it in its build flags."""
     import ctypes
 
+    import torch
+
     answer = ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
-    return 0 if answer < 0 else (answer & _PR_SVE_VL_LEN_MASK) * 8
+    if answer >= 0:
+        return (answer & _PR_SVE_VL_LEN_MASK) * 8
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # where a sandbox forbids prctl
+    return int(capabilities.get("sve_max_length", 0))
