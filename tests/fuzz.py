@@ -23,13 +23,14 @@ from pathlib import Path
 
 import torch
 import xxhash
-from compiled_pickle import _core, explain, fingerprint, load_state_dict, state_dict
+from compiled_pickle import (_core, configure, explain, fingerprint, load_kernels, load_state_dict, state_dict)
 from compiled_pickle._checkpoint.files import contents, formats, repair
 from compiled_pickle._checkpoint.files.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
 
 sys.path.insert(0, str(Path(__file__).with_name("support")))
+import kernel_models
 import shapes
 
 SECONDS_EACH, EXTRA_BYTES = 10, 1 << 30
@@ -119,6 +120,14 @@ def try_kernels(path):
         bundle.unpack(path.read_bytes())
 
 
+def try_kernel_file(path):
+    with contextlib.suppress(FormatError):
+        json.dumps(contents.contents(path))
+    for is_trusted in (True, False):
+        with configure(load_kernels=is_trusted), contextlib.suppress(ValueError):
+            load_kernels(kernel_models.Stack(), path)
+
+
 def zipped(data):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("archive/data.pkl", data)
@@ -151,6 +160,15 @@ def targets(folder):
         signed = payload[:12] + xxhash.xxh3_128_digest(head + blobs) + struct.pack("<I", len(head))
         return signed + head + blobs if rng.random() < 0.9 else mutate_bytes(rng, payload)
 
+    stored = Path(__file__).with_name("kernels").joinpath("format-1.kernels").read_bytes()
+    (listing,) = struct.unpack_from("<I", stored, 28)
+
+    def kernel_file(rng):
+        head = mutate_json(rng, stored[32 : 32 + listing])
+        signed = stored[:12] + xxhash.xxh3_128_digest(head, seed=1) + struct.pack("<I", len(head))
+        whole = signed + head + stored[32 + listing :]
+        return whole if rng.random() < 0.8 else mutate_bytes(rng, stored)
+
     def safetensors(rng):
         head = mutate_json(rng, header)
         return struct.pack("<Q", len(head)) + head + tail
@@ -165,6 +183,7 @@ def targets(folder):
         "record.json": (lambda rng: json.dumps(mutate_tree(rng, record)).encode(), try_record),
         "metadata.json": (lambda rng: json.dumps(mutate_tree(rng, noted)).encode(), try_metadata),
         "kernels.bin": (kernels, try_kernels),
+        "model.kernels": (kernel_file, try_kernel_file),
     }
 
 

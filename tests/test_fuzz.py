@@ -13,7 +13,7 @@ def test_a_short_run_finds_nothing(tmp_path):
         [sys.executable, fuzz.__file__, "300"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "2700 inputs, 0 findings" in done.stdout
+    assert "3000 inputs, 0 findings" in done.stdout
 
 
 def test_an_archive_whose_members_lie_before_its_start(tmp_path, capsys):

@@ -96,6 +96,7 @@ def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
         "_fingerprint.digests": ["fingerprint"],
         "_fingerprint.explain": ["explain"],
         "_fingerprint.plans": ["register"],
+        "_kernels.files": ["load_kernels", "save_kernels"],
         "_kernels.keeping": ["keep_kernels"],
         "_stable_pickler": ["dumps"],
     }

@@ -1,8 +1,9 @@
 """Times process start to first result, with kept kernels and without.
 
-python tests/benchmarks/warm_start.py [MODEL...]
+python tests/benchmarks/warm_start.py [--device DEVICE] [--rounds N] [MODEL...]
 """
 
+import argparse
 import json
 import os
 import pickle
@@ -14,8 +15,7 @@ from pathlib import Path
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 MODELS = ["MLP", "branching", "MiniLM"]
-STARTS = ["eager", "imports", "cold", "load_cache_artifacts", "keep_kernels"]
-ROUNDS = 3
+STARTS = ["eager", "imports", "cold", "load_cache_artifacts", "keep_kernels", "load_kernels"]
 
 
 def build(name):
@@ -31,21 +31,25 @@ def build(name):
 
         return Branching(), torch.rand(256, 4)
     nn = torch.nn
+    if name == "encoder":  # needs no download
+        layer = nn.TransformerEncoderLayer(256, 4, 1024, norm_first=True, batch_first=True)
+        return nn.Sequential(layer, nn.LayerNorm(256), nn.Softmax(2)).eval(), torch.rand(8, 64, 256)
     return nn.Sequential(
         nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 8), nn.Softmax(1)
     ), torch.rand(32, 64)
 
 
-def prepare(name, folder):
+def prepare(name, folder, device):
     import compiled_pickle
     import torch
 
-    model, inputs = build(name)
+    model, inputs = (value.to(device) for value in build(name))
     compiled = torch.compile(model)
     with torch.no_grad():
         compiled(inputs)
-    for start in STARTS[:-1]:
-        value = model if start in ("eager", "imports") else compiled
+    compiled_pickle.save_kernels(compiled, Path(folder, "kernels"))
+    for start in STARTS:
+        value = model if start in ("eager", "imports", "load_kernels") else compiled
         Path(folder, start).write_bytes(pickle.dumps((value, inputs)))
     Path(folder, "keep_kernels").write_bytes(
         pickle.dumps((compiled_pickle.keep_kernels(compiled), inputs))
@@ -65,14 +69,21 @@ def first_result(start, folder):
     model, inputs = pickle.loads(Path(folder, start).read_bytes())
     if start == "imports":  # what any start through torch.compile costs, with nothing traced
         torch.compile(torch.sin)
-    with torch.no_grad():
+    if start == "load_kernels":
+        import compiled_pickle
+
+        model = compiled_pickle.load_kernels(model, Path(folder, "kernels"))
+
+    def call():
         model(inputs)
+        if inputs.is_cuda:
+            torch.cuda.synchronize()
+
+    with torch.no_grad():
+        call()
         finished = time.time()
-        return (
-            finished,
-            sum("g++" in program for program in programs),
-            best_time(lambda: model(inputs)),
-        )
+        builds = sum("g++" in program or "'-o'" in program for program in programs)
+        return finished, builds, best_time(call)
 
 
 def run(action, *arguments):
@@ -84,7 +95,8 @@ def run(action, *arguments):
             *arguments,
             TMPDIR=empty,
             TORCHINDUCTOR_CACHE_DIR=os.path.join(empty, "cache"),
-            PYTHONPATH=str(Path(__file__).parents[1] / "support"),
+            TRITON_CACHE_DIR=os.path.join(empty, "triton"),
+            PYTHONPATH=os.pathsep.join([str(Path(__file__).parents[1] / "support"), *sys.path]),
         )
 
 
@@ -95,11 +107,15 @@ def measure(start, folder):
 
 
 def main():
-    rows = []
-    for name in sys.argv[1:] or MODELS:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    options, rows = parser.parse_args(), []
+    for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
-            run("prepare", name, folder)
-            rounds = [[measure(start, folder) for start in STARTS] for _ in range(ROUNDS)]
+            run("prepare", name, folder, options.device)
+            rounds = [[measure(start, folder) for start in STARTS] for _ in range(options.rounds)]
             found = dict(zip(STARTS, map(min, zip(*rounds, strict=True)), strict=True))
             added = (
                 Path(folder, "keep_kernels").stat().st_size - Path(folder, "cold").stat().st_size

@@ -59,8 +59,13 @@ def test_a_model_that_is_compiled_in_another_way_starts_warm(steps):
 
 
 @with_inductor
-def test_loading_imports_no_compiler_and_writes_nothing(steps):
+def test_loading_imports_and_writes_nothing_and_the_first_call_asks_for_amx(steps):
     steps.warm("load_lightly", is_fresh=True)
+
+
+@with_inductor
+def test_kernels_for_the_cpu_serve_a_host_that_has_a_gpu(steps):
+    assert "compiled_pickle" not in steps.warm("load_on_gpu_host")
 
 
 @with_inductor
@@ -127,7 +132,7 @@ def test_inspect(steps, inspect, capsys):
     (payload,) = report["kernels"]
     assert payload["fits"] and payload["graphs"] == len(payload["kernels"]) == 1
     threads = torch.get_num_threads()
-    for count, verdict in ((2, "they fit this host"), (1, "only after torch.set_num_threads(2)")):
+    for count, verdict in ((2, "they fit this host\n"), (1, "fit this host only after torch.set_num_threads(2)")):
         torch.set_num_threads(count)
         assert _cli.main(["inspect", str(steps.folder / "blocks")]) == 0
         assert verdict in capsys.readouterr().out

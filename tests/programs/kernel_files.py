@@ -65,14 +65,27 @@ def load_across_ways():
 
 
 def load_lightly():
+    requests, request = [], torch.cpu._init_amx
+    torch.cpu._init_amx = lambda: requests.append(None) or request()
     models = [load_kernels(Stack(), FOLDER / way) for way in WAYS]
     assert not {"torch._dynamo", "torch._inductor"} & sys.modules.keys()
     assert not list(Path(os.environ["TMPDIR"]).iterdir())
     check(models[1], X)
+    assert requests
 
 
 def load_whole():
     check(load_kernels(Stack(), FOLDER / "whole"), X)
+
+
+def load_on_gpu_host():
+    """Torch's keys hold the GPU's name even if the graph does not use it."""
+    from torch._inductor.codecache import CacheBase
+
+    found = CacheBase.get_system() | {"device": {"name": "A100"}, "hash": "another"}
+    CacheBase.get_system = staticmethod(lambda: found)
+    load_whole()
+    assert not torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_miss"]
 
 
 def load_without_trust():

@@ -76,5 +76,8 @@ def key_without_gpu(
     initialise(details, *args, **kwargs)
     note = notes.current()
     if note and note.is_on_cpu and config.cpu_backend == "cpp" and "device" in details.system_info:
-        # What CacheBase.get_system returns where there is no GPU, in 2.13 and later.
-        details.system_info = {"hash": codecache.SYSTEM_CACHE_KEY_STRATEGY.key_from_json({})}
+        # What CacheBase.get_system returns where there is no GPU. After 2.13 it names Triton.
+        has_triton = hasattr(codecache, "SystemCacheInfo")
+        rest = {"version": {"triton": codecache.triton_key()}} if has_triton else {}
+        digest = codecache.SYSTEM_CACHE_KEY_STRATEGY.key_from_json(rest)
+        details.system_info = {**rest, "hash": digest}
