@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -23,7 +24,8 @@ class Steps:
     def run(self, step, *, is_fresh=False, check=True, **environment):
         """Returns what it wrote to stderr. Unless it is fresh, it has Inductor imported already."""
         if not is_fresh:
-            return self.parent.run(self.program, self.folder, step, check=check, **environment)[2]
+            done = self.parent().run(self.program, self.folder, step, check=check, **environment)
+            return done.stderr
         done = subprocess.run(
             [sys.executable, self.program, self.folder, step],
             env=os.environ | environment,
@@ -43,9 +45,10 @@ class Steps:
 
 @pytest.fixture(scope="session")
 def steps_of(tmp_path_factory):
-    parent = WarmParent("compiled_pickle", "kernel_imports")
+    parent = functools.cache(lambda: WarmParent("compiled_pickle", "kernel_imports"))
     yield lambda name: Steps(PROGRAMS / name, tmp_path_factory.mktemp("steps"), parent)
-    parent.close()
+    if parent.cache_info().currsize:
+        parent().close()
 
 
 @pytest.fixture

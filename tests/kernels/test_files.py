@@ -54,6 +54,7 @@ def test_a_plain_or_compiled_model_with_other_weights_starts_warm(steps):
 
 
 @with_inductor
+@pytest.mark.exhaustive
 def test_a_model_that_is_compiled_in_another_way_starts_warm(steps):
     assert "compiled_pickle" not in steps.warm("load_across_ways")
 
@@ -81,6 +82,7 @@ def test_a_pickle_of_the_loaded_model_carries_the_kernels(steps):
 
 
 @with_inductor
+@pytest.mark.exhaustive
 def test_an_edited_model_runs_its_new_code(steps):
     steps.run("load_whole", EDIT="5")
 

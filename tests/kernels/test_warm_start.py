@@ -81,6 +81,14 @@ def test_changed_code_never_runs_a_stale_kernel(steps):
     steps.run("edited", EDIT="5")
 
 
+@pytest.mark.exhaustive
+def test_every_kind_of_code_that_a_graph_only_names(steps_of):
+    steps = steps_of("warm_start.py")
+    steps.run("build_extended", ALL_EXTENSIONS="1")
+    assert "compiled_pickle" not in steps.warm("run_extended", ALL_EXTENSIONS="1")
+    steps.run("run_extended", ALL_EXTENSIONS="1", EDIT="5")
+
+
 def test_a_later_process_never_builds_source_that_is_meant_for_another_cpu(steps, tmp_path):
     steps.warm("run_other", tmp_path, ATEN_CPU_CAPABILITY="default")
     steps.warm("compile_afresh", tmp_path, ATEN_CPU_CAPABILITY="default")

@@ -63,6 +63,10 @@ def build():
     assert uncached(X)[1]
     save(uncached, "uncached")
 
+    build_extended()
+
+
+def build_extended():
     import kernel_extensions
 
     extended = [compiled_pickle.keep_kernels(torch.compile(f)) for f in kernel_extensions.FUNCTIONS]
@@ -77,9 +81,7 @@ def every_branch():
     check(model, -X, backward=True)
     check(model, X, backward=True)
     check(functions[1], X)
-    from kernel_extensions import check_all
-
-    check_all(load("extended"))
+    run_extended()
     from torch._inductor.codegen.common import KernelTemplate
 
     assert KernelTemplate._template_from_string("{{ n + 1 }}").render(n=1) == "2"
@@ -110,11 +112,15 @@ def uncached():
     check(load("other"), X)
 
 
-def edited():
-    check(load("model"), X)
+def run_extended():
     from kernel_extensions import check_all
 
     check_all(load("extended"))
+
+
+def edited():
+    check(load("model"), X)
+    run_extended()
 
 
 def compile_afresh():

@@ -93,6 +93,8 @@ def subclass(x):
 
 
 FUNCTIONS = backward_formula, output_dtype, decomposition, inner_graph, given_operator, subclass
+if "ALL_EXTENSIONS" not in os.environ:
+    FUNCTIONS = (decomposition,)
 
 
 def check_all(compiled):

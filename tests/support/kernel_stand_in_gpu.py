@@ -4,17 +4,15 @@ Tensors are fake and no kernel is launched. Dynamo, Inductor, its caches and Tri
 real. Import this before Dynamo, which takes its own references to the functions of `torch.cuda`.
 """
 
-import collections
 import itertools
 import os
 from types import SimpleNamespace
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver
 
-#: How often Triton built a binary and Inductor timed a configuration, and the launches by device.
-COUNTS = collections.Counter()
+#: The index of the current device at each launch.
+LAUNCHES = []
 
 _PROPERTIES = SimpleNamespace(
     name=os.environ.get("GPU_NAME", "Stand-in A"),
@@ -46,16 +44,7 @@ def _exchange_device(device):
 
 
 def _launch(*args, **kwargs):
-    COUNTS[f"launches on {_current[0]}"] += 1
-
-
-def _time(*args, **kwargs):
-    COUNTS["timings"] += 1
-    return 1 / COUNTS["timings"]  # the last configuration is the best
-
-
-def _count_builds(*, cache_hit, **details):
-    COUNTS["builds"] += not cache_hit
+    LAUNCHES.append(_current[0])
 
 
 def _empty_strided(size, stride, dtype):
@@ -92,20 +81,16 @@ torch._C._StaticCudaLauncher = SimpleNamespace(
     _unload_kernel=lambda module: None,
 )
 torch._subclasses.fake_tensor.init_gpu_context = lambda device: None
-triton.knobs.compilation.listener = _count_builds
-triton.runtime.driver.set_active(
-    SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 80, 32),
-        get_current_device=torch.cuda.current_device,
-        utils=SimpleNamespace(get_device_properties=lambda device: {"max_shared_mem": 166912}),
-    )
+driver.CudaUtils = lambda: SimpleNamespace(
+    get_device_properties=lambda device: {"max_shared_mem": 166912}
 )
 
 
-def finish():
+def prepare_inductor():
     from torch._inductor import config
     from torch._inductor.runtime import triton_heuristics
 
     config.pattern_matcher = False  # it makes its examples on the device
     config.use_joint_graph_passes = False
-    triton_heuristics.CachingAutotuner.bench = _time
+    times = itertools.count(-100)  # so the last configuration that is timed is the best
+    triton_heuristics.CachingAutotuner.bench = lambda *args, **kwargs: abs(next(times))
