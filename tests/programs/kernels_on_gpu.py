@@ -19,11 +19,21 @@ import torch
 import triton
 from compiled_pickle import load_kernels, save_kernels
 from compiled_pickle._checkpoint.files.contents import contents
-from kernel_models import Branching, Stack, check, other
+from kernel_models import Branching, check, other
 
 torch.set_num_threads(2)
 FOLDER = Path(sys.argv[1])
 WORK = collections.Counter()
+
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        weight = torch.empty(64)
+        self.weight = torch.nn.Parameter(weight if IS_STAND_IN else weight.uniform_())
+
+    def forward(self, x):
+        return (x * self.weight).sin().mean(1), torch.compiler.is_compiling()
 
 
 def counting(step):
@@ -43,8 +53,8 @@ def run(index, prepare):
     """Returns the function and the model, as `prepare` compiled them."""
     torch.cuda.set_device(index)
     with torch.device("cuda", index):
-        function, model = prepare(other, "function"), prepare(Stack(), "model")
-        calls = (function, torch.empty(1000, 400)), (model, torch.empty(2000, 4))
+        function, model = prepare(other, "function"), prepare(Scale(), "model")
+        calls = (function, torch.empty(1000, 400)), (model, torch.empty(2000, 64))
     for compiled, x in calls:
         if IS_STAND_IN:
             with torch.no_grad():
@@ -100,10 +110,10 @@ def run_without_gpu():
 
 
 def load_in_forked_worker():
-    data = pickle.dumps(loaded(Stack(), "model"))
+    data = pickle.dumps(loaded(Scale(), "model"))
     assert not torch.cuda.is_initialized()
     torch.cuda.init()
-    for load in (lambda: pickle.loads(data), lambda: loaded(Stack(), "model")):
+    for load in (lambda: pickle.loads(data), lambda: loaded(Scale(), "model")):
         (worker := multiprocessing.get_context("fork").Process(target=load)).start()
         worker.join()
         assert worker.exitcode == 0

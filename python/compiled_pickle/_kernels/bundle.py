@@ -1,5 +1,6 @@
 """The bytes in which graphs and their kernels are stored. See docs/formats.md."""
 
+import functools
 import json
 import struct
 import zlib
@@ -141,10 +142,15 @@ def is_from_this_host(payload: bytes) -> bool:
     return bool(_open(payload)[0]["host"] == host.this_host())
 
 
-def unpack(payload: object) -> list[Stored]:
+def unpack(payload: bytes) -> list[Stored]:
     """Raises UnusableError unless the kernels fit this host. No device is touched."""
+    _check_fit(_open(payload)[0])
+    return list(_graphs_in(payload))
+
+
+@functools.lru_cache(maxsize=4)  # the blocks of a model have equal payloads, and so share one copy
+def _graphs_in(payload: bytes) -> list[Stored]:
     header, data = _open(payload)
-    _check_fit(header)
     blobs, at = [], 0
     for packed, whole in header["blobs"]:
         try:

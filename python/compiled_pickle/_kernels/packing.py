@@ -57,7 +57,8 @@ _pack = functools.lru_cache(maxsize=4)(bundle.pack)
 @functools.lru_cache(maxsize=256)
 def _identity(stored: Stored) -> tuple[Any, ...]:
     libraries = tuple(key for key, _ in stored.libraries)
-    return stored.frame, stored.gpu_name, entries.identity(stored.artifacts), libraries
+    run = stored.frame, stored.has_grad, stored.threads, stored.gpu_name
+    return run, entries.identity(stored.artifacts), libraries
 
 
 def pack(kernels: store.Kernels) -> list[bytes]:
@@ -73,6 +74,15 @@ def pack(kernels: store.Kernels) -> list[bytes]:
             kind = (stored.gpu, stored.gpu_name, stored.triton, is_mixed)
             by_gpu.setdefault(kind, {})[identity] = stored
     return [*(_pack(tuple(graphs.values())) for graphs in by_gpu.values()), *kernels.foreign]
+
+
+def _offer_to_all(graphs: list[Stored], *, is_foreign: bool) -> None:
+    """Let loaded graphs serve any model of their architecture."""
+    _patches.announce(_patches.Event.KERNELS_LOADED)
+    if not is_foreign:
+        store.proven_compilers.update(graph.toolchain for graph in graphs)
+    for name in {graph.signature for graph in graphs if graph.signature}:
+        store.carry(name, (graph for graph in graphs if graph.signature == name))
 
 
 def unpack(kernels: store.Kernels, payloads: Iterable[bytes]) -> list[str]:
@@ -92,10 +102,6 @@ def unpack(kernels: store.Kernels, payloads: Iterable[bytes]) -> list[str]:
         if is_foreign and payload not in kernels.foreign:
             kernels.foreign.append(payload)
             kernels.borrowed.update(graphs)
-        elif not is_foreign:
-            store.proven_compilers.update(graph.toolchain for graph in graphs)
-        for name in {graph.signature for graph in graphs if graph.signature}:
-            store.carry(name, (graph for graph in graphs if graph.signature == name))
-    if kernels.loaded:
-        _patches.announce(_patches.Event.KERNELS_LOADED)
+        if kernels.is_kept and graphs:  # otherwise they only pass through, on their way to a file
+            _offer_to_all(graphs, is_foreign=is_foreign)
     return reasons

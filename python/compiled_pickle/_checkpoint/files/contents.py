@@ -102,9 +102,10 @@ def _described(payload: bytes) -> dict[str, Any]:
 
 
 def contents(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        if file.peek(len(archive.MAGIC)).startswith(archive.MAGIC):
-            return _kernel_file_contents(path, file)
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.peek(len(archive.MAGIC)).startswith(archive.MAGIC):
+                return _kernel_file_contents(path, file)
     checkpoint = formats.read(path, plain_pickles=True)
     compiled: list[dict[str, Any]] = []
     payloads: dict[Item, None] = {}
