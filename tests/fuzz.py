@@ -23,7 +23,15 @@ from pathlib import Path
 
 import torch
 import xxhash
-from compiled_pickle import (_core, configure, explain, fingerprint, load_kernels, load_state_dict, state_dict)
+from compiled_pickle import (
+    _core,
+    configure,
+    explain,
+    fingerprint,
+    load_kernels,
+    load_state_dict,
+    state_dict,
+)
 from compiled_pickle._checkpoint.files import contents, formats, repair
 from compiled_pickle._checkpoint.files.pickle_scan import FormatError
 from compiled_pickle._kernels import bundle

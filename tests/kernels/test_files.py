@@ -60,8 +60,13 @@ def test_a_model_that_is_compiled_in_another_way_starts_warm(steps):
 
 
 @with_inductor
-def test_loading_imports_and_writes_nothing_and_the_first_call_asks_for_amx(steps):
+def test_loading_imports_no_compiler_and_writes_nothing(steps):
     steps.warm("load_lightly", is_fresh=True)
+
+
+@with_inductor
+def test_a_warm_start_asks_linux_for_amx(steps):
+    steps.warm("load_and_ask_for_amx")
 
 
 @with_inductor
@@ -134,7 +139,10 @@ def test_inspect(steps, inspect, capsys):
     (payload,) = report["kernels"]
     assert payload["fits"] and payload["graphs"] == len(payload["kernels"]) == 1
     threads = torch.get_num_threads()
-    for count, verdict in ((2, "they fit this host\n"), (1, "fit this host only after torch.set_num_threads(2)")):
+    for count, verdict in (
+        (2, "they fit this host\n"),
+        (1, "fit this host only after torch.set_num_threads(2)"),
+    ):
         torch.set_num_threads(count)
         assert _cli.main(["inspect", str(steps.folder / "blocks")]) == 0
         assert verdict in capsys.readouterr().out
@@ -184,7 +192,7 @@ def test_a_damaged_header_leaves_the_model_as_it_is(saved, capsys):
 def test_a_missing_file_or_folder(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         load_kernels(Stack(), tmp_path / "absent")
-    with pytest.raises(FileNotFoundError, match="no such folder.*absent"):
+    with pytest.raises(FileNotFoundError, match=r"no such folder.*absent"):
         save_kernels(compiled_stack("whole"), tmp_path / "absent" / "kernels")
 
 

@@ -74,6 +74,12 @@ def test_a_worker_pool_starts_warm(steps):
 
 
 def test_source_is_generated_anew_where_no_entry_serves(steps):
+    steps.warm("another_compiler")
+
+
+@pytest.mark.exhaustive
+def test_a_graph_that_torch_cannot_cache(steps):
+    steps.run("build_uncached")
     steps.warm("uncached")
 
 

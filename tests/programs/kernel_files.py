@@ -11,6 +11,7 @@ from pathlib import Path
 import compiled_pickle
 import torch
 from compiled_pickle import compile_args, load_kernels, save_kernels
+from compiled_pickle._kernels import archive, bundle, host
 from kernel_models import WAYS, Block, Stack, check, compiled_stack, other
 
 torch.set_num_threads(2)
@@ -65,12 +66,16 @@ def load_across_ways():
 
 
 def load_lightly():
-    requests, request = [], torch.cpu._init_amx
-    torch.cpu._init_amx = lambda: requests.append(None) or request()
     models = [load_kernels(Stack(), FOLDER / way) for way in WAYS]
     assert not {"torch._dynamo", "torch._inductor"} & sys.modules.keys()
     assert not list(Path(os.environ["TMPDIR"]).iterdir())
-    check(models[1], X)
+    assert all(b"CPKERNEL" in pickle.dumps(model) for model in models)
+
+
+def load_and_ask_for_amx():
+    requests, request = [], torch.cpu._init_amx
+    torch.cpu._init_amx = lambda: requests.append(None) or request()
+    load_whole()
     assert requests
 
 
@@ -104,9 +109,7 @@ def run_pickled():
 
 
 def save_at_once():
-    """Each writer has another model's kernels as its own, so none needs to compile."""
-    from compiled_pickle._kernels import host
-
+    """Each writer passes for another kind of host."""
     models = [load_kernels(Stack(), FOLDER / "whole") for _ in range(6)]
     gate, opener = os.pipe()
     os.write(opener, bytes(len(models)))
@@ -127,21 +130,25 @@ def save_at_once():
 def save_another_shape():
     """This process knows nothing of the shape that the file has."""
     shutil.copy(FOLDER / "function", FOLDER / "two shapes")
-    check(function := torch.compile(other), torch.ones(3, 4))
+    check(function := torch.compile(other), torch.ones(4, 2))
     save_kernels(function, FOLDER / "two shapes")
 
 
 def load_two_shapes():
-    def load(rows):
-        check(load_kernels(other, FOLDER / "two shapes"), torch.ones(rows, 4))
+    def load(shape):
+        check(load_kernels(other, FOLDER / "two shapes"), torch.ones(shape))
 
-    assert not any(in_children(load, [2, 3]))
+    assert not any(in_children(load, [(2, 4), (4, 2)]))
 
 
 def build_frozen():
-    check(model := torch.compile(Block().eval(), **FROZEN), X)
+    block = Block().eval()
+    weight = block.linear.weight.numpy(force=True).tobytes()
+    check(model := torch.compile(block, **FROZEN), X)
     save_kernels(model, FOLDER / "frozen")
-    torch.save(model.linear.weight, FOLDER / "frozen weight")
+    with (FOLDER / "frozen").open("rb") as file:
+        (graph,) = bundle.unpack(*archive.read(file)[0].parts[0].payloads)
+    assert not any(weight in stored[-1] for stored in (*graph.artifacts, *graph.libraries))
 
 
 def load_frozen():
@@ -170,7 +177,9 @@ def load_pretrained():
         model = transformers.AutoModel.from_pretrained(FOLDER / "bert")
         expected, hits = model(tokens), torch._dynamo.utils.counters["inductor"]
         hits.clear()
-        torch.testing.assert_close(load_kernels(model, FOLDER / "bert" / way)(tokens)[0], expected[0])
+        torch.testing.assert_close(
+            load_kernels(model, FOLDER / "bert" / way)(tokens)[0], expected[0]
+        )
         assert hits["fxgraph_cache_hit"] and not hits["fxgraph_cache_miss"]
 
 

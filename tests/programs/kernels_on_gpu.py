@@ -29,8 +29,8 @@ WORK = collections.Counter()
 class Scale(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        weight = torch.empty(64)
-        self.weight = torch.nn.Parameter(weight if IS_STAND_IN else weight.uniform_())
+        weight = torch.empty(64) if IS_STAND_IN else torch.rand(64)
+        self.weight = torch.nn.Parameter(weight, requires_grad=not IS_STAND_IN)
 
     def forward(self, x):
         return (x * self.weight).sin().mean(1), torch.compiler.is_compiling()

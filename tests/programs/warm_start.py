@@ -59,11 +59,13 @@ def build():
     check(total, torch.ones(100_000))
     save(hidden, "hidden")
 
-    uncached = compiled_pickle.keep_kernels(torch.compile(conditional))
-    assert uncached(X)[1]
-    save(uncached, "uncached")
-
     build_extended()
+
+
+def build_uncached():
+    function = compiled_pickle.keep_kernels(torch.compile(conditional))
+    assert function(X)[1]
+    save(function, "uncached")
 
 
 def build_extended():
@@ -106,9 +108,12 @@ def pool():
 
 
 def uncached():
-    torch._inductor.config.cpp.cxx = ("another-compiler",)  # as $CXX would, it changes every key
     output, is_compiled = load("uncached")(-X)
     assert is_compiled and output.allclose(X.cos())
+
+
+def another_compiler():
+    torch._inductor.config.cpp.cxx = ("another-compiler",)  # as $CXX would, it changes every key
     check(load("other"), X)
 
 

@@ -7,7 +7,7 @@ from torch import nn
 class Decorated(nn.Module):
     @torch.compile
     def forward(self, x):
-        return x.tanh() + 2, torch.compiler.is_compiling()
+        return x.exp() * 3, torch.compiler.is_compiling()
 
 
 @torch.no_grad()

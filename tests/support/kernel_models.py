@@ -54,7 +54,9 @@ class Block(nn.Module):
         self.linear = nn.Linear(4, 4)
 
     def forward(self, x):
-        return self.linear(x).tanh() + int(os.environ.get("EDIT", "1")), torch.compiler.is_compiling()
+        return self.linear(x).tanh() + int(
+            os.environ.get("EDIT", "1")
+        ), torch.compiler.is_compiling()
 
 
 class Stack(nn.Module):

@@ -5,6 +5,7 @@ Asking about a GPU initialises CUDA. So it is done only while a graph is compile
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import xxhash
@@ -49,10 +50,9 @@ def triton_build() -> str:
 
     if (key := triton_key()) is None:
         return "none"
-    import triton
-
+    version = import_module("triton").__version__
     runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
-    return f"{triton.__version__} ({xxhash.xxh32_hexdigest(key.encode())}, {runtime})"
+    return f"{version} ({xxhash.xxh32_hexdigest(key.encode())}, {runtime})"
 
 
 def visible() -> list[Any]:

@@ -24,5 +24,5 @@ def sve_bits() -> int:
     answer = ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
     if answer >= 0:
         return (answer & _PR_SVE_VL_LEN_MASK) * 8
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # where a sandbox forbids prctl
-    return int(capabilities.get("sve_max_length", 0))
+    capabilities = getattr(torch.cpu, "get_capabilities", None)  # for a sandbox that forbids prctl
+    return int(capabilities().get("sve_max_length", 0)) if capabilities else 0
