@@ -231,6 +231,7 @@ def test_wrong_arguments(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.since((2, 13))
 @pytest.mark.parametrize("way", ["whole", "blocks", "forward"])
 def test_other_arguments_give_way_to_those_that_were_saved(saved, way):
     path = saved(compiled_stack(way, backend="eager"))
@@ -246,11 +247,11 @@ def test_other_arguments_give_way_to_those_that_were_saved(saved, way):
 
 
 def test_an_argument_that_is_code_needs_trust(saved):
-    path = saved(compiled_stack("whole", backend=shapes.counting))
-    load_kernels(Stack(), path)(X)
+    path = saved(torch.compile(shapes.Net(), backend=shapes.counting))
+    load_kernels(shapes.Net(), path)(shapes.X)
     assert len(shapes.GRAPHS) == 1
     with configure(load_kernels=False), pytest.raises(ValueError, match="backend"):
-        load_kernels(Stack(), path)
+        load_kernels(shapes.Net(), path)
 
 
 def test_on_load_applies(saved):

@@ -12,13 +12,16 @@ from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
 for name in ("compile_fx", "scheduler", "codegen.cpp", "codegen.wrapper"):
     importlib.import_module(f"torch._inductor.{name}")
 
-torch.compile(torch.nn.Linear(1, 1), backend="aot_eager")(torch.ones(1))
+with torch.no_grad():
+    torch.compile(torch.nn.Linear(1, 1), backend="aot_eager")(torch.ones(1))
 torch.compiler.reset()
 torch._dynamo.utils.counters.clear()
 codecache.torch_key()
-joint_graph.lazy_init(torch.device("cpu"))
-pre_grad.lazy_init()
-post_grad.lazy_init()
+codecache.triton_key()
+if not torch.backends.cuda.is_built():  # there, a child cannot use autograd once its parent has
+    joint_graph.lazy_init(torch.device("cpu"))
+    pre_grad.lazy_init()
+    post_grad.lazy_init()
 
 tempfile.tempdir = None  # each child is given its own
 gc.freeze()
