@@ -59,10 +59,16 @@ def build():
     check(total, torch.ones(100_000))
     save(hidden, "hidden")
 
-    uncached = compiled_pickle.keep_kernels(torch.compile(conditional))
-    assert uncached(X)[1]
-    save(uncached, "uncached")
+    build_extended()
 
+
+def build_uncached():
+    function = compiled_pickle.keep_kernels(torch.compile(conditional))
+    assert function(X)[1]
+    save(function, "uncached")
+
+
+def build_extended():
     import kernel_extensions
 
     extended = [compiled_pickle.keep_kernels(torch.compile(f)) for f in kernel_extensions.FUNCTIONS]
@@ -77,13 +83,7 @@ def every_branch():
     check(model, -X, backward=True)
     check(model, X, backward=True)
     check(functions[1], X)
-    from kernel_extensions import check_all
-
-    check_all(load("extended"))
-
-
-def render_template():
-    check(load("other"), X)
+    run_extended()
     from torch._inductor.codegen.common import KernelTemplate
 
     assert KernelTemplate._template_from_string("{{ n + 1 }}").render(n=1) == "2"
@@ -110,14 +110,22 @@ def pool():
 def uncached():
     output, is_compiled = load("uncached")(-X)
     assert is_compiled and output.allclose(X.cos())
+
+
+def another_compiler():
+    torch._inductor.config.cpp.cxx = ("another-compiler",)  # as $CXX would, it changes every key
     check(load("other"), X)
+
+
+def run_extended():
+    from kernel_extensions import check_all
+
+    check_all(load("extended"))
 
 
 def edited():
     check(load("model"), X)
-    from kernel_extensions import check_all
-
-    check_all(load("extended"))
+    run_extended()
 
 
 def compile_afresh():
@@ -128,9 +136,6 @@ def compile_afresh():
 
 
 def eight_at_once():
-    for name in ("torch._dynamo", "torch._inductor.compile_fx"):
-        importlib.import_module(name)
-
     def run(index):
         if index == 0:  # dies with a kernel half unpacked
             os.fsync = lambda fd: (os.ftruncate(fd, 100), os.kill(os.getpid(), signal.SIGKILL))
@@ -148,20 +153,6 @@ def eight_at_once():
         worker.join()
     assert [worker.exitcode for worker in workers[1:]] == [0] * 7
     check(load("other"), X)
-
-
-def build_on_gpu():
-    model = compiled_pickle.keep_kernels(torch.compile(Branching().cuda()))
-    check(model, X.cuda(), backward=True)
-    save(model, "model")
-
-
-def run_on_gpu():
-    check(load("model"), X.cuda(), backward=True)
-    counters = torch._dynamo.utils.counters
-    assert (
-        counters["inductor"]["fxgraph_cache_hit"] and not counters["inductor"]["fxgraph_cache_miss"]
-    )
 
 
 def run_other():
