@@ -11,6 +11,7 @@ from ._core import FingerprintError
 from ._fingerprint.digests import fingerprint
 from ._fingerprint.explain import explain
 from ._fingerprint.plans import register
+from ._kernels.files import load_kernels, save_kernels
 from ._kernels.keeping import keep_kernels
 from ._stable_pickler import dumps
 
@@ -27,8 +28,10 @@ __all__ = [
     "in_place",
     "is_compiled",
     "keep_kernels",
+    "load_kernels",
     "load_state_dict",
     "register",
+    "save_kernels",
     "state_dict",
     "unwrap",
 ]

@@ -343,7 +343,7 @@ TABLE: dict[str, list[Patch]] = {
                 after=_CODECACHE,
             )
             for target, answer in (
-                ("cpu_vec_isa:VecISA.check_build", "assume_true"),
+                ("cpu_vec_isa:VecISA.check_build", "check_build"),
                 ("cpp_builder:is_gcc", "assume_true"),
                 ("cpp_builder:is_msvc_cl", "assume_false"),
             )
@@ -353,6 +353,21 @@ TABLE: dict[str, list[Patch]] = {
             "Parses Inductor's templates on first use, which shortens its import",
             wrap="_torch.inductor.templates:parse_later",
             event=Event.KERNELS_LOADED,
+        ),
+        _KERNELS(
+            "torch._inductor.compile_fx:compile_fx",
+            "Notes the devices that a graph runs on, and serves Triton's binaries to its GPU",
+            wrap="_kernels.serving:compile_for_devices",
+        ),
+        _KERNELS(
+            f"{_CODECACHE}:FxGraphHashDetails.__init__",
+            "Leaves the host's GPU out of the cache key of a graph that runs on the CPU alone",
+            wrap="_torch.inductor.gpus:key_without_gpu",
+        ),
+        _KERNELS(
+            "torch._inductor.async_compile:AsyncCompile.triton",
+            "Notes a Triton kernel's best configuration, and supplies a loaded one",
+            wrap="_torch.inductor.triton_kernels:compile_tuned",
         ),
     ],
     "outside_inputs": [
