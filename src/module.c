@@ -13,6 +13,7 @@
 #include "reduce/recognise.h"
 #include "reduce/record.h"
 #include "reduce/record_format.h"
+#include "replay/guards.h"
 
 static int check_bindings(PyObject *bindings)
 {
@@ -102,7 +103,8 @@ static int exec_module(PyObject *module)
                  import_from("copyreg", "__newobj__", &state->new_object) &&
                  import_from("importlib", "import_module", &state->import_module) &&
                  add_error_type(state) == 0 && add_record_type(state) == 0 &&
-                 add_hook_type(state) == 0 && add_enums(module) == 0 &&
+                 add_hook_type(state) == 0 && add_guards_type(module) == 0 &&
+                 add_enums(module) == 0 &&
                  PyModule_AddIntConstant(module, "FORMAT_VERSION", FORMAT_VERSION) == 0;
     return ready ? 0 : -1;
 }

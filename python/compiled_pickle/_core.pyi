@@ -86,6 +86,13 @@ class Hook:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
 
+@final
+class Guards:
+    """The steps of `_kernels/replay/steps.py`, ready to run."""
+
+    def __new__(cls, roots: int, steps: tuple[tuple[str, int, Any], ...]) -> Guards: ...
+    def check(self, roots: tuple[Any, ...], /) -> tuple[Any, ...] | int: ...
+
 # `_bindings.py` groups these by feature.
 class _Bindings(TypedDict):
     module_types: list[type]
