@@ -5,10 +5,12 @@
 
 static const char *const operation_names[] = {
     [READ_ATTRIBUTE] = "attribute",
+    [READ_GENERIC_ATTRIBUTE] = "generic_attribute",
     [READ_ITEM] = "item",
     [READ_KEY] = "key",
     [READ_NAMESPACE] = "namespace",
     [READ_TYPE] = "type",
+    [READ_MODULE] = "module",
     [READ_RESULT] = "result",
     [READ_SLOTS] = "slots",
     [CHECK_EQUALS] = "equals",
@@ -144,12 +146,21 @@ static PyObject *namespace_of(PyObject *value)
 #endif
 }
 
+/* The traced code may import it, and has not run in this process. */
+static PyObject *module_named(PyObject *name)
+{
+    PyObject *module = PyDict_GetItemWithError(PyImport_GetModuleDict(), name);
+    return module != NULL || PyErr_Occurred() ? Py_XNewRef(module) : PyImport_Import(name);
+}
+
 PyObject *run_read(const Step *step, PyObject *const *slots)
 {
     PyObject *value = slots[step->slot];
     switch (step->operation) {
     case READ_ATTRIBUTE:
         return PyObject_GetAttr(value, step->argument);
+    case READ_GENERIC_ATTRIBUTE:
+        return PyObject_GenericGetAttr(value, step->argument);
     case READ_ITEM:
         return PyObject_GetItem(value, step->argument);
     case READ_KEY:
@@ -161,6 +172,8 @@ PyObject *run_read(const Step *step, PyObject *const *slots)
         return namespace_of(value);
     case READ_TYPE:
         return Py_NewRef(Py_TYPE(value));
+    case READ_MODULE:
+        return module_named(step->argument);
     case READ_RESULT:
         return PyObject_CallOneArg(step->argument, value);
     default:

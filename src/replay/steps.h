@@ -6,10 +6,12 @@
 
 typedef enum {
     READ_ATTRIBUTE,
+    READ_GENERIC_ATTRIBUTE,
     READ_ITEM,
     READ_KEY,
     READ_NAMESPACE,
     READ_TYPE,
+    READ_MODULE,
     READ_RESULT,
     READ_SLOTS,
     CHECK_EQUALS, /* the first of the checks */

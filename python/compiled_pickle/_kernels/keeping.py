@@ -12,7 +12,8 @@ from .._compiled import compiled_parts
 from .._core import Record
 from .._torch import inductor
 from .._torch.inductor.notes import FEATURE
-from . import carriers, packing
+from . import bundle, carriers, packing
+from .replay import payload, storing
 from .serving import say_once
 from .signatures import signature
 from .store import kernels_of
@@ -22,18 +23,22 @@ T = TypeVar("T")
 
 def payloads_of(record: Record, *, skip_tracing: bool = False) -> list[bytes]:
     """Return all that a pickle or a file stores of a record's kernels."""
-    return packing.pack(kernels_of(record))
+    return [*packing.pack(kernels_of(record)), *(storing.pack(record) if skip_tracing else ())]
 
 
 def add_payloads(record: Record, payloads: Iterable[bytes]) -> list[str]:
     """Let stored kernels serve a record. Return the reason for each payload that cannot."""
-    return packing.unpack(kernels_of(record), payloads)
+    payloads = list(payloads)
+    reasons = packing.unpack(kernels_of(record), (p for p in payloads if not payload.is_frames(p)))
+    found = (storing.unpack(record, each) for each in filter(payload.is_frames, payloads))
+    return [*reasons, *filter(None, found)]
 
 
 def reduce_kernels(record: Record) -> tuple[Any, ...] | None:
     if not kernels_of(record).is_kept:
         return None
-    return load_kernels, (Record(record.kind, record.arguments), *payloads_of(record))
+    payloads = payloads_of(record, skip_tracing=kernels_of(record).skips_tracing)
+    return load_kernels, (Record(record.kind, record.arguments), *payloads)
 
 
 def load_kernels(record: Record, *payloads: bytes) -> Record:
@@ -42,16 +47,22 @@ def load_kernels(record: Record, *payloads: bytes) -> Record:
         return record
     kernels_of(record).is_kept = True
     reasons = add_payloads(record, payloads)
-    if reasons and not kernels_of(record).loaded:
+    if str(bundle.DamagedError()) in reasons:
+        say_once(str(bundle.DamagedError()))
+    elif reasons and not kernels_of(record).loaded:
         say_once(reasons[0])
     return record
 
 
-def keep_kernels(obj: T) -> T:
+def keep_kernels(obj: T, *, skip_tracing: bool = False) -> T:
     """Make every later pickle of `obj` carry the kernels compiled for it by then. Returns `obj`.
 
     It may be called before or after `obj` has run. A process that loads the pickle starts on those
     kernels if they fit its host, and otherwise says why and compiles its own.
+
+    Args:
+        skip_tracing: Also carry what Dynamo traced, with its guards, so that a process in which
+            they all hold does not trace again.
 
     Raises:
         ValueError: Nothing in `obj` is compiled.
@@ -67,7 +78,7 @@ def keep_kernels(obj: T) -> T:
         warnings.warn(f"new kernels are not kept: the feature '{FEATURE}' is off", stacklevel=2)
     for part in found:
         kernels = kernels_of(part.record)
-        kernels.is_kept = True
+        kernels.is_kept, kernels.skips_tracing = True, skip_tracing
         kernels.signatures[signature(part.record, part.original)] = None
         packing.keepable_graphs(kernels)
     carriers.attach(obj)

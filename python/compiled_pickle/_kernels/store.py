@@ -15,6 +15,7 @@ class Kernels:
     """What a record knows of its kernels."""
 
     is_kept: bool = False
+    skips_tracing: bool = False  # its pickles carry its frames too
     signatures: dict[str, None] = dataclasses.field(default_factory=dict)
     #: The graphs compiled for it, which outlive `torch.compiler.reset()` here.
     own: dict[Graph, None] = dataclasses.field(default_factory=dict)

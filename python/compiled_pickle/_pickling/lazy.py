@@ -65,6 +65,9 @@ def _trampoline(record: Record, original: Any) -> Any:
     # A Python function, like torch's own wrapper: Dynamo would break a graph at anything else.
     def call_compiled(*args: Any, **kwargs: Any) -> Any:
         nonlocal compiled
+        replay = getattr(record.kernels, "replay", None)
+        if replay is not None and (found := replay.find(original, args, kwargs)) is not None:
+            return found[0](*found[1])
         if compiled is None:
             if untrusted.current.get() is not None:
                 return untrusted.call(original, *args, **kwargs)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..._kernels import archive, bundle
+from ..._kernels.replay import payload as frames
 from ..._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
 from ..._torch.state_dicts import METADATA
 from ..compilation import KEY
@@ -98,7 +99,7 @@ def _kernel_file_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
 
 
 def _described(payload: bytes) -> dict[str, Any]:
-    return bundle.describe(payload)
+    return (frames if frames.is_frames(payload) else bundle).describe(payload)
 
 
 def contents(path: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ... import _patches
 from . import notes, processor
 from .gpus import gpu_architecture, gpu_name, triton_build
 
-_LIBRARY = "_compiled_pickle_library"  # on a kernel's extension module
+LIBRARY = "_compiled_pickle_library"  # on a kernel's extension module
 
 #: Settings that change a kernel's build flags but not its source.
 _FLAG_SETTINGS = (
@@ -46,7 +46,7 @@ def for_gpu(graph: notes.Graph, device: Any) -> notes.Graph:
 def _note_libraries(graph: notes.Graph, module: Any) -> None:
     for value in list(vars(module).values()):
         if isinstance(value, BuiltinFunctionType):
-            for key, path in getattr(value.__self__, _LIBRARY, {}).items():
+            for key, path in getattr(value.__self__, LIBRARY, {}).items():
                 is_wanted = graph.is_kept and path.exists()
                 graph.libraries[key] = path.read_bytes() if is_wanted else path
 
@@ -87,7 +87,7 @@ def load_or_build(build: Callable[..., Any], /, cls: Any, *args: Any, **kwargs: 
         function = _load_served(cls, _served[key]) if built is None else built()
         try:
             library = function.__self__
-            vars(library).setdefault(_LIBRARY, {})[key] = Path(library.__file__)
+            vars(library).setdefault(LIBRARY, {})[key] = Path(library.__file__)
         except Exception as error:
             _patches.turn_off(notes.FEATURE, error)
         return function

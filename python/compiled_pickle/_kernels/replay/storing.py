@@ -1,0 +1,62 @@
+"""Turns a record's frames into a payload, and a payload back into frames."""
+
+import collections
+import warnings
+
+from ... import _patches
+from ..._core import Record
+from .. import bundle, store
+from ..store import kernels_of
+from . import FEATURE, captured, payload
+from .payload import Frame
+
+#: The most frames that are kept of one function, the latest. Others may be for earlier code.
+MAX_VERSIONS = 64
+
+
+def _captured(record: Record) -> list[Frame]:
+    if not _patches.is_on(FEATURE):  # what was noted may be incomplete
+        return []
+    graphs = store.graphs_of(kernels_of(record))
+    return [
+        frame._replace(eager_resumes=tuple(sorted(captured.left_eager.intersection(frame.resumes))))
+        for frame in filter(None, map(captured.frames.get, graphs))
+    ]
+
+
+def warn_of_refusals(record: Record) -> None:
+    for frame in _captured(record):
+        if frame.refusal:
+            warnings.warn(f"{frame.name} will be traced as usual, as {frame.refusal}", stacklevel=3)
+
+
+def pack(record: Record) -> list[bytes]:
+    replay = kernels_of(record).replay
+    loaded = [frame for frame, is_own in replay.frames.items() if is_own] if replay else []
+    counts: collections.Counter[str] = collections.Counter()
+    kept = []
+    for frame in dict.fromkeys(reversed([*loaded, *_captured(record)])):
+        counts[frame.code] += 1
+        if counts[frame.code] <= MAX_VERSIONS:
+            kept.append(frame)
+    return [payload.pack(reversed(kept))] if kept else []
+
+
+def unpack(record: Record, stored: bytes) -> str | None:
+    """Let the frames serve a record. Return the reason if they cannot."""
+    kernels, reason = kernels_of(record), None
+    try:
+        frames, is_own = payload.unpack(stored)
+    except bundle.DamagedError as error:
+        return str(error)
+    except bundle.UnusableError as error:
+        reason, is_own = str(error), False
+    else:
+        from .dispatch import Replay  # which needs the torch that the frames were stored by
+
+        kernels.replay = kernels.replay or Replay(record)
+        kernels.replay.add(frames, is_own=is_own)
+    if not is_own and stored not in kernels.foreign:
+        kernels.foreign.append(stored)
+    kernels.skips_tracing = True
+    return reason

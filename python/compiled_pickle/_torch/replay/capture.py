@@ -1,0 +1,201 @@
+"""Turns each frame that Dynamo compiles into plain data, which holds none of the user's objects."""
+
+import builtins
+import pickle
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from ..._kernels.replay import UnsupportedError, captured, code
+from ..._kernels.replay.contents import Contents
+from ..._kernels.replay.payload import Frame
+from ..._kernels.replay.steps import GLOBALS, Steps
+from ..inductor import notes
+from ..names import is_global_mark
+from . import graphs, linking, runtime, tracing
+from .assumptions import Assumptions, called_names
+from .guards import Guards
+from .linking import Link
+from .sources import NotReachedError, Sources, is_dropped, is_dynamos_code, is_dynamos_module, links
+from .tracing import Trace
+
+#: A tensor that lies no further than this from a parameter is checked before the model is.
+_INPUT_DEPTH = 2
+
+
+def is_inline(own: CodeType) -> bool:
+    """Whether it is the frame that torch.compile puts around what Dynamo would otherwise skip."""
+    return is_dynamos_code(own) and (own.co_name, own.co_freevars) == ("inner", ("fn",))
+
+
+class _Bytecode:
+    """Finds the globals that Dynamo has added for its bytecode, and for the code that resumes after
+    a graph break."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.scope = scope
+        self.links: dict[str, Link] = {}
+        self.written: list[int] = []
+        self.resumes: list[str] = []
+
+    def frozen(self, bytecode: CodeType) -> code.Frozen:
+        for each in code.with_nested(bytecode):
+            for value in each.co_consts:
+                if not (type(value) is CodeType or runtime.is_constant(value)):
+                    raise UnsupportedError(f"its bytecode holds a {type(value).__name__}")
+        for name, *attributes in code.global_reads(bytecode):
+            if is_global_mark(name) and name in self.scope:
+                self._add(name, self.scope[name], attributes)
+        return code.Frozen.of(bytecode)
+
+    def _add(self, name: str, value: Any, attributes: list[str]) -> None:
+        if is_dynamos_module(value):
+            if not attributes or attributes[0] not in linking.STAND_INS:
+                raise UnsupportedError(f"its bytecode calls {'.'.join([value.__name__, *attributes])}")
+            members = self.links.setdefault(name, ("namespace", {}))[1]
+            members[attributes[0]] = ("stand_in", attributes[0])
+        elif name not in self.links:
+            self.links[name] = self._link(name, value)
+
+    def _link(self, name: str, value: Any) -> Link:
+        if isinstance(value, ModuleType):
+            return "module", runtime.name_of(value)
+        if value is vars(builtins):
+            return ("builtins",)
+        if name.startswith("__compiled_fn"):
+            compiled = graphs.of(value)
+            self.written += compiled.written
+            return compiled.link
+        if name.startswith("__resume_at") and type(value) is FunctionType:
+            resume = value.__code__
+            if resume.co_name == "_make_fn":  # the code has free variables, and is given a closure
+                resume = value.__closure__[resume.co_freevars.index("code")].cell_contents
+            self.resumes.append(captured.digest(resume))
+            return "resume", self.frozen(resume), self.resumes[-1]
+        raise UnsupportedError(f"its bytecode uses {name.strip('_0123456789')}")
+
+
+def _names_in(trace: Trace, output: Any) -> Iterator[str]:
+    """Yield every name that the frame may have looked up on an object or a class."""
+    yield from called_names(trace)
+    for each in output.traced_code:
+        for nested in code.with_nested(each):
+            yield from nested.co_names
+            yield from (c for c in nested.co_consts if type(c) is str and c.isidentifier())
+        yield each.co_name
+    for source in {*trace.sourced, *(guard.originating_source for guard in trace.guards)}:
+        for link in links(source):
+            if type(name := getattr(link, "member", None) or getattr(link, "index", None)) is str:
+                yield name
+
+
+def _is_input(guard: Any) -> bool:
+    chain = links(guard.originating_source)
+    is_near = len(chain) <= _INPUT_DEPTH and type(chain[-1]).__name__ == "LocalSource"
+    return is_near and guard.create_fn_name() == "TENSOR_MATCH"
+
+
+def _add_all(guards: Guards, listed: list[Any]) -> list[Any]:
+    """Return those whose object has not been reached yet."""
+    left = []
+    for guard in listed:
+        try:
+            guards.add(guard)
+        except NotReachedError:
+            left.append(guard)
+    return left
+
+
+def _steps(own: CodeType, output: Any, trace: Trace, written: list[int]) -> tuple[Any, ...]:
+    names = (*code.parameters(own), *own.co_freevars)
+    steps = Steps([output.global_scope, *map(output.local_scope.get, names)])
+    traced = {id(function): function for function, _ in trace.inlined}
+    unguarded = {*trace.sourceless, *(id(f) for f, source in trace.inlined if source is None)}
+    contents = Contents(steps, set(_names_in(trace, output)), traced, unguarded)
+    sources = Sources(contents, names, output.global_scope)
+    guards, assumptions = Guards(sources, output), Assumptions(sources, trace)
+    listed = sorted(output.guards, key=lambda guard: guard.sort_key())
+    listed += [guard for guard in trace.guards if is_dropped(guard.originating_source)]
+
+    guards.check_global_state()
+    if not is_inline(own):
+        contents.scope(steps.root(GLOBALS), own)
+    _add_all(guards, list(filter(_is_input, listed)))
+    guards.check_tensors()
+    left = _add_all(guards, listed)
+    assumptions.values_read()
+    assumptions.reach_inlined()
+    assumptions.graph_calls()
+    contents.finish_classes()
+    assumptions.traced_code(own, output.traced_code)
+    for guard in left:
+        guards.add(guard)
+    for source in output.guard_on_key_order:
+        if not sources.is_dynamos(source):
+            guards.check_order(source)
+    assumptions.values_without_source()
+    assumptions.folded_calls()
+    assumptions.hooks()
+    contents.finish()
+    guards.check_tensors()
+    shapes = (g.code_list or () for g in listed if g.create_fn_name() == "SHAPE_ENV")
+    guards.check_shapes(list(dict.fromkeys(each for listed in shapes for each in listed)))
+    inputs = output.export_metadata.graph_input_idx_to_local_source
+    guards.check_memory([inputs[index] for index in written])
+    return steps.finished()
+
+
+def _frame(own: CodeType, bytecode: CodeType, output: Any, about: Frame) -> Frame:
+    trace = tracing.of(output.tracing_context)
+    if trace.faults:
+        raise UnsupportedError(trace.faults[0])
+    if is_dynamos_code(own) and not is_inline(own):
+        raise UnsupportedError("it is a function of Dynamo's")
+    if torch._inductor.config.freezing or torch._dynamo.convert_frame._bytecode_hooks:
+        raise UnsupportedError("its weights are frozen, or a hook may change its bytecode")
+    found = _Bytecode(output.global_scope)
+    frozen = found.frozen(bytecode)
+    rows = _steps(own, output, trace, found.written)
+    reason = output.compile_subgraph_reason
+    return about._replace(
+        resumes=tuple(found.resumes),
+        breaks_in_callee=bool(reason.graph_break and len(reason.user_stack) > 1),
+        body=pickle.dumps((frozen, found.links, rows)),
+    )
+
+
+def _capture(own: CodeType, bytecode: CodeType, output: Any) -> None:
+    note, found = notes.current(), notes.compiling_for()
+    if note is None or found is None or output.export:
+        return
+    about = Frame(
+        name=getattr(own, "co_qualname", own.co_name),
+        code=captured.INLINE if is_inline(own) else captured.digest(own),
+        arguments=captured.arguments_of(found[0]),
+    )
+    if is_inline(own):
+        wrapped = output.local_scope["fn"]
+        about = about._replace(name=getattr(wrapped, "__qualname__", type(wrapped).__qualname__))
+    try:
+        if found[0].arguments.get("backend", "inductor") != "inductor":
+            raise UnsupportedError("its backend is not Inductor")
+        with torch._C.DisableTorchFunction():
+            frame = _frame(own, bytecode, output, about)
+    except UnsupportedError as error:
+        frame = about._replace(refusal=str(error))
+    except Exception as error:
+        if __import__("os").environ.get("REPLAY_DEBUG"): __import__("traceback").print_exc()
+        frame = about._replace(refusal=f"its guards were not understood ({error!r})")
+    captured.frames[note.graph] = frame
+
+
+def capture_frame(
+    build_guards: Callable[..., Any], /, self: Any, code: CodeType, *args: Any, **kwargs: Any
+) -> Any:
+    built = build_guards(self, code, *args, **kwargs)
+    output = self.tracer_output.output_graph
+    _capture(code, self.bytecode, output)
+    tracing.forget(output.tracing_context)
+    return built

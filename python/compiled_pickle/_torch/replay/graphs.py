@@ -1,0 +1,143 @@
+"""Stores a compiled graph as the Python code that runs it: Inductor's, within AOTAutograd's.
+
+Both generate that code. Its globals are stored as *links*, which `linking.py` resolves without
+either of them. Any other wrapper, or global, refuses the frame.
+"""
+
+import functools
+import math
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+from ..._kernels.replay import UnsupportedError, code
+from ..inductor.libraries import LIBRARY
+from . import linking
+from .linking import Link
+from .runtime import is_constant
+from .sources import TORCH_FOLDER
+
+#: Where the native functions that generated code calls are defined.
+_HOMES = (
+    *("torch._C._VariableFunctions", "torch._C._dynamo.guards", "torch._C._nn", "torch._C._linalg"),
+    *("torch._C", "torch.autograd.graph", "torch", "math"),
+)
+
+
+class Compiled(NamedTuple):
+    link: Link
+    written: list[int]  # the inputs that it changes
+
+
+def _cells(function: Any) -> dict[str, Any]:
+    names = function.__code__.co_freevars
+    return {n: cell.cell_contents for n, cell in zip(names, function.__closure__, strict=True)}
+
+
+def _is(function: Any, file: str, name: str) -> bool:
+    if type(function) is not FunctionType:
+        return False
+    return (function.__code__.co_filename, function.__code__.co_name) == (TORCH_FOLDER + file, name)
+
+
+def _innermost(function: Any) -> Any:
+    """Go through the wrappers that only hide a graph from Dynamo, or put its inputs in a list."""
+    while True:
+        if _is(function, "_dynamo/eval_frame.py", "_fn"):
+            function = _cells(function)["fn"]
+        elif _is(function, "_functorch/aot_autograd.py", "forward"):
+            if _cells(function)["params_buffers_flat"] or function.__code__.co_argcount:
+                raise UnsupportedError("its graph holds weights, or takes a list")
+            function = _cells(function)["compiled_fn"]
+        elif type(function).__name__ == "SerializableCompiledFunction":
+            function = function.compiled_fn
+        else:
+            return function
+
+
+def of(function: Any) -> Compiled:
+    wrapper = _innermost(function)
+    if not _is(wrapper, "_functorch/_aot_autograd/runtime_wrappers.py", "runtime_wrapper"):
+        name = getattr(getattr(wrapper, "__code__", None), "co_name", type(wrapper).__name__)
+        raise UnsupportedError(f"its graph runs within {name}")
+    cells = _cells(wrapper)
+    outer, graph = cells["_codegen_runtime_wrapper"], cells["_inner_compiled_fn"]
+    if type(graph).__name__ != "CompiledFxGraph":
+        is_training = getattr(graph, "__name__", "") == "apply" or _is(
+            graph, "_functorch/_aot_autograd/utils.py", "g"
+        )
+        raise UnsupportedError(
+            "it records gradients; call it under torch.no_grad() or torch.inference_mode()"
+            if is_training
+            else "its graph has effects, or tensor subclasses"
+        )
+    written = list(graph.mutated_input_idxs)
+    if (epilogue := outer.__globals__.get("_apply_mutations_")) is not None:
+        written += epilogue.__self__.runtime_metadata.mutated_inp_runtime_indices
+    return Compiled(("graph", _function(outer), _inductors(graph)), written)
+
+
+def _inductors(graph: Any) -> Link:
+    if set(graph.device_types) - {"cpu"}:
+        raise UnsupportedError("it runs on a GPU, and Triton's launchers need Inductor")
+    call = graph.current_callable
+    if graph.frozen_param_names or graph.torchbind_constants:
+        raise UnsupportedError("its graph holds weights")
+    function = call.__func__ if isinstance(call, MethodType) else call
+    if function.__code__.co_name != "call" or "partitions" in function.__code__.co_names:
+        raise UnsupportedError(f"Inductor runs its graph within {function.__code__.co_name}")
+    return ("method", _function(function)) if function is not call else _function(function)
+
+
+def _function(function: FunctionType) -> Link:
+    if function.__closure__ or function.__defaults__:
+        raise UnsupportedError(f"its graph calls {function.__qualname__}")
+    scope, chains = function.__globals__, code.global_reads(function.__code__)
+    links = {
+        name: _link(scope[name], [chain[1:] for chain in chains if chain[0] == name], scope)
+        for name in dict.fromkeys(chain[0] for chain in chains if chain[0] in scope)
+    }
+    return "function", code.Frozen.of(function.__code__), links
+
+
+@functools.cache
+def _home(value: Any) -> Link:
+    name = getattr(value, "__name__", "")
+    for home in _HOMES:
+        for each in (name, f"_{name}"):
+            if getattr(linking.named(home), each, None) is value:
+                return "named", f"{home}.{each}", ()
+    raise UnsupportedError(f"its graph calls {name or type(value).__name__}")
+
+
+def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> Link:
+    """`chains` are the attributes that the code takes of the value."""
+    if is_constant(value) or type(value) is set or type(value) is torch.Tensor:
+        return "constant", value
+    if type(value).__name__ == "ViewMetaSequence":
+        return "constant", None  # only autograd needs to know how a view was made
+    if isinstance(value, BuiltinFunctionType) and hasattr(value.__self__, LIBRARY):
+        return "kernel", tuple(getattr(value.__self__, LIBRARY))
+    if type(value).__name__ == "_OpNamespace":
+        return "named", f"torch.ops.{value.name}", tuple(chains)
+    if type(value).__name__ == "OpOverloadPacket":
+        return "named", f"torch.ops.{value}", tuple(chains)
+    if value is torch or value is math:
+        if any(chain[:1] in (("_dynamo",), ("_inductor",)) for chain in chains):
+            raise UnsupportedError("its graph calls into Inductor")
+        return "named", value.__name__, tuple(chains)
+    if type(value).__name__ == "KernelNamespace":
+        return "namespace", {c[0]: _link(getattr(value, c[0]), [], {}) for c in chains}
+    if isinstance(value, MethodType):  # AOTAutograd's, which only pass their arguments on
+        value = value.__func__
+        generated = [each for each in _cells(value).values() if type(each) is FunctionType]
+        if len(generated) == 1 and ":codegen(" in generated[0].__code__.co_filename:
+            return _function(generated[0])
+    if type(value) is FunctionType and value.__globals__ is scope:
+        return _function(value)
+    if type(value) is FunctionType and value.__name__ in linking.STAND_INS:
+        return "stand_in", value.__name__
+    if isinstance(value, ModuleType):
+        raise UnsupportedError(f"its graph uses {value.__name__}")
+    return _home(value)

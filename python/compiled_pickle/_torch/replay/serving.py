@@ -1,0 +1,65 @@
+"""Offers stored frames to Dynamo where it is at work already, so that it need not trace them.
+
+That serves what a lazy function cannot: a method that is decorated in its class, a module with
+hooks, and a function that is called in the midst of a graph break.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._kernels.replay import captured
+from ..._kernels.store import kernels_of
+from ..inductor import notes
+from . import runtime
+from .capture import is_inline
+
+
+def _replay_in_charge() -> Any:
+    found = notes.compiling_for()
+    return found and found[0].kernels and kernels_of(found[0]).replay
+
+
+def _guarded(replay: Any, frame: Any, scope: dict[str, Any]) -> Any:
+    """Return the frame as an entry of Dynamo's cache. Dynamo shares entries among all that is
+    compiled alike, but another object must compile its own, or it would have no kernels to keep."""
+    from torch._dynamo.guards import GuardManagerWrapper
+    from torch._dynamo.types import GuardedCode, wrap_guarded_code
+    from torch._guards import CompileId
+
+    def holds(variables: dict[str, Any]) -> bool:
+        roots = (scope, *map(variables.get, frame.names))
+        is_served = runtime.obstacle() is None and _replay_in_charge() is replay
+        return is_served and type(frame.check(roots)) is tuple
+
+    manager = GuardManagerWrapper()
+    manager.root.add_lambda_guard(holds, ["the guards of a stored frame"], None)
+    manager.global_scope, manager.closure_vars = {"G": scope}, {}
+    manager.finalize()
+    return wrap_guarded_code(GuardedCode(frame.bytecode, manager, CompileId(0, 0), "Stored frame"))
+
+
+def _stored(frame: Any) -> Any:
+    if not (replay := _replay_in_charge()) or runtime.obstacle():
+        return None
+    versions = replay.versions(frame.f_code, is_inline=is_inline(frame.f_code))
+    variables = frame.f_locals
+    roots = (frame.f_globals, *map(variables.get, versions.names))
+    if (found := replay.matching(versions, roots)) is None:
+        return replay.explain(versions, roots) if versions.stored else None
+    from torch._dynamo.convert_frame import input_codes, orig_code_map
+
+    input_codes.add(frame.f_code)
+    orig_code_map[found.bytecode] = frame.f_code
+    return _guarded(replay, found, frame.f_globals)
+
+
+def serve_or_convert(
+    convert: Callable[..., Any], /, self: Any, frame: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if (stored := _stored(frame)) is not None:
+        return stored
+    # `skip` counts the frames that Dynamo leaves out of the stack that it logs.
+    result = convert(self, frame, *args, **kwargs | {"skip": kwargs.get("skip", 0) + 2})
+    if result.guarded_code is None and frame.f_code.co_name.startswith("torch_dynamo_resume_in"):
+        captured.left_eager.add(captured.digest(frame.f_code))
+    return result

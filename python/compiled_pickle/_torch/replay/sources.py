@@ -1,0 +1,192 @@
+"""Turns Dynamo's `Source`, a path from a frame to a value, into steps that read the value."""
+
+import builtins
+import os
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from ..._kernels.replay import UnsupportedError
+from ..._kernels.replay.contents import Contents
+from ..._kernels.replay.steps import GLOBALS
+from ..names import is_global_mark
+from .runtime import is_constant, name_of
+
+TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
+_DYNAMO_FOLDER = os.path.join(TORCH_FOLDER, "_dynamo", "")
+
+#: These only tell Dynamo how to treat the value.
+_TRANSPARENT = frozenset(
+    {"NNModuleSource", "UnspecializedNNModuleSource", "UnspecializedBuiltinNNModuleSource"}
+    | {"SkipGuardSource"}
+)
+_BY_MEMBER = frozenset(
+    {"AttrSource", "CellContentsSource", "UnspecializedParamBufferSource", "GradSource"}
+)
+_ATTRIBUTES = {
+    "CodeSource": "__code__",
+    "ClosureSource": "__closure__",
+    "TypeMROSource": "__mro__",
+    "NamedTupleFieldsSource": "_fields",
+}
+_RESULTS = {
+    "WeakRefCallSource": "call",
+    "CallFunctionNoArgsSource": "call",
+    "DataclassFieldsSource": "fields",
+    "NumpyTensorSource": "as_tensor",
+    "FloatTensorSource": "as_full_tensor",
+}
+
+
+class NotReachedError(UnsupportedError):
+    """The path begins at an object that no step has reached yet."""
+
+
+def is_dynamos_code(code: Any) -> bool:
+    return code.co_filename.startswith(_DYNAMO_FOLDER)
+
+
+def is_dynamos_module(value: object) -> bool:
+    """Its own stand-ins for built-in functions read their globals, which torch's version fixes."""
+    name = value.__name__ if isinstance(value, ModuleType) else ""
+    return name.startswith("torch._dynamo") and name != "torch._dynamo.config"
+
+
+def links(source: Any) -> list[Any]:
+    """Return the source and those that it is derived from, the root last."""
+    found = [source]
+    while hasattr(found[-1], "base"):
+        found.append(found[-1].base)
+    return found
+
+
+def is_dropped(source: Any) -> bool:
+    """Whether Dynamo drops the guards on it."""
+    return any(type(link).__name__ == "SkipGuardSource" for link in links(source))
+
+
+class Sources:
+    """Attributes:
+    names: Of the frame's parameters and free variables, in the order of their slots.
+    scope: The frame's globals.
+    """
+
+    def __init__(self, contents: Contents, names: tuple[str, ...], scope: dict[str, Any]) -> None:
+        self.contents, self.steps = contents, contents.steps
+        self.names, self.scope = names, scope
+        self._slots: dict[Any, int] = {}
+
+    def is_dynamos(self, source: Any) -> bool:
+        root = links(source)[-1]
+        if type(root).__name__ != "GlobalSource":
+            return False
+        if is_global_mark(root.global_name):
+            return is_dynamos_module(self.scope.get(root.global_name))
+        return str(self.scope.get("__name__")).startswith("torch._dynamo")
+
+    def slot(self, source: Any) -> int:
+        if source not in self._slots:
+            self._slots[source] = self._read(source)
+        return self._slots[source]
+
+    def local(self, name: str) -> int:
+        return self.steps.root(1 + self.names.index(name))
+
+    def named_global(self, name: str) -> int:
+        value = self.scope[name]
+        if not is_global_mark(name):
+            return self.steps.read("key", self.steps.root(GLOBALS), name)
+        if isinstance(value, ModuleType):
+            return self.steps.module(name_of(value))
+        if value is vars(builtins):
+            return self.steps.read("namespace", self.steps.module("builtins"))
+        if (slot := self.steps.slot_of(value)) is None:
+            raise NotReachedError(f"it depends on a {type(value).__name__} that only Dynamo names")
+        return slot
+
+    def _read(self, source: Any) -> int:
+        kind, steps = type(source).__name__, self.steps
+        if kind == "LocalSource":
+            return self.local(source.local_name)
+        if kind == "GlobalSource":
+            return self.named_global(source.global_name)
+        if kind == "ImportSource":
+            return steps.module(source.module_name)
+        if not hasattr(source, "base"):
+            raise UnsupportedError(f"it depends on a {kind}")
+        base = self.slot(source.base)
+        if kind in _TRANSPARENT:
+            return base
+        self.contents.of_type(base)
+        if kind in _BY_MEMBER:
+            return steps.read("attribute", base, source.member)
+        if kind in _ATTRIBUTES:
+            return steps.read("attribute", base, _ATTRIBUTES[kind])
+        if kind in _RESULTS:
+            return steps.result(base, _RESULTS[kind])
+        reader: Callable[[int, Any], int] | None = getattr(self, f"_read_{kind}", None)
+        if reader is None:
+            raise UnsupportedError(f"it depends on {source.name}, a {kind}")
+        return reader(base, source)
+
+    def _read_GenericAttrSource(self, base: int, source: Any) -> int:
+        return self.steps.read("generic_attribute", base, source.member)
+
+    def _read_TypeSource(self, base: int, source: Any) -> int:
+        return self.steps.type_of(base)
+
+    def _read_TypeDictSource(self, base: int, source: Any) -> int:
+        return self.steps.read("namespace", base)
+
+    def _read_DefaultsSource(self, base: int, source: Any) -> int:
+        defaults = self.steps.read("attribute", base, source.field)
+        self.steps.check("length", defaults, len(self.steps.values[defaults]))
+        return self.steps.read("item", defaults, source.idx_key)
+
+    def _read_GetItemSource(self, base: int, source: Any) -> int:
+        index = source.unpack_slice() if source.index_is_slice else source.index
+        return self.steps.read("item", base, constant(index))
+
+    _read_ListGetItemSource = _read_GetItemSource
+
+    def _read_DictGetItemSource(self, base: int, source: Any) -> int:
+        if type(source.index).__name__ == "ConstDictKeySource":
+            return self.contents.value_at(base)(self._position(base, source.index))
+        is_dict = isinstance(self.steps.values[base], dict)
+        return self.steps.read("key" if is_dict else "item", base, constant(source.index))
+
+    _read_DictSubclassGetItemSource = _read_DictGetItemSource
+
+    def _position(self, base: int, key: Any) -> int:
+        """Dynamo counts in a dict's own order, which `move_to_end` does not change."""
+        mapping, keys = self.steps.values[base], self.steps.values[self.contents.keys(base)]
+        if isinstance(mapping, dict) and list(dict.keys(mapping))[key.index] is not keys[key.index]:
+            raise UnsupportedError(f"the keys of {key.base.name} have been reordered")
+        return key.index
+
+    def _read_ConstDictKeySource(self, base: int, source: Any) -> int:
+        return self.steps.read("item", self.contents.keys(base), self._position(base, source))
+
+    def _read_NonSerializableSetGetItemSource(self, base: int, source: Any) -> int:
+        return self.steps.read("item", self.steps.result(base, "tuple"), source.index)
+
+    def _read_TupleIteratorGetItemSource(self, base: int, source: Any) -> int:
+        return self.steps.read("item", self.steps.result(base, "remaining"), source.index)
+
+    def _read_CallMethodItemSource(self, base: int, source: Any) -> int:
+        return self.steps.result(self.steps.read("attribute", base, "item"), "call")
+
+    def by_name(self, function: FunctionType) -> None:
+        """Reach one of torch's functions, which Dynamo uses without a path to it."""
+        slot = self.steps.module(function.__globals__["__name__"])
+        for name in function.__qualname__.split("."):
+            slot = self.steps.read("attribute", slot, name)
+        self.contents.compare(slot)
+
+
+def constant(value: Any) -> Any:
+    if not is_constant(value):
+        raise UnsupportedError(f"it looks up a {type(value).__name__} in a container")
+    return value

@@ -1,0 +1,128 @@
+"""Notes what Dynamo reads while it traces a frame, since it does not guard all of that.
+
+These wrappers run within every compilation, because `skip_tracing` may be asked for afterwards.
+They leave Dynamo's own errors as they are, and one of their own only keeps the frame from being
+stored.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from torch._guards import TracingContext
+
+from ..inductor import opaque
+
+_TRACE = "_compiled_pickle_trace"  # on a TracingContext, of which each attempt has its own
+
+
+@dataclasses.dataclass
+class Trace:
+    #: The values that it found by a path from the frame, by their `Source`.
+    sourced: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    #: Those that it had no path to, by id.
+    sourceless: dict[int, Any] = dataclasses.field(default_factory=dict)
+    #: The functions that it went through, each with its `Source` or None.
+    inlined: list[tuple[FunctionType, Any]] = dataclasses.field(default_factory=list)
+    #: Includes the guards on the standard library's globals, which it makes and then drops.
+    guards: list[Any] = dataclasses.field(default_factory=list)
+    #: Calls of torch's functions that it replaced by their result: function, args, kwargs, result.
+    folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+    #: The functions that its graph calls, and the names of the methods.
+    targets: list[Any] = dataclasses.field(default_factory=list)
+    faults: list[str] = dataclasses.field(default_factory=list)
+
+
+def of(context: Any) -> Trace:
+    if _TRACE not in vars(context):
+        vars(context)[_TRACE] = Trace()
+    return vars(context)[_TRACE]
+
+
+def forget(context: Any) -> None:
+    """A trace refers to the inputs, and a backward pass keeps its context alive."""
+    vars(context).pop(_TRACE, None)
+
+
+@contextlib.contextmanager
+def _noting() -> Iterator[Trace]:
+    context = TracingContext.try_get()
+    trace = Trace() if context is None else of(context)
+    try:
+        yield trace
+    except Exception as error:
+        trace.faults.append(f"its tracing could not be followed ({error!r})")
+
+
+def note_sourced(build: Callable[..., Any], /, self: Any, value: Any) -> Any:
+    with _noting() as trace:
+        trace.sourced[self.source] = value
+    return build(self, value)
+
+
+def note_sourceless(create: Callable[..., Any], /, tx: Any, value: Any) -> Any:
+    with _noting() as trace:
+        trace.sourceless[id(value)] = value
+    return create(tx, value)
+
+
+def note_guard(make: Callable[..., Any], /, self: Any, fn: Any) -> Any:
+    guard = make(self, fn)
+    with _noting() as trace:
+        trace.guards.append(guard)
+    return guard
+
+
+def note_inlined(
+    build: Callable[..., Any], /, parent: Any, func: Any, *args: Any, **kwargs: Any
+) -> Any:
+    tracer = build(parent, func, *args, **kwargs)
+    with _noting() as trace:
+        variable = vars(func).get("vt", func)  # a generator function's wraps the plain one
+        if (function := vars(variable).get("fn")) is not None:
+            source = vars(variable).get("source_fn") or vars(variable).get("source")
+            trace.inlined.append((getattr(function, "__func__", function), source))
+    return tracer
+
+
+def _is_constant(variable: Any) -> bool:
+    """To ask a lazy variable would make Dynamo guard it."""
+    return variable.is_realized() and variable.is_python_constant()
+
+
+def note_folded(
+    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, kwargs: Any, *rest: Any
+) -> Any:
+    nodes = len(tx.output.graph.nodes)
+    result = call(self, tx, args, kwargs, *rest)
+    with _noting() as trace:
+        is_folded = len(tx.output.graph.nodes) == nodes and _is_constant(result)
+        if is_folded and all(map(_is_constant, (*args, *kwargs.values()))):
+            given = tuple(each.as_python_constant() for each in args)
+            named = {name: each.as_python_constant() for name, each in kwargs.items()}
+            trace.folded.append((self.value, given, named, result.as_python_constant()))
+    return result
+
+
+def note_graph(
+    compile_graph: Callable[..., Any], /, self: Any, gm: Any, example_inputs: Any, *rest: Any
+) -> Any:
+    import torch
+
+    with _noting() as trace:
+        if opaque.reaches_other_code(gm, example_inputs):
+            trace.faults.append(
+                "its graph holds a custom operator, a tensor subclass or a function that Dynamo "
+                "did not trace"
+            )
+        for module in gm.modules():
+            for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+                if node.op in ("call_function", "call_method"):
+                    trace.targets.append(node.target)
+                elif node.op == "call_module" or (
+                    node.op == "get_attr" and node.target not in dict(module.named_children())
+                ):
+                    trace.faults.append(f"its graph holds {node.target} itself, not as an input")
+    return compile_graph(self, gm, example_inputs, *rest)
