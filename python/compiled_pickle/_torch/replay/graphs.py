@@ -62,7 +62,7 @@ def of(function: Any) -> Compiled:
         name = getattr(getattr(wrapper, "__code__", None), "co_name", type(wrapper).__name__)
         raise UnsupportedError(f"its graph runs within {name}")
     cells = _cells(wrapper)
-    outer, graph = cells["_codegen_runtime_wrapper"], cells["_inner_compiled_fn"]
+    outer, graph = cells["_codegen_runtime_wrapper"], _innermost(cells["_inner_compiled_fn"])
     if type(graph).__name__ != "CompiledFxGraph":
         is_training = getattr(graph, "__name__", "") == "apply" or _is(
             graph, "_functorch/_aot_autograd/utils.py", "g"
