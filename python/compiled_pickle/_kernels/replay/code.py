@@ -64,6 +64,25 @@ def global_reads(code: CodeType) -> tuple[tuple[str, ...], ...]:
     return tuple(dict.fromkeys(map(tuple, chains)))
 
 
+def _strings(code: CodeType) -> set[str]:
+    return {each for each in code.co_consts if type(each) is str and each.isidentifier()}
+
+
+@functools.lru_cache(maxsize=1024)
+def names_read(code: CodeType) -> frozenset[str]:
+    """Return the names that the code may look up on an object, by a dot or as strings."""
+    loads = (each for each in dis.get_instructions(code) if each.opname.startswith("LOAD_"))
+    dotted = {each.argval for each in loads if each.opcode in dis.hasname}
+    return frozenset(dotted | _strings(code))
+
+
+def probed_names(code: CodeType) -> frozenset[str]:
+    """Return the names that the code may look up, and go on without."""
+    if "AttributeError" in code.co_names:
+        return names_read(code)
+    return frozenset(_strings(code) if {"hasattr", "getattr"} & {*code.co_names} else ())
+
+
 def parameters(code: CodeType) -> tuple[str, ...]:
     starred = bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]

@@ -102,6 +102,7 @@ class Contents:
         self.classes: list[int] = []
         self.instances: dict[int, None] = {}
         self._finished = 0  # how many of the classes have had their members compared
+        self._name_sets: dict[frozenset[str], frozenset[str]] = {}  # so that each is stored once
         self._done: set[tuple[int, bool]] = set()
 
     def of_type(self, slot: int) -> None:
@@ -269,8 +270,8 @@ class Contents:
         if issubclass(kind, enum.Enum) and "_member_map_" in vars(kind):
             self.compare(steps.read("key", namespace, "_member_map_"), whole=True)
 
-    def _not_hidden(self, slot: int) -> None:
-        """An instance may not have come to hide a member of its class, or a child module."""
+    def _no_new_attributes(self, slot: int, read: frozenset[str]) -> None:
+        """One could hide a member of the class or a child module, or be one that was missed."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, type | ModuleType) or not type(value).__dictoffset__:
             return
@@ -279,19 +280,22 @@ class Contents:
         namespace = steps.read("namespace", slot)
         own = steps.values[namespace]
         members = {name for base in type(value).__mro__ for name in vars(base)}
-        members.update(name for table in MEMBER_TABLES for name in own.get(table, ()))
-        if absent := self.names.intersection(members).difference(own):
-            steps.check("key_count", namespace, (absent, 0))
+        tables = [steps.read("key", namespace, name) for name in MEMBER_TABLES if name in own]
+        members.update(name for table in tables for name in steps.values[table])
+        for each in (namespace, *tables):
+            absent = (read | self.names & members).difference(steps.values[each])
+            steps.check("key_count", each, (self._name_sets.setdefault(absent, absent), 0))
 
     def finish_classes(self) -> None:
         while self._finished < len(self.classes):
             self._finished += 1
             self._class_members(self.classes[self._finished - 1])
 
-    def finish(self) -> None:
+    def finish(self, read: set[str]) -> None:
+        """`read` are the names that the traced code reads, and does not only assign."""
         self.finish_classes()
         for slot in list(self.instances):
-            self._not_hidden(slot)
+            self._no_new_attributes(slot, self.names & read)
         values = self.steps.values
         abstract = [s for s in self.classes if type(values[s]) is abc.ABCMeta and self._is_named(s)]
         if abstract:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from ..._fingerprint.origins import is_standard
 from ..._kernels.replay import UnsupportedError, code
 from ..._kernels.replay.contents import OPERATOR_NAMES
-from .runtime import is_constant
+from .runtime import answer, is_constant
 from .sources import TORCH_FOLDER, NotReachedError, Sources, is_dropped, is_dynamos_code, links
 from .tracing import Trace
 
@@ -18,6 +18,8 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 
 #: Modules whose functions are followed when a graph calls them, as their callees can be patched.
 _FOLLOWED = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch._jit_internal")
+
+_ALWAYS_IMPORTED = ("_C", "_VF", "_nn", "nn", "functional")
 
 #: Functions that ask about the process, such as `get_world_size` and `is_available`.
 _QUERY = re.compile(r"_*(is|are|get|has|current)_.*|.*_(enabled|available|count)")
@@ -51,6 +53,13 @@ class Assumptions:
         self.trace = trace
         self._followed: set[int] = set()
 
+    def _slot(self, source: Any) -> int | None:
+        """A source that Dynamo has put no guard on may lead nowhere."""
+        try:
+            return self.sources.slot(source)
+        except (NotReachedError, AttributeError, LookupError, TypeError):
+            return None
+
     def values_read(self) -> None:
         """Dynamo leaves some functions unguarded, and all that the standard library holds."""
         for source, value in self.trace.sourced.items():
@@ -62,21 +71,42 @@ class Assumptions:
                 continue  # it is guarded, or an input of the graph, or only passed on
             if getattr(value, "_dynamo_marked_constant", False) if callable(value) else False:
                 raise UnsupportedError(f"it assumes that the result of {source.name} is constant")
-            try:
-                slot = self.sources.slot(source)
-            except NotReachedError:
-                continue  # a guard on it refuses the frame
-            if callable(value) or isinstance(value, ModuleType) or is_constant(value):
+            if (slot := self._slot(source)) is None:
+                self.trace.sourceless[id(value)] = value
+                self.contents.unguarded.add(id(value))
+            elif callable(value) or isinstance(value, ModuleType) or is_constant(value):
                 self.contents.compare(slot)
             else:
                 self.contents.of_type(slot)
 
     def reach_inlined(self) -> None:
         for function, source in self.trace.inlined:
-            if is_dynamos_code(function.__code__):
+            is_own = source is None or self.sources.is_dynamos(source)
+            if not is_own and (slot := self._slot(source)) is not None:
+                self.contents.compare(slot)
+
+    def absences(self, traced: list[CodeType]) -> None:
+        """Dynamo does not always guard that a dict lacks a key, or a module an attribute."""
+        steps = self.steps
+        for source, key in self.trace.lookups:
+            if self.sources.is_dynamos(source):
                 continue
-            if source is not None and not self.sources.is_dynamos(source):
-                self.contents.compare(self.sources.slot(source))
+            slot = self.sources.slot(source)
+            if is_constant(key) and isinstance(steps.values[slot], dict):
+                is_held = dict.__contains__(steps.values[slot], key)  # the frame may delete it
+                steps.check("has_key" if is_held else "lacks_key", slot, key)
+            else:
+                self.contents.keys(slot)
+        probed = sorted({name for each in traced for name in code.probed_names(each)})
+        for value in self.trace.sourced.values():
+            if (slot := steps.slot_of(value)) is None:
+                continue
+            if isinstance(value, dict) and not any(map(is_constant, dict.keys(value))):
+                self.contents.keys(slot)
+            elif isinstance(value, ModuleType):
+                scope = steps.read("namespace", slot)
+                for name in (each for each in probed if not _is_lazy(vars(value), each)):
+                    steps.check("has_key" if name in vars(value) else "lacks_key", scope, name)
 
     def hooks(self) -> None:
         """Dynamo does not notice a hook that is added to a module."""
@@ -159,7 +189,7 @@ class Assumptions:
         """Follow a global's attributes through modules, without making one load anything."""
         steps, slot = self.steps, None
         for name in chain:
-            if name.startswith(("_dynamo", "_inductor")) or (slot and _is_lazy(steps.values[scope], name)):
+            if _is_lazy(steps.values[scope], name):
                 return None
             if name not in steps.values[scope]:
                 steps.check("lacks_key", scope, name)
@@ -176,7 +206,8 @@ class Assumptions:
 
         for function, args, kwargs, result in self.trace.folded:
             name = getattr(function, "__name__", "")
-            if not _QUERY.fullmatch(name) or _GUARDED_QUERY.fullmatch(name):
+            is_installation = name in ("find_spec", "version")  # which is slow to ask about
+            if not (is_installation or _QUERY.fullmatch(name)) or _GUARDED_QUERY.fullmatch(name):
                 continue
             if function in tracing_state_functions():
                 continue
@@ -185,9 +216,10 @@ class Assumptions:
                     raise UnsupportedError(f"it depends on {name} of a process group")
                 continue
             slot = self._source_of(function)
-            if slot is None or repr(function(*args, **kwargs)) != repr(result):
+            if slot is None or answer(function(*args, **kwargs)) != answer(result):
                 raise UnsupportedError(f"it depends on the result of {name}")
-            self.steps.passes(slot, "returns", args, kwargs, repr(result))
+            check = self.steps.known if is_installation else self.steps.passes
+            check(slot, "returns", args, kwargs, answer(result))
 
     def _source_of(self, function: Any) -> int | None:
         found = (source for source, value in self.trace.sourced.items() if value is function)
@@ -197,7 +229,7 @@ class Assumptions:
 
 def _is_lazy(scope: dict[str, Any], name: str) -> bool:
     """Whether it is a submodule that a package has only once somebody has imported it."""
-    return f"{scope.get('__name__')}.{name}" in sys.modules and name not in ("_C", "_VF", "nn", "functional", "_nn")
+    return f"{scope.get('__name__')}.{name}" in sys.modules and name not in _ALWAYS_IMPORTED
 
 
 def _is_module(value: object) -> bool:

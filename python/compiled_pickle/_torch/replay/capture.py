@@ -83,7 +83,7 @@ def _names_in(trace: Trace, output: Any) -> Iterator[str]:
     for each in output.traced_code:
         for nested in code.with_nested(each):
             yield from nested.co_names
-            yield from (c for c in nested.co_consts if type(c) is str and c.isidentifier())
+            yield from code.names_read(nested)
         yield each.co_name
     for source in {*trace.sourced, *(guard.originating_source for guard in trace.guards)}:
         for link in links(source):
@@ -137,8 +137,9 @@ def _steps(own: CodeType, output: Any, trace: Trace, written: list[int]) -> tupl
             guards.check_order(source)
     assumptions.values_without_source()
     assumptions.folded_calls()
+    assumptions.absences(output.traced_code)
     assumptions.hooks()
-    contents.finish()
+    contents.finish({name for each in output.traced_code for name in code.names_read(each)})
     guards.check_tensors()
     shapes = (g.code_list or () for g in listed if g.create_fn_name() == "SHAPE_ENV")
     guards.check_shapes(list(dict.fromkeys(each for listed in shapes for each in listed)))

@@ -64,10 +64,7 @@ class Guards:
             return
         given = guard.create_fn.keywords if isinstance(guard.create_fn, functools.partial) else {}
         if kind in _BY_CONTENT:
-            slot = self.sources.slot(source)
-            if isinstance(self.steps.values[slot], torch.nn.Module):
-                raise UnsupportedError(f"it depends on which module {source.name} is")
-            self.contents.compare(slot, whole=True)
+            self.contents.compare(self.sources.slot(source), whole=True)
         elif translate := getattr(self, f"_{kind.lower()}", None):
             translate(self.sources.slot(source), source, **given)
         else:

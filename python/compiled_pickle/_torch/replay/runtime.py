@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
@@ -171,8 +172,13 @@ def _have_shapes(names: Sequence[str], conditions: Sequence[str], values: tuple[
     return test(*values) and (lambda found: test(*found))
 
 
+def answer(result: Any) -> str:
+    """Where a module is installed does not count."""
+    return "a module" if isinstance(result, ModuleSpec) else repr(result)
+
+
 def _returns(arguments: tuple[Any, ...], named: dict[str, Any], text: str, function: Any) -> bool:
-    return repr(function(*arguments, **named)) == text
+    return answer(function(*arguments, **named)) == text
 
 
 def subclasses(abstract: int, classes: Sequence[type]) -> tuple[bool, ...]:

@@ -7,6 +7,7 @@ stored.
 
 import contextlib
 import dataclasses
+import importlib.util
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -30,6 +31,8 @@ class Trace:
     guards: list[Any] = dataclasses.field(default_factory=list)
     #: Calls of torch's functions that it replaced by their result: function, args, kwargs, result.
     folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+    #: The dicts in which it did not find a key: their `Source`, and the key.
+    lookups: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     #: The functions that its graph calls, and the names of the methods.
     targets: list[Any] = dataclasses.field(default_factory=list)
     faults: list[str] = dataclasses.field(default_factory=list)
@@ -98,12 +101,24 @@ def note_folded(
     nodes = len(tx.output.graph.nodes)
     result = call(self, tx, args, kwargs, *rest)
     with _noting() as trace:
-        is_folded = len(tx.output.graph.nodes) == nodes and _is_constant(result)
+        is_spec = self.value is importlib.util.find_spec  # whose result is an object
+        is_folded = len(tx.output.graph.nodes) == nodes and (is_spec or _is_constant(result))
         if is_folded and all(map(_is_constant, (*args, *kwargs.values()))):
             given = tuple(each.as_python_constant() for each in args)
             named = {name: each.as_python_constant() for name, each in kwargs.items()}
-            trace.folded.append((self.value, given, named, result.as_python_constant()))
+            value = self.value(*given) if is_spec else result.as_python_constant()
+            trace.folded.append((self.value, given, named, value))
     return result
+
+
+def note_lookup(look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any) -> Any:
+    try:
+        return look_up(self, tx, arg)
+    except Exception:  # a KeyError, which the traced code may catch
+        with _noting() as trace:
+            if self.source is not None:
+                trace.lookups.append((self.source, arg.as_python_constant() if _is_constant(arg) else arg))
+        raise
 
 
 def note_graph(
