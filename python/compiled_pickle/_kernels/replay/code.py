@@ -3,7 +3,7 @@
 import dis
 import functools
 import marshal
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import CO_NESTED, CO_NOFREE, CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
 from typing import Any, NamedTuple
@@ -112,6 +112,13 @@ def binder(code: CodeType) -> CodeType:
     )
 
 
+class Found(NamedTuple):
+    """In place of a constant that is an object, such as a class: its index among those that the
+    frame's guards find."""
+
+    at: int
+
+
 class Frozen(NamedTuple):
     """Code that can be pickled. Dynamo adds constants that marshal refuses, such as dtypes."""
 
@@ -119,13 +126,18 @@ class Frozen(NamedTuple):
     constants: tuple[Any, ...]
 
     @classmethod
-    def of(cls, code: CodeType) -> "Frozen":
-        constants = (cls.of(each) if type(each) is CodeType else each for each in code.co_consts)
+    def of(cls, code: CodeType, stored: Callable[[Any], Any] = lambda value: value) -> "Frozen":
+        constants = (cls.of(c, stored) if type(c) is CodeType else stored(c) for c in code.co_consts)
         return cls(marshal.dumps(code.replace(co_consts=())), tuple(constants))
 
-    def thaw(self, renamed: Mapping[str, str]) -> CodeType:
+    def thaw(self, renamed: Mapping[str, str], found: Sequence[Any] = ()) -> CodeType:
+        def thawed(value: Any) -> Any:
+            if type(value) is Frozen:
+                return value.thaw(renamed, found)
+            return found[value.at] if type(value) is Found else value
+
         code = marshal.loads(self.marshalled)
         return code.replace(
-            co_consts=tuple(c.thaw(renamed) if type(c) is Frozen else c for c in self.constants),
+            co_consts=tuple(map(thawed, self.constants)),
             co_names=tuple(renamed.get(name, name) for name in code.co_names),
         )

@@ -17,11 +17,13 @@ from ..._torch.replay.runtime import get_callback, hide_from_dynamo
 from .. import folders
 from ..store import kernels_of
 from . import FEATURE, captured, code
-from .frames import LoadedFrame
+from .frames import Installed, LoadedFrame
 from .payload import Frame
 
 log = logging.getLogger("compiled_pickle.skip_tracing")
 
+
+Match = tuple[LoadedFrame, Installed]
 
 
 def _inline(fn: Any) -> Any:
@@ -91,30 +93,40 @@ class Replay:
                     return folders.unpack_library(folders.private_folder(), library)
         return None
 
-    def matching(self, versions: _Versions, roots: tuple[Any, ...]) -> LoadedFrame | None:
+    def matching(self, versions: _Versions, roots: tuple[Any, ...]) -> Match | None:
         """Return a frame whose guards hold, installed in the globals that are the first root."""
+        has_more = bool(versions.waiting)
         for frame in versions.loaded:
-            if type(frame.check(roots)) is tuple:
-                return frame if frame.scope is roots[0] else self._install(versions, frame, roots)
-        if versions.waiting:
+            if isinstance(found := frame.check(roots), tuple):
+                ready = frame.installed
+                if ready is None or ready.scope is not roots[0] or ready.found != found:
+                    ready = self._install(versions, frame, roots[0], found)
+                if ready is not None:
+                    return frame, ready
+        if not has_more:
+            return None
+        self._load_next(versions)
+        return self.matching(versions, roots)
+
+    def _load_next(self, versions: _Versions) -> None:
+        """It stays waiting until it is loaded, so that another thread does not miss it."""
+        for stored in versions.waiting[:1]:
             try:
-                versions.loaded.append(LoadedFrame(versions.waiting.pop(0), versions.own))
+                versions.loaded.append(LoadedFrame(stored, versions.own))
             except Exception as error:
-                self.say(versions.own.co_name, f"a stored frame cannot be read ({error!r})")
-            return self.matching(versions, roots)
-        return None
+                self.say(stored.name, f"a stored frame cannot be read ({error!r})")
+            versions.waiting = [each for each in versions.waiting if each is not stored]
 
     def _install(
-        self, versions: _Versions, frame: LoadedFrame, roots: tuple[Any, ...]
-    ) -> LoadedFrame | None:
+        self, versions: _Versions, frame: LoadedFrame, scope: dict[str, Any], found: tuple[Any, ...]
+    ) -> Installed | None:
+        resume = functools.partial(_resume_global, weakref.ref(self))
         try:
-            resume = functools.partial(_resume_global, weakref.ref(self))
-            frame.install(roots[0], Linker(self._library), resume)
+            return frame.install(scope, found, Linker(self._library), resume)
         except Exception as error:
             versions.loaded = [each for each in versions.loaded if each is not frame]
             self.say(frame.stored.name, f"a stored frame cannot be linked: {error}")
-            return self.matching(versions, roots)
-        return frame
+            return None
 
     def explain(self, versions: _Versions, roots: tuple[Any, ...]) -> None:
         if not log.isEnabledFor(logging.INFO):
@@ -142,13 +154,13 @@ class Replay:
         except (TypeError, ValueError):
             return None  # the call itself will say what is wrong
         roots = (scope, *values, *free)
-        if (frame := self.matching(versions, roots)) is None:
+        if (match := self.matching(versions, roots)) is None:
             return self.explain(versions, roots)
-        stored = frame.stored
+        stored = match[0].stored
         if stored.breaks_in_callee or (stored.resumes and self._breaks_need_dynamo):
             log.debug("%s needs Dynamo to be imported, for a graph break", stored.name)
             return None
-        return FunctionType(frame.flat, scope, None, None, closure), values
+        return FunctionType(match[1].flat, scope, None, None, closure), values
 
     @hide_from_dynamo
     def find(self, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

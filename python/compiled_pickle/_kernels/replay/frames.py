@@ -5,7 +5,7 @@ import pickle
 import weakref
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import _core
 from ..._torch.replay import runtime
@@ -30,27 +30,35 @@ def runnable(rows: tuple[Row, ...]) -> tuple[Row, ...]:
     )
 
 
+class Installed(NamedTuple):
+    scope: dict[str, Any]
+    found: tuple[Any, ...]
+    bytecode: CodeType  # takes the arguments of the function that it replaces
+    flat: CodeType  # takes the values of that function's parameters
+
+
 class LoadedFrame:
     """Its kernels are not loaded until its guards have held once.
 
     Attributes:
-        check: Takes the roots. Returns a tuple if the guards hold, or else the step that failed.
-        bytecode: Takes the arguments of the function that it replaces. `flat` takes their values.
+        check: Takes the roots. If the guards hold, returns a tuple of the objects among the
+            bytecode's constants. Otherwise returns the index of the step that failed.
     """
 
     def __init__(self, stored: Frame, own: CodeType) -> None:
-        frozen, self._links, self._rows = pickle.loads(stored.body)
+        self._frozen, self._links, self._rows = pickle.loads(stored.body)
         self.stored, self.names = stored, (*code.parameters(own), *own.co_freevars)
         # The names are Dynamo's kind, so that fingerprints and picklers leave them out.
         serial = next(_serials)
         self._renamed = {name: f"__import_replay{serial}{name}" for name in self._links}
-        self.bytecode = frozen.thaw(self._renamed).replace(co_filename=own.co_filename)
-        self.flat = code.all_positional(self.bytecode)
+        self._filename = own.co_filename
         self.check = _core.Guards(1 + len(self.names), runnable(self._rows)).check
-        self.scope: dict[str, Any] | None = None  # the last that it was installed in
+        self.installed: Installed | None = None  # the latest
         self._resolved: dict[str, Any] = {}
 
-    def install(self, scope: dict[str, Any], linker: Linker, resume: Callable[..., Any]) -> None:
+    def install(
+        self, scope: dict[str, Any], found: tuple[Any, ...], linker: Linker, resume: Callable[..., Any]
+    ) -> "Installed":
         """Add the globals that its bytecode needs, as Dynamo does, for as long as it lives."""
         added = {
             new: self._resolve(name, scope, linker, resume) for name, new in self._renamed.items()
@@ -58,7 +66,9 @@ class LoadedFrame:
         if not added.keys() <= scope.keys():
             scope.update(added)
             weakref.finalize(self, _remove, scope, list(added)).atexit = False
-        self.scope = scope
+        bytecode = self._frozen.thaw(self._renamed, found).replace(co_filename=self._filename)
+        self.installed = Installed(scope, found, bytecode, code.all_positional(bytecode))
+        return self.installed
 
     def _resolve(
         self, name: str, scope: dict[str, Any], linker: Linker, resume: Callable[..., Any]

@@ -123,7 +123,8 @@ class Steps:
     def known(self, slot: int, function: str, *arguments: Any) -> None:
         self.check("known", slot, (function, arguments))
 
-    def finished(self) -> tuple[Row, ...]:
+    def finished(self, found: Sequence[int]) -> tuple[Row, ...]:
+        """`found` are the slots whose values a check returns."""
         self.check("distinct", GLOBALS, tuple(self._slots.values()))
-        self.gather(())
+        self.gather(found)
         return tuple(self.rows)

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from ..._fingerprint.origins import is_standard
 from ..._kernels.replay import UnsupportedError, code
 from ..._kernels.replay.contents import OPERATOR_NAMES
-from .runtime import answer, is_constant
-from .sources import TORCH_FOLDER, NotReachedError, Sources, is_dropped, is_dynamos_code, links
+from .runtime import answer, is_constant, is_torchs
+from .sources import NotReachedError, Sources, is_dropped, is_dynamos_code, is_library, links
 from .tracing import Trace
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -29,12 +28,8 @@ _GUARDED_QUERY = re.compile(
 )
 
 
-def _is_torchs(function: FunctionType) -> bool:
-    return function.__code__.co_filename.startswith(TORCH_FOLDER)
-
-
-def _is_standard(function: FunctionType) -> bool:
-    return is_standard(str(function.__globals__.get("__name__")))
+def _is_unpatched(function: FunctionType) -> bool:
+    return is_library(str(function.__globals__.get("__name__")))
 
 
 def called_names(trace: Trace) -> set[str]:
@@ -128,7 +123,7 @@ class Assumptions:
         if self.steps.slot_of(function) is None and type(function) is FunctionType:
             if is_dynamos_code(function.__code__):
                 return None
-            if (_is_torchs(function) or _is_standard(function)) and "<" not in function.__qualname__:
+            if _is_unpatched(function) and "<" not in function.__qualname__:
                 self.sources.by_name(function)
         return self.steps.slot_of(function)
 
@@ -138,6 +133,8 @@ class Assumptions:
         for function, _ in self.trace.inlined:
             if (slot := self._reached(function)) is not None:
                 self.contents.compare(slot)
+            elif is_torchs(function) and function.__qualname__ == "Module.__init__":
+                self.steps.known(self.sources.by_name(function), "is_torchs")  # Dynamo wraps it
             elif not is_dynamos_code(function.__code__):
                 raise UnsupportedError(f"no guard leads to {function.__qualname__}")
             compared.update(map(id, code.with_nested(function.__code__)))
@@ -149,7 +146,7 @@ class Assumptions:
         for value in self.trace.sourceless.values():
             if (slot := self.steps.slot_of(value)) is not None:
                 self.contents.compare(slot)
-            elif isinstance(value, type) and not _is_library(value.__module__):
+            elif isinstance(value, type) and not is_library(value.__module__):
                 raise UnsupportedError(f"no guard leads to the class {value.__qualname__}")
 
     def graph_calls(self) -> None:
@@ -160,7 +157,7 @@ class Assumptions:
         methods = steps.read("namespace", tensor)
         for name in sorted(called_names(self.trace) | OPERATOR_NAMES):
             if type(method := steps.values[methods].get(name)) is FunctionType and (
-                name not in OPERATOR_NAMES or not _is_torchs(method)
+                name not in OPERATOR_NAMES or not is_torchs(method)
             ):
                 self._follow(steps.read("key", methods, name))
         for target in self.trace.targets:
@@ -173,7 +170,7 @@ class Assumptions:
             return
         self._followed.add(slot)
         self.contents.compare(slot)
-        if not (_is_torchs(function) or _is_standard(function)):
+        if not _is_unpatched(function):
             raise UnsupportedError(f"its graph leads to {function.__qualname__}, a patch on torch")
         if function.__globals__.get("__name__") not in _FOLLOWED:
             return
@@ -234,7 +231,3 @@ def _is_lazy(scope: dict[str, Any], name: str) -> bool:
 
 def _is_module(value: object) -> bool:
     return issubclass(type(value), torch.nn.Module)
-
-
-def _is_library(module: str) -> bool:
-    return is_standard(module) or module.partition(".")[0] == "torch"

@@ -39,16 +39,19 @@ class _Bytecode:
         self.links: dict[str, Link] = {}
         self.written: list[int] = []
         self.resumes: list[str] = []
+        self.objects: list[Any] = []  # among its constants
 
     def frozen(self, bytecode: CodeType) -> code.Frozen:
-        for each in code.with_nested(bytecode):
-            for value in each.co_consts:
-                if not (type(value) is CodeType or runtime.is_constant(value)):
-                    raise UnsupportedError(f"its bytecode holds a {type(value).__name__}")
         for name, *attributes in code.global_reads(bytecode):
             if is_global_mark(name) and name in self.scope:
                 self._add(name, self.scope[name], attributes)
-        return code.Frozen.of(bytecode)
+        return code.Frozen.of(bytecode, self._constant)
+
+    def _constant(self, value: Any) -> Any:
+        if runtime.is_constant(value):
+            return value
+        self.objects.append(value)
+        return code.Found(len(self.objects) - 1)
 
     def _add(self, name: str, value: Any, attributes: list[str]) -> None:
         if is_dynamos_module(value):
@@ -73,7 +76,9 @@ class _Bytecode:
             if resume.co_name == "_make_fn":  # the code has free variables, and is given a closure
                 resume = value.__closure__[resume.co_freevars.index("code")].cell_contents
             self.resumes.append(captured.digest(resume))
-            return "resume", self.frozen(resume), self.resumes[-1]
+            count, frozen = len(self.objects), self.frozen(resume)
+            if len(self.objects) == count:
+                return "resume", frozen, captured.digest(resume)
         raise UnsupportedError(f"its bytecode uses {name.strip('_0123456789')}")
 
 
@@ -108,10 +113,11 @@ def _add_all(guards: Guards, listed: list[Any]) -> list[Any]:
     return left
 
 
-def _steps(own: CodeType, output: Any, trace: Trace, written: list[int]) -> tuple[Any, ...]:
+def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[Any, ...]:
     names = (*code.parameters(own), *own.co_freevars)
     steps = Steps([output.global_scope, *map(output.local_scope.get, names)])
     traced = {id(function): function for function, _ in trace.inlined}
+    traced = {key: each for key, each in traced.items() if not is_dynamos_code(each.__code__)}
     unguarded = {*trace.sourceless, *(id(f) for f, source in trace.inlined if source is None)}
     contents = Contents(steps, set(_names_in(trace, output)), traced, unguarded)
     sources = Sources(contents, names, output.global_scope)
@@ -135,6 +141,7 @@ def _steps(own: CodeType, output: Any, trace: Trace, written: list[int]) -> tupl
     for source in output.guard_on_key_order:
         if not sources.is_dynamos(source):
             guards.check_order(source)
+    objects = list(map(sources.of_object, found.objects))
     assumptions.values_without_source()
     assumptions.folded_calls()
     assumptions.absences(output.traced_code)
@@ -144,8 +151,8 @@ def _steps(own: CodeType, output: Any, trace: Trace, written: list[int]) -> tupl
     shapes = (g.code_list or () for g in listed if g.create_fn_name() == "SHAPE_ENV")
     guards.check_shapes(list(dict.fromkeys(each for listed in shapes for each in listed)))
     inputs = output.export_metadata.graph_input_idx_to_local_source
-    guards.check_memory([inputs[index] for index in written])
-    return steps.finished()
+    guards.check_memory([inputs[index] for index in found.written])
+    return steps.finished(objects)
 
 
 def _frame(own: CodeType, bytecode: CodeType, output: Any, about: Frame) -> Frame:
@@ -158,7 +165,7 @@ def _frame(own: CodeType, bytecode: CodeType, output: Any, about: Frame) -> Fram
         raise UnsupportedError("its weights are frozen, or a hook may change its bytecode")
     found = _Bytecode(output.global_scope)
     frozen = found.frozen(bytecode)
-    rows = _steps(own, output, trace, found.written)
+    rows = _steps(own, output, trace, found)
     reason = output.compile_subgraph_reason
     return about._replace(
         resumes=tuple(found.resumes),

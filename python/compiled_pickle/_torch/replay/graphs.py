@@ -15,8 +15,7 @@ from ..._kernels.replay import UnsupportedError, code
 from ..inductor.libraries import LIBRARY
 from . import linking
 from .linking import Link
-from .runtime import is_constant
-from .sources import TORCH_FOLDER
+from .runtime import TORCH_FOLDER, is_constant
 
 #: Where the native functions that generated code calls are defined.
 _HOMES = (

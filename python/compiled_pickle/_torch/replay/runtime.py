@@ -24,6 +24,8 @@ _eval_frame = torch._C._dynamo.eval_frame
 set_callback = _eval_frame.set_eval_frame
 get_callback = _eval_frame.get_eval_frame_callback
 
+TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
+
 _ATOMS = frozenset(
     (
         *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes),
@@ -84,6 +86,10 @@ def name_of(value: Any) -> str:
     if isinstance(value, BuiltinFunctionType):
         return f"{value.__module__}.{value.__qualname__}"
     return f"{name_of(type(value))}: {re.sub(r' at 0x[0-9a-f]+', '', repr(value))}"
+
+
+def is_torchs(function: Any) -> bool:
+    return function.__code__.co_filename.startswith(TORCH_FOLDER)
 
 
 def _is_named(name: str, value: Any) -> bool:
@@ -207,6 +213,7 @@ _HEAP_TYPE = 1 << 9
 #: return a quicker test of the same thing, which takes its place.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "is_named": _is_named,
+    "is_torchs": is_torchs,
     "has_digest": _has_digest,
     "are_tensors": _are_tensors,
     "has_global_state": _has_global_state,

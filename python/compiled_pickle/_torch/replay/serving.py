@@ -19,7 +19,7 @@ def _replay_in_charge() -> Any:
     return found and found[0].kernels and kernels_of(found[0]).replay
 
 
-def _guarded(replay: Any, frame: Any, scope: dict[str, Any]) -> Any:
+def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     """Return the frame as an entry of Dynamo's cache. Dynamo shares entries among all that is
     compiled alike, but another object must compile its own, or it would have no kernels to keep."""
     from torch._dynamo.guards import GuardManagerWrapper
@@ -27,15 +27,15 @@ def _guarded(replay: Any, frame: Any, scope: dict[str, Any]) -> Any:
     from torch._guards import CompileId
 
     def holds(variables: dict[str, Any]) -> bool:
-        roots = (scope, *map(variables.get, frame.names))
+        roots = (ready.scope, *map(variables.get, frame.names))
         is_served = runtime.obstacle() is None and _replay_in_charge() is replay
-        return is_served and type(frame.check(roots)) is tuple
+        return is_served and frame.check(roots) == ready.found
 
     manager = GuardManagerWrapper()
     manager.root.add_lambda_guard(holds, ["the guards of a stored frame"], None)
-    manager.global_scope, manager.closure_vars = {"G": scope}, {}
+    manager.global_scope, manager.closure_vars = {"G": ready.scope}, {}
     manager.finalize()
-    return wrap_guarded_code(GuardedCode(frame.bytecode, manager, CompileId(0, 0), "Stored frame"))
+    return wrap_guarded_code(GuardedCode(ready.bytecode, manager, CompileId(0, 0), "Stored frame"))
 
 
 def _stored(frame: Any) -> Any:
@@ -49,8 +49,8 @@ def _stored(frame: Any) -> Any:
     from torch._dynamo.convert_frame import input_codes, orig_code_map
 
     input_codes.add(frame.f_code)
-    orig_code_map[found.bytecode] = frame.f_code
-    return _guarded(replay, found, frame.f_globals)
+    orig_code_map[found[1].bytecode] = frame.f_code
+    return _guarded(replay, *found)
 
 
 def serve_or_convert(

@@ -6,15 +6,13 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-import torch
-
+from ..._fingerprint.origins import is_standard
 from ..._kernels.replay import UnsupportedError
 from ..._kernels.replay.contents import Contents
 from ..._kernels.replay.steps import GLOBALS
 from ..names import is_global_mark
-from .runtime import is_constant, name_of
+from .runtime import TORCH_FOLDER, is_constant, name_of
 
-TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 _DYNAMO_FOLDER = os.path.join(TORCH_FOLDER, "_dynamo", "")
 
 #: These only tell Dynamo how to treat the value.
@@ -42,6 +40,11 @@ _RESULTS = {
 
 class NotReachedError(UnsupportedError):
     """The path begins at an object that no step has reached yet."""
+
+
+def is_library(module: str) -> bool:
+    """Whether the versions of Python and torch fix what it defines."""
+    return is_standard(module) or module.partition(".")[0] == "torch"
 
 
 def is_dynamos_code(code: Any) -> bool:
@@ -178,12 +181,24 @@ class Sources:
     def _read_CallMethodItemSource(self, base: int, source: Any) -> int:
         return self.steps.result(self.steps.read("attribute", base, "item"), "call")
 
-    def by_name(self, function: FunctionType) -> None:
+    def of_object(self, value: Any) -> int:
+        """Reach a class, or a method of one, that Dynamo's bytecode holds as a constant."""
+        slot = self.steps.slot_of(value)
+        if slot is None and isinstance(getattr(value, "__self__", None), type):
+            slot = self.steps.read("attribute", self.of_object(value.__self__), value.__name__)
+        elif slot is None and isinstance(value, type) and is_library(value.__module__):
+            slot = self.steps.read("attribute", self.steps.module(value.__module__), value.__name__)
+        if slot is None or self.steps.values[slot] != value:
+            raise UnsupportedError(f"no guard leads to a {type(value).__name__} in its bytecode")
+        self.contents.compare(slot)
+        return slot
+
+    def by_name(self, function: FunctionType) -> int:
         """Reach one of torch's functions, which Dynamo uses without a path to it."""
         slot = self.steps.module(function.__globals__["__name__"])
         for name in function.__qualname__.split("."):
             slot = self.steps.read("attribute", slot, name)
-        self.contents.compare(slot)
+        return slot
 
 
 def constant(value: Any) -> Any:
