@@ -54,6 +54,7 @@ def test_a_plain_or_compiled_model_with_other_weights_starts_warm(steps):
 
 
 @with_inductor
+@pytest.mark.exhaustive
 def test_a_model_that_is_compiled_in_another_way_starts_warm(steps):
     assert "compiled_pickle" not in steps.warm("load_across_ways")
 
@@ -61,6 +62,16 @@ def test_a_model_that_is_compiled_in_another_way_starts_warm(steps):
 @with_inductor
 def test_loading_imports_no_compiler_and_writes_nothing(steps):
     steps.warm("load_lightly", is_fresh=True)
+
+
+@with_inductor
+def test_a_warm_start_asks_linux_for_amx(steps):
+    steps.warm("load_and_ask_for_amx")
+
+
+@with_inductor
+def test_kernels_for_the_cpu_serve_a_host_that_has_a_gpu(steps):
+    assert "compiled_pickle" not in steps.warm("load_on_gpu_host")
 
 
 @with_inductor
@@ -76,6 +87,7 @@ def test_a_pickle_of_the_loaded_model_carries_the_kernels(steps):
 
 
 @with_inductor
+@pytest.mark.exhaustive
 def test_an_edited_model_runs_its_new_code(steps):
     steps.run("load_whole", EDIT="5")
 
@@ -127,7 +139,10 @@ def test_inspect(steps, inspect, capsys):
     (payload,) = report["kernels"]
     assert payload["fits"] and payload["graphs"] == len(payload["kernels"]) == 1
     threads = torch.get_num_threads()
-    for count, verdict in ((2, "they fit this host"), (1, "only after torch.set_num_threads(2)")):
+    for count, verdict in (
+        (2, "they fit this host\n"),
+        (1, "fit this host only after torch.set_num_threads(2)"),
+    ):
         torch.set_num_threads(count)
         assert _cli.main(["inspect", str(steps.folder / "blocks")]) == 0
         assert verdict in capsys.readouterr().out
@@ -177,7 +192,7 @@ def test_a_damaged_header_leaves_the_model_as_it_is(saved, capsys):
 def test_a_missing_file_or_folder(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         load_kernels(Stack(), tmp_path / "absent")
-    with pytest.raises(FileNotFoundError, match="no such folder.*absent"):
+    with pytest.raises(FileNotFoundError, match=r"no such folder.*absent"):
         save_kernels(compiled_stack("whole"), tmp_path / "absent" / "kernels")
 
 
@@ -231,7 +246,7 @@ def test_other_arguments_give_way_to_those_that_were_saved(saved, way):
 
 
 def test_an_argument_that_is_code_needs_trust(saved):
-    path = saved(compiled_stack("whole", backend=shapes.backend))
+    path = saved(compiled_stack("whole", backend=shapes.counting))
     load_kernels(Stack(), path)(X)
     assert len(shapes.GRAPHS) == 1
     with configure(load_kernels=False), pytest.raises(ValueError, match="backend"):

@@ -54,13 +54,16 @@ class Block(nn.Module):
         self.linear = nn.Linear(4, 4)
 
     def forward(self, x):
-        return self.linear(x).tanh() + int(os.environ.get("EDIT", "1")), torch.compiler.is_compiling()
+        return self.linear(x).tanh() + int(
+            os.environ.get("EDIT", "1")
+        ), torch.compiler.is_compiling()
 
 
 class Stack(nn.Module):
     def __init__(self, depth=2):
         super().__init__()
         self.blocks = nn.ModuleList(Block() for _ in range(depth))
+        self.name_or_path = os.urandom(4).hex()  # differs between checkpoints, and is never read
 
     def forward(self, x):
         are_compiled = []

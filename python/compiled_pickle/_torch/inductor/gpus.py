@@ -5,6 +5,7 @@ Asking about a GPU initialises CUDA. So it is done only while a graph is compile
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import xxhash
@@ -43,14 +44,15 @@ def gpu_name(device: Any) -> str:
 
 
 def triton_build() -> str:
-    """Return Triton's version, with a digest of its files, which torch's keys hold."""
+    """Return what torch's keys hold of Triton: a digest of its files, and the runtime's version."""
+    import torch
     from torch._inductor.codecache import triton_key  # None without Triton, in 2.13 and later
 
     if (key := triton_key()) is None:
         return "none"
-    import triton
-
-    return f"{triton.__version__} ({xxhash.xxh32_hexdigest(key.encode())})"
+    version = import_module("triton").__version__
+    runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+    return f"{version} ({xxhash.xxh32_hexdigest(key.encode())}, {runtime})"
 
 
 def visible() -> list[Any]:
@@ -74,5 +76,8 @@ def key_without_gpu(
     initialise(details, *args, **kwargs)
     note = notes.current()
     if note and note.is_on_cpu and config.cpu_backend == "cpp" and "device" in details.system_info:
-        # What CacheBase.get_system returns where there is no GPU, in 2.13 and later.
-        details.system_info = {"hash": codecache.SYSTEM_CACHE_KEY_STRATEGY.key_from_json({})}
+        # What CacheBase.get_system returns where there is no GPU. After 2.13 it names Triton.
+        has_triton = hasattr(codecache, "SystemCacheInfo")
+        rest = {"version": {"triton": codecache.triton_key()}} if has_triton else {}
+        digest = codecache.SYSTEM_CACHE_KEY_STRATEGY.key_from_json(rest)
+        details.system_info = {**rest, "hash": digest}
