@@ -14,6 +14,7 @@ from .._core import Record
 from .._torch import parts
 from .._torch.names import CARRIER
 from . import store
+from .replay import storing
 from .store import kernels_of
 
 
@@ -38,6 +39,8 @@ def load_carrier(records: list[Record], names: list[list[str]]) -> _Carrier:
         for name in signatures:
             kernels.signatures[name] = None
             store.carry(name, kernels.loaded)
+            if kernels.replay is not None:
+                storing.carried[name] = record
     return _Carrier(records)
 
 

@@ -4,7 +4,11 @@ A *frame* is Dynamo's rewritten bytecode for one function and one kind of input,
 graph that it calls and its guards. `_torch/replay/` captures frames while Dynamo compiles them.
 """
 
+import logging
+
 FEATURE = "skip_tracing"
+
+log = logging.getLogger("compiled_pickle.skip_tracing")
 
 
 class UnsupportedError(Exception):

@@ -5,7 +5,7 @@ import functools
 import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import CO_NESTED, CO_NOFREE, CO_VARARGS, CO_VARKEYWORDS
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import xxhash
@@ -119,6 +119,12 @@ class Found(NamedTuple):
     at: int
 
 
+class Function(NamedTuple):
+    """In place of a constant that is a function with no globals, which only moves values."""
+
+    code: "Frozen"
+
+
 class Frozen(NamedTuple):
     """Code that can be pickled. Dynamo adds constants that marshal refuses, such as dtypes."""
 
@@ -134,6 +140,8 @@ class Frozen(NamedTuple):
         def thawed(value: Any) -> Any:
             if type(value) is Frozen:
                 return value.thaw(renamed, found)
+            if type(value) is Function:
+                return FunctionType(value.code.thaw({}), {})
             return found[value.at] if type(value) is Found else value
 
         code = marshal.loads(self.marshalled)

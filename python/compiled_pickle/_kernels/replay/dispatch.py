@@ -16,11 +16,10 @@ from ..._torch.replay.linking import Linker
 from ..._torch.replay.runtime import get_callback, hide_from_dynamo
 from .. import folders
 from ..store import kernels_of
-from . import FEATURE, captured, code
+from . import FEATURE, captured, code, log
 from .frames import Installed, LoadedFrame
 from .payload import Frame
 
-log = logging.getLogger("compiled_pickle.skip_tracing")
 
 
 Match = tuple[LoadedFrame, Installed]

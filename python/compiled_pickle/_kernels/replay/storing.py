@@ -1,17 +1,22 @@
 """Turns a record's frames into a payload, and a payload back into frames."""
 
 import collections
-import warnings
+import functools
+from typing import Any
 
 from ... import _patches
 from ..._core import Record
 from .. import bundle, store
+from ..signatures import signature
 from ..store import kernels_of
-from . import FEATURE, captured, payload
+from . import FEATURE, captured, log, payload
 from .payload import Frame
 
 #: The most frames that are kept of one function, the latest. Others may be for earlier code.
 MAX_VERSIONS = 64
+
+#: By signature, the records that brought frames for a function which a pickle only names.
+carried: dict[str, Record] = {}
 
 
 def _captured(record: Record) -> list[Frame]:
@@ -24,10 +29,9 @@ def _captured(record: Record) -> list[Frame]:
     ]
 
 
-def warn_of_refusals(record: Record) -> None:
-    for frame in _captured(record):
-        if frame.refusal:
-            warnings.warn(f"{frame.name} will be traced as usual, as {frame.refusal}", stacklevel=3)
+@functools.lru_cache(maxsize=256)
+def _say_refused(name: str, refusal: str) -> None:
+    log.warning("%s cannot skip tracing, as %s", name, refusal)
 
 
 def pack(record: Record) -> list[bytes]:
@@ -39,6 +43,8 @@ def pack(record: Record) -> list[bytes]:
         counts[frame.code] += 1
         if counts[frame.code] <= MAX_VERSIONS:
             kept.append(frame)
+        if frame.refusal:
+            _say_refused(frame.name, frame.refusal)
     return [payload.pack(reversed(kept))] if kept else []
 
 
@@ -60,3 +66,13 @@ def unpack(record: Record, stored: bytes) -> str | None:
         kernels.foreign.append(stored)
     kernels.skips_tracing = True
     return reason
+
+
+def adopt_carried(record: Record, original: Any) -> None:
+    """Give a record the frames that a carrier has brought for what it compiles."""
+    kernels = kernels_of(record)
+    if kernels.replay is None and (carrier := carried.get(signature(record, original))):
+        kernels.loaded += kernels_of(carrier).loaded
+        kernels.replay = type(kernels_of(carrier).replay)(record)
+        for frame, is_own in kernels_of(carrier).replay.frames.items():
+            kernels.replay.add([frame], is_own=is_own)

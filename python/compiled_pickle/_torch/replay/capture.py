@@ -30,6 +30,12 @@ def is_inline(own: CodeType) -> bool:
     return is_dynamos_code(own) and (own.co_name, own.co_freevars) == ("inner", ("fn",))
 
 
+def _only_moves_values(function: FunctionType) -> bool:
+    """Dynamo calls such functions to rearrange the interpreter's stack."""
+    is_dynamos = str(function.__globals__.get("__name__")).startswith("torch._dynamo")
+    return is_dynamos and not (function.__code__.co_names or function.__closure__)
+
+
 class _Bytecode:
     """Finds the globals that Dynamo has added for its bytecode, and for the code that resumes after
     a graph break."""
@@ -50,6 +56,8 @@ class _Bytecode:
     def _constant(self, value: Any) -> Any:
         if runtime.is_constant(value):
             return value
+        if type(value) is FunctionType and _only_moves_values(value):
+            return code.Function(code.Frozen.of(value.__code__))
         self.objects.append(value)
         return code.Found(len(self.objects) - 1)
 

@@ -64,10 +64,13 @@ def obstacle() -> str | None:
         return "it is being traced"
     if torch.compiler.is_exporting():
         return "it is being exported"
-    if (dynamo := sys.modules.get("torch._dynamo.eval_frame")) is not None and (
-        dynamo._stance.stance not in ("default", "fail_on_recompile") or dynamo._stance.backend
-    ):
+    dynamo: Any = sys.modules.get("torch._dynamo.eval_frame")
+    if (stance := getattr(dynamo, "_stance", None)) is None:  # it may be only half imported
+        return None
+    if stance.stance not in ("default", "fail_on_recompile") or stance.backend:
         return "torch.compiler.set_stance has changed what torch.compile does"
+    if dynamo.config.disable or dynamo.config.compiled_autograd:
+        return "Dynamo is disabled, or compiles autograd"
     return None
 
 

@@ -7,7 +7,8 @@ hooks, and a function that is called in the midst of a graph break.
 from collections.abc import Callable
 from typing import Any
 
-from ..._kernels.replay import captured
+from ... import _patches
+from ..._kernels.replay import FEATURE, captured, storing
 from ..._kernels.store import kernels_of
 from ..inductor import notes
 from . import runtime
@@ -35,29 +36,35 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     manager.root.add_lambda_guard(holds, ["the guards of a stored frame"], None)
     manager.global_scope, manager.closure_vars = {"G": ready.scope}, {}
     manager.finalize()
-    return wrap_guarded_code(GuardedCode(ready.bytecode, manager, CompileId(0, 0), "Stored frame"))
+    number = CompileId(frame_id=0, frame_compile_id=0)
+    return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
 def _stored(frame: Any) -> Any:
+    if storing.carried and (found := notes.compiling_for()):
+        storing.adopt_carried(*found)
     if not (replay := _replay_in_charge()) or runtime.obstacle():
         return None
     versions = replay.versions(frame.f_code, is_inline=is_inline(frame.f_code))
     variables = frame.f_locals
     roots = (frame.f_globals, *map(variables.get, versions.names))
-    if (found := replay.matching(versions, roots)) is None:
+    if (match := replay.matching(versions, roots)) is None:
         return replay.explain(versions, roots) if versions.stored else None
     from torch._dynamo.convert_frame import input_codes, orig_code_map
 
     input_codes.add(frame.f_code)
-    orig_code_map[found[1].bytecode] = frame.f_code
-    return _guarded(replay, *found)
+    orig_code_map[match[1].bytecode] = frame.f_code
+    return _guarded(replay, *match)
 
 
 def serve_or_convert(
     convert: Callable[..., Any], /, self: Any, frame: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if (stored := _stored(frame)) is not None:
-        return stored
+    try:
+        if (stored := _stored(frame)) is not None:
+            return stored
+    except Exception as error:
+        _patches.turn_off(FEATURE, error)
     # `skip` counts the frames that Dynamo leaves out of the stack that it logs.
     result = convert(self, frame, *args, **kwargs | {"skip": kwargs.get("skip", 0) + 2})
     if result.guarded_code is None and frame.f_code.co_name.startswith("torch_dynamo_resume_in"):
