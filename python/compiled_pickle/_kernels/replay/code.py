@@ -133,7 +133,9 @@ class Frozen(NamedTuple):
 
     @classmethod
     def of(cls, code: CodeType, stored: Callable[[Any], Any] = lambda value: value) -> "Frozen":
-        constants = (cls.of(c, stored) if type(c) is CodeType else stored(c) for c in code.co_consts)
+        constants = (
+            cls.of(c, stored) if type(c) is CodeType else stored(c) for c in code.co_consts
+        )
         return cls(marshal.dumps(code.replace(co_consts=())), tuple(constants))
 
     def thaw(self, renamed: Mapping[str, str], found: Sequence[Any] = ()) -> CodeType:

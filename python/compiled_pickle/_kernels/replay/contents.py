@@ -27,20 +27,81 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _MAX_MEMBERS = 256
 _MAX_DEPTH = 12
 
-_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
+_OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "divmod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+]
 OPERATOR_NAMES = frozenset(
     f"__{name}__"
     for name in (
         *(prefix + operator for operator in _OPERATORS for prefix in ("", "r", "i")),
-        *"lt le eq ne gt ge neg pos abs invert getitem setitem len iter contains".split(),
+        *[
+            "lt",
+            "le",
+            "eq",
+            "ne",
+            "gt",
+            "ge",
+            "neg",
+            "pos",
+            "abs",
+            "invert",
+            "getitem",
+            "setitem",
+            "len",
+            "iter",
+            "contains",
+        ],
     )
 )
 #: What Python calls or reads without its name being in the code.
 _IMPLICIT_NAMES = OPERATOR_NAMES | {
     f"__{name}__"
-    for name in """new call getattr getattribute setattr delattr get set delete delitem missing next
-    reversed bool int float index hash str format enter exit instancecheck subclasscheck
-    subclasshook class_getitem post_init match_args slots torch_function torch_dispatch""".split()
+    for name in [
+        "new",
+        "call",
+        "getattr",
+        "getattribute",
+        "setattr",
+        "delattr",
+        "get",
+        "set",
+        "delete",
+        "delitem",
+        "missing",
+        "next",
+        "reversed",
+        "bool",
+        "int",
+        "float",
+        "index",
+        "hash",
+        "str",
+        "format",
+        "enter",
+        "exit",
+        "instancecheck",
+        "subclasscheck",
+        "subclasshook",
+        "class_getitem",
+        "post_init",
+        "match_args",
+        "slots",
+        "torch_function",
+        "torch_dispatch",
+    ]
 }
 #: Importing Dynamo, or this package, replaces these on nn.Module. They count only if traced.
 _REPLACED_NAMES = frozenset({"__init__", "__setstate__", "__reduce_ex__", "__deepcopy__"})

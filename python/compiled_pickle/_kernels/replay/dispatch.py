@@ -20,8 +20,6 @@ from . import FEATURE, captured, code, log
 from .frames import Installed, LoadedFrame
 from .payload import Frame
 
-
-
 Match = tuple[LoadedFrame, Installed]
 
 

@@ -57,7 +57,11 @@ class LoadedFrame:
         self._resolved: dict[str, Any] = {}
 
     def install(
-        self, scope: dict[str, Any], found: tuple[Any, ...], linker: Linker, resume: Callable[..., Any]
+        self,
+        scope: dict[str, Any],
+        found: tuple[Any, ...],
+        linker: Linker,
+        resume: Callable[..., Any],
     ) -> "Installed":
         """Add the globals that its bytecode needs, as Dynamo does, for as long as it lives."""
         added = {

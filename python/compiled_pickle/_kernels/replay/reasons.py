@@ -32,7 +32,9 @@ _FAULTS = {
 
 
 class _Failure:
-    def __init__(self, rows: Sequence[Row], names: Sequence[str], read: Callable[[int], Any]) -> None:
+    def __init__(
+        self, rows: Sequence[Row], names: Sequence[str], read: Callable[[int], Any]
+    ) -> None:
         self.read = read
         self.paths = ["globals()", *names]
         self.gathered: dict[int, tuple[int, ...]] = {}

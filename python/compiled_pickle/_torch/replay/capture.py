@@ -64,7 +64,9 @@ class _Bytecode:
     def _add(self, name: str, value: Any, attributes: list[str]) -> None:
         if is_dynamos_module(value):
             if not attributes or attributes[0] not in linking.STAND_INS:
-                raise UnsupportedError(f"its bytecode calls {'.'.join([value.__name__, *attributes])}")
+                raise UnsupportedError(
+                    f"its bytecode calls {'.'.join([value.__name__, *attributes])}"
+                )
             members = self.links.setdefault(name, ("namespace", {}))[1]
             members[attributes[0]] = ("stand_in", attributes[0])
         elif name not in self.links:
@@ -202,7 +204,6 @@ def _capture(own: CodeType, bytecode: CodeType, output: Any) -> None:
     except UnsupportedError as error:
         frame = about._replace(refusal=str(error))
     except Exception as error:
-        if __import__("os").environ.get("REPLAY_DEBUG"): __import__("traceback").print_exc()
         frame = about._replace(refusal=f"its guards were not understood ({error!r})")
     captured.frames[note.graph] = frame
 

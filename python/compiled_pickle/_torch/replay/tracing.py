@@ -117,7 +117,9 @@ def note_lookup(look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any) ->
     except Exception:  # a KeyError, which the traced code may catch
         with _noting() as trace:
             if self.source is not None:
-                trace.lookups.append((self.source, arg.as_python_constant() if _is_constant(arg) else arg))
+                trace.lookups.append(
+                    (self.source, arg.as_python_constant() if _is_constant(arg) else arg)
+                )
         raise
 
 
