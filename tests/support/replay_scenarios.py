@@ -4,6 +4,7 @@ Every model notes in `RAN_EAGERLY` if it does.
 """
 
 import collections
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
@@ -110,6 +111,29 @@ def _mutate(function):
     return result, x, y, seen, x._version > 1, result.parts["same"] is x
 
 
+class Trained(Block):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        hidden = self.norm(super().forward(x)).tanh()
+        return hidden[1:], hidden.t(), (hidden * 2).sum(), hidden.argmax()
+
+
+def _train(model, rounds=1):
+    """Takes gradients once, or again with `retain_graph`. The buffers are then put back."""
+    state, found = copy.deepcopy(model.state_dict()), []
+    x = torch.linspace(-1, 1, 12).view(3, 4).clone().requires_grad_()
+    outputs = model(x)
+    loss = outputs[0].square().sum() + outputs[1][0].sum() + outputs[2]
+    for left in reversed(range(rounds)):
+        found += torch.autograd.grad(loss, [x, *model.parameters()], retain_graph=left > 0)
+    found += [*outputs, copy.deepcopy(list(model.buffers()))]
+    model.load_state_dict(state)
+    return found
+
+
 def _in_place(model):
     model.compile()
     return model
@@ -152,6 +176,9 @@ SCENARIOS = {
     "dynamic": Scenario(Block, use=rows(2, 3), use_later=rows(7, 2, 50)),
     "function": Scenario(lambda: structured, use=_mutate),
     "static cache": Scenario(Decoder, use=_decode),
+    "training": Scenario(
+        Trained, use=_train, use_later=lambda model: _train(model, 3), mode=torch.enable_grad
+    ),
     "graph break": Scenario(Branching),
     "graph break in a callee": Scenario(Nested, needs_dynamo=True),
 }

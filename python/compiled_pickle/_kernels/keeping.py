@@ -81,5 +81,7 @@ def keep_kernels(obj: T, *, skip_tracing: bool = False) -> T:
         kernels.is_kept, kernels.skips_tracing = True, skip_tracing
         kernels.signatures[signature(part.record, part.original)] = None
         packing.keepable_graphs(kernels)
+        if skip_tracing:
+            storing.own_frames(part.record)  # while torch still holds their backward passes
     carriers.attach(obj)
     return obj

@@ -12,7 +12,6 @@ from ... import _patches
 from ..._core import Record
 from ..._pickling import lazy
 from ..._torch.replay import entry, runtime
-from ..._torch.replay.linking import Linker
 from ..._torch.replay.runtime import get_callback, hide_from_dynamo
 from .. import folders
 from ..store import kernels_of
@@ -119,7 +118,7 @@ class Replay:
     ) -> Installed | None:
         resume = functools.partial(_resume_global, weakref.ref(self))
         try:
-            return frame.install(scope, found, Linker(self._library), resume)
+            return frame.install(scope, found, self._library, resume)
         except Exception as error:
             versions.loaded = [each for each in versions.loaded if each is not frame]
             self.say(frame.stored.name, f"a stored frame cannot be linked: {error}")

@@ -1,9 +1,11 @@
 """A stored frame, made ready to be checked and run."""
 
+import io
 import itertools
 import pickle
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -46,7 +48,9 @@ class LoadedFrame:
     """
 
     def __init__(self, stored: Frame, own: CodeType) -> None:
-        self._frozen, self._links, self._rows = pickle.loads(stored.body)
+        body = io.BytesIO(stored.body)
+        self._frozen, self._links, self._rows = pickle.load(body)
+        self._backward = pickle.load(body)
         self.stored, self.names = stored, (*code.parameters(own), *own.co_freevars)
         # The names are Dynamo's kind, so that fingerprints and picklers leave them out.
         serial = next(_serials)
@@ -60,10 +64,11 @@ class LoadedFrame:
         self,
         scope: dict[str, Any],
         found: tuple[Any, ...],
-        linker: Linker,
+        unpack: Callable[[str], Path | None],
         resume: Callable[..., Any],
     ) -> "Installed":
         """Add the globals that its bytecode needs, as Dynamo does, for as long as it lives."""
+        linker = Linker(unpack, self._backward)
         added = {
             new: self._resolve(name, scope, linker, resume) for name, new in self._renamed.items()
         }

@@ -27,7 +27,7 @@ class Frame(NamedTuple):
     resumes: tuple[str, ...] = ()  # digests of the code that follows its graph break
     eager_resumes: tuple[str, ...] = ()  # those in which Dynamo found nothing to compile
     breaks_in_callee: bool = False
-    body: bytes = b""  # a pickle of its bytecode, the links of its globals, and its steps
+    body: bytes = b""  # two pickles: its bytecode, links and steps, and then its backward pass
 
 
 def is_frames(payload: object) -> bool:

@@ -19,14 +19,10 @@ MAX_VERSIONS = 64
 carried: dict[str, Record] = {}
 
 
-def _captured(record: Record) -> list[Frame]:
+def own_frames(record: Record) -> list[Frame]:
     if not _patches.is_on(FEATURE):  # what was noted may be incomplete
         return []
-    graphs = store.graphs_of(kernels_of(record))
-    return [
-        frame._replace(eager_resumes=tuple(sorted(captured.left_eager.intersection(frame.resumes))))
-        for frame in filter(None, map(captured.frames.get, graphs))
-    ]
+    return list(filter(None, map(captured.frame_of, store.graphs_of(kernels_of(record)))))
 
 
 @functools.lru_cache(maxsize=256)
@@ -39,7 +35,7 @@ def pack(record: Record) -> list[bytes]:
     loaded = [frame for frame, is_own in replay.frames.items() if is_own] if replay else []
     counts: collections.Counter[str] = collections.Counter()
     kept = []
-    for frame in dict.fromkeys(reversed([*loaded, *_captured(record)])):
+    for frame in dict.fromkeys(reversed([*loaded, *own_frames(record)])):
         counts[frame.code] += 1
         if counts[frame.code] <= MAX_VERSIONS:
             kept.append(frame)

@@ -75,7 +75,7 @@ class Assumptions:
                 self.contents.of_type(slot)
 
     def reach_inlined(self) -> None:
-        for function, source in self.trace.inlined:
+        for _, source in self.trace.inlined:
             is_own = source is None or self.sources.is_dynamos(source)
             if not is_own and (slot := self._slot(source)) is not None:
                 self.contents.compare(slot)

@@ -44,6 +44,7 @@ class _Bytecode:
         self.scope = scope
         self.links: dict[str, Link] = {}
         self.written: list[int] = []
+        self.backward: Callable[[], Any] | None = None
         self.resumes: list[str] = []
         self.objects: list[Any] = []  # among its constants
 
@@ -65,7 +66,7 @@ class _Bytecode:
         if is_dynamos_module(value):
             if not attributes or attributes[0] not in linking.STAND_INS:
                 raise UnsupportedError(
-                    f"its bytecode calls {'.'.join([value.__name__, *attributes])}"
+                    f"its bytecode calls Dynamo's {'.'.join(attributes)}"
                 )
             members = self.links.setdefault(name, ("namespace", {}))[1]
             members[attributes[0]] = ("stand_in", attributes[0])
@@ -77,9 +78,9 @@ class _Bytecode:
             return "module", runtime.name_of(value)
         if value is vars(builtins):
             return ("builtins",)
-        if name.startswith("__compiled_fn"):
+        if name.startswith("__compiled_fn") and not any(n.startswith("__compiled_fn") for n in self.links):
             compiled = graphs.of(value)
-            self.written += compiled.written
+            self.written, self.backward = compiled.written, compiled.backward
             return compiled.link
         if name.startswith("__resume_at") and type(value) is FunctionType:
             resume = value.__code__
@@ -165,7 +166,7 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[
     return steps.finished(objects)
 
 
-def _frame(own: CodeType, bytecode: CodeType, output: Any, about: Frame) -> Frame:
+def _frame(own: CodeType, bytecode: CodeType, output: Any, found: _Bytecode, about: Frame) -> Frame:
     trace = tracing.of(output.tracing_context)
     if trace.faults:
         raise UnsupportedError(trace.faults[0])
@@ -173,7 +174,8 @@ def _frame(own: CodeType, bytecode: CodeType, output: Any, about: Frame) -> Fram
         raise UnsupportedError("it is a function of Dynamo's")
     if torch._inductor.config.freezing or torch._dynamo.convert_frame._bytecode_hooks:
         raise UnsupportedError("its weights are frozen, or a hook may change its bytecode")
-    found = _Bytecode(output.global_scope)
+    if output.saved_tensors_hooks_subgraph_names:
+        raise UnsupportedError("hooks on saved tensors are compiled into it")
     frozen = found.frozen(bytecode)
     rows = _steps(own, output, trace, found)
     reason = output.compile_subgraph_reason
@@ -196,16 +198,15 @@ def _capture(own: CodeType, bytecode: CodeType, output: Any) -> None:
     if is_inline(own):
         wrapped = output.local_scope["fn"]
         about = about._replace(name=getattr(wrapped, "__qualname__", type(wrapped).__qualname__))
+    globals_used = _Bytecode(output.global_scope)
     try:
         if found[0].arguments.get("backend", "inductor") != "inductor":
             raise UnsupportedError("its backend is not Inductor")
         with torch._C.DisableTorchFunction():
-            frame = _frame(own, bytecode, output, about)
-    except UnsupportedError as error:
-        frame = about._replace(refusal=str(error))
+            frame = _frame(own, bytecode, output, globals_used, about)
     except Exception as error:
-        frame = about._replace(refusal=f"its guards were not understood ({error!r})")
-    captured.frames[note.graph] = frame
+        frame = about._replace(refusal=captured.refusal(error))
+    captured.add(note.graph, frame, globals_used.backward)
 
 
 def capture_frame(

@@ -6,6 +6,9 @@ either of them. Any other wrapper, or global, refuses the frame.
 
 import functools
 import math
+import re
+import weakref
+from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -13,7 +16,7 @@ import torch
 
 from ..._kernels.replay import UnsupportedError, code
 from ..inductor.libraries import LIBRARY
-from . import linking
+from . import gradients, linking
 from .linking import Link
 from .runtime import TORCH_FOLDER, is_constant
 
@@ -27,6 +30,7 @@ _HOMES = (
 class Compiled(NamedTuple):
     link: Link
     written: list[int]  # the inputs that it changes
+    backward: Callable[[], tuple[Any, ...]] | None
 
 
 def _cells(function: Any) -> dict[str, Any]:
@@ -62,22 +66,72 @@ def of(function: Any) -> Compiled:
         raise UnsupportedError(f"its graph runs within {name}")
     cells = _cells(wrapper)
     outer, graph = cells["_codegen_runtime_wrapper"], _innermost(cells["_inner_compiled_fn"])
-    if type(graph).__name__ != "CompiledFxGraph":
-        is_training = getattr(graph, "__name__", "") == "apply" or _is(
-            graph, "_functorch/_aot_autograd/utils.py", "g"
-        )
-        raise UnsupportedError(
-            "it records gradients; call it under torch.no_grad() or torch.inference_mode()"
-            if is_training
-            else "its graph has effects, or tensor subclasses"
-        )
-    written = list(graph.mutated_input_idxs)
+    if _is(graph, "_functorch/_aot_autograd/utils.py", "g"):
+        graph = _cells(graph)["f"]
+    node = graph.__self__ if isinstance(graph, MethodType) else None
+    forward = graph if node is None else _innermost(node.compiled_fw)
+    inner = _inductors(forward)
+    written = list(forward.mutated_input_idxs)
     if (epilogue := outer.__globals__.get("_apply_mutations_")) is not None:
         written += epilogue.__self__.runtime_metadata.mutated_inp_runtime_indices
-    return Compiled(("graph", _function(outer), _inductors(graph)), written)
+    if node is None:
+        return Compiled(("graph", _function(outer), inner), written, None)
+    _check_differentiable(node, forward)
+    backward = functools.partial(_backward, weakref.ref(node))
+    return Compiled(("graph", _function(outer), ("differentiable", inner)), written, backward)
+
+
+def _check_differentiable(node: Any, forward: Any) -> None:
+    """`node` is AOTAutograd's subclass of autograd.Function."""
+    about = node.metadata
+    if (
+        about.num_graphsafe_rng_states
+        or about.is_rng_op_functionalized
+        or about.tokens
+        or about.num_backward_tokens
+        or about.num_opaque_objects_saved_for_bw
+        or about.indices_of_inputs_that_requires_grad_with_mutations_in_bw
+        or node.maybe_subclass_metadata is not None
+    ):
+        raise UnsupportedError("its backward pass has effects, or tensor subclasses")
+    if about.num_outputs_aliased and re.search("complex|_conj|_neg_view|as_real", forward.source_code):
+        raise UnsupportedError("it records gradients through views of complex numbers")
+
+
+def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
+    """Return what `Linker.differentiable` needs. Torch compiles it when it is first run."""
+    node = reference()
+    if node is None or node.compiled_bw is None:
+        raise UnsupportedError(
+            "it records gradients, and its backward pass has not run. For inference, call it "
+            "under torch.no_grad() or torch.inference_mode()"
+        )
+    about = node.metadata
+    finish = _cells(_cells(node.forward)["forward_epilogue"].finalize)
+    layout = gradients.Layout(
+        returned=slice(about.num_forward_returns),
+        saved=about.tensors_saved_for_backwards_with_vc_check_slice,
+        saved_unchecked=about.tensors_saved_for_backwards_no_vc_check_slice,
+        sizes=about.symints_saved_for_backwards_slice,
+        donated=tuple(about.bw_donated_idxs or ()),
+        is_without_autocast=_cells(node._backward_impl)["disable_amp"],
+    )
+    formats = [each.memory_format for each in about.subclass_tangent_meta]
+    wanted = [f.memory_format or (tuple(f.size), tuple(f.stride)) for f in formats]
+    # The other globals only word its errors.
+    given = {"_tangent_metas_": wanted, "_tangent_descs_": wanted}
+    given |= dict.fromkeys(["_compile_id_", "_stack_traces_"], [])
+    return (
+        layout,
+        _function(finish["_codegen_transform_raw_returns"]),
+        _function(node._bw_prologue_fn, {name: ("constant", v) for name, v in given.items()}),
+        _inductors(_innermost(node.compiled_bw)),
+    )
 
 
 def _inductors(graph: Any) -> Link:
+    if type(graph).__name__ != "CompiledFxGraph":
+        raise UnsupportedError("its graph has effects, or tensor subclasses")
     if set(graph.device_types) - {"cpu"}:
         raise UnsupportedError("it runs on a GPU, and Triton's launchers need Inductor")
     call = graph.current_callable
@@ -89,12 +143,12 @@ def _inductors(graph: Any) -> Link:
     return ("method", _function(function)) if function is not call else _function(function)
 
 
-def _function(function: FunctionType) -> Link:
+def _function(function: FunctionType, given: Mapping[str, Link] = {}) -> Link:
     if function.__closure__ or function.__defaults__:
         raise UnsupportedError(f"its graph calls {function.__qualname__}")
     scope, chains = function.__globals__, code.global_reads(function.__code__)
     links = {
-        name: _link(scope[name], [chain[1:] for chain in chains if chain[0] == name], scope)
+        name: given.get(name) or _link(scope[name], [chain[1:] for chain in chains if chain[0] == name], scope)
         for name in dict.fromkeys(chain[0] for chain in chains if chain[0] in scope)
     }
     return "function", code.Frozen.of(function.__code__), links
@@ -135,7 +189,7 @@ def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> L
             return _function(generated[0])
     if type(value) is FunctionType and value.__globals__ is scope:
         return _function(value)
-    if type(value) is FunctionType and value.__name__ in linking.STAND_INS:
+    if isinstance(value, FunctionType | type) and value.__name__ in linking.STAND_INS:
         return "stand_in", value.__name__
     if isinstance(value, ModuleType):
         raise UnsupportedError(f"its graph uses {value.__name__}")

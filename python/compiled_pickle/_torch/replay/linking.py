@@ -10,6 +10,7 @@ import functools
 import importlib
 import importlib.util
 import itertools
+import operator
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ import torch
 
 from ..._kernels.replay.code import Frozen
 from ..inductor import processor
+from . import gradients
 from .runtime import hide_from_dynamo, set_callback
 
 Link = tuple[Any, ...]
@@ -36,7 +38,9 @@ def _view_of(base: Any, computed: Any, requires_grad: bool, *_: Any, **__: Any) 
     if computed.dtype != base.dtype or computed.is_conj() or computed.is_neg():
         return computed
     view = base.as_strided(computed.size(), computed.stride(), computed.storage_offset())
-    return view.detach() if base.requires_grad and not requires_grad else view
+    if base.requires_grad and not requires_grad:
+        return view.detach()
+    return view.requires_grad_() if requires_grad and not base.requires_grad else view
 
 
 def _mark_dynamic(tensor: Any, dimensions: set[int]) -> None:
@@ -60,6 +64,9 @@ def _refill_dict(source: dict[Any, Any], target: Any, base_index: int) -> None:
 STAND_INS: dict[str, Callable[..., Any]] = {
     "gen_alias_from_base": _view_of,
     "mark_dynamo_propagated_dynamic_indices": _mark_dynamic,
+    "TensorAlias": gradients.Alias,
+    "_unwrap_tensoralias": operator.attrgetter("alias"),
+    "process_runtime_tangent": gradients.in_format,
     "record_pregraph_bytecode_enter": type(None),
     "record_pregraph_bytecode_exit": id,
     "call_size": torch.Tensor.size,
@@ -95,12 +102,15 @@ def _kernel_in(path: Path) -> Any:
 
 
 class Linker:
-    """Attributes:
-    unpack: Takes the key of a kernel, and returns the file of its library or None.
+    """Resolves the links of one frame.
+
+    Attributes:
+        unpack: Takes the key of a kernel, and returns the file of its library or None.
+        backward: The layout and links of the frame's backward pass, if it has one.
     """
 
-    def __init__(self, unpack: Callable[[str], Path | None]) -> None:
-        self.unpack = unpack
+    def __init__(self, unpack: Callable[[str], Path | None], backward: Any) -> None:
+        self.unpack, self.backward = unpack, backward
 
     def resolve(self, link: Link) -> Any:
         return getattr(self, link[0])(*link[1:])
@@ -139,6 +149,10 @@ class Linker:
     def method(self, link: Link) -> Any:
         """For Inductor's `call`, which does not use its instance."""
         return MethodType(self.resolve(link), self.method.__name__)
+
+    def differentiable(self, forward: Link) -> Any:
+        layout, *links = self.backward
+        return gradients.differentiable(layout, *map(self.resolve, (forward, *links)))
 
     def graph(self, outer: Link, inner: Link) -> Any:
         """AOTAutograd's wrapper also takes a context for the first call, and a profiler's hook."""

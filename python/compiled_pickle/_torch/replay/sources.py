@@ -71,9 +71,11 @@ def is_dropped(source: Any) -> bool:
 
 
 class Sources:
-    """Attributes:
-    names: Of the frame's parameters and free variables, in the order of their slots.
-    scope: The frame's globals.
+    """The slots of one frame's sources.
+
+    Attributes:
+        names: Of the frame's parameters and free variables, in the order of their slots.
+        scope: The frame's globals.
     """
 
     def __init__(self, contents: Contents, names: tuple[str, ...], scope: dict[str, Any]) -> None:
