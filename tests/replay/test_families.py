@@ -14,6 +14,8 @@ pytestmark = [
 
 #: Dynamo compiles nothing of it.
 TRACED = {"nn.LSTM"}
+#: It has a graph break in a callee.
+NEEDS_DYNAMO = {"T5"}
 
 
 @pytest.fixture(scope="module", params=[name for name in FAMILIES if name not in TRACED])
@@ -30,21 +32,37 @@ def saved(request, tmp_path_factory):
 
 def test_a_new_process_with_other_weights_does_not_trace(saved, run_program, tmp_path):
     empty = {"CXX": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    run_program("replay/start_family.py", *saved, torch.get_num_threads(), **empty)
+    done = run_program("replay/start_family.py", *saved, torch.get_num_threads(), **empty)
+    assert ("without Dynamo" in done.stdout) == (saved[0] not in NEEDS_DYNAMO), done.stderr
+
+
+class _Subject:
+    def __init__(self, name, path):
+        self.model, self.inputs = build(name, seed=1)
+        self.served = load_kernels(self.model, path)
+        self.original = self.run(self.model)
+        self.edits = [*edits.patches(lambda: self.run(self.model)), *edits.model_edits(self.model)]
+
+    def run(self, model):
+        return outcome(lambda: model(**self.inputs))
+
+    def is_replayed(self):
+        layers = {torch.nn.Linear.forward.__code__, torch.nn.Conv2d.forward.__code__}
+        return layers.isdisjoint(edits.functions_run(lambda: self.run(self.served)))
 
 
 @torch.no_grad()
 def test_every_function_module_and_setting_is_changed_between_calls(saved, eager_on_a_miss):
-    model, inputs = build(saved[0], seed=1)
-    served = load_kernels(model, saved[1])
-    eager = lambda: outcome(lambda: model(**inputs))
-    stale, original, effective = [], eager(), 0
-    for what, edit in [*edits.patches(eager), *edits.model_edits(model)]:
+    subject, stale, effective = _Subject(*saved), [], 0
+    for index in range(len(subject.edits)):
+        if not subject.is_replayed():  # the last edit had a lasting effect, such as a new hook
+            torch.compiler.reset()
+            subject = _Subject(*saved)
+            assert subject.is_replayed()
+        what, edit = subject.edits[index]
         with edit:
-            found, expected = outcome(lambda: served(**inputs)), eager()
-        effective += not is_same(expected, original)
+            found, expected = subject.run(subject.served), subject.run(subject.model)
+        effective += not is_same(expected, subject.original)
         stale += [] if is_same(found, expected) else [what]
+    print(f"{saved[0]}: {len(subject.edits)} edits, {effective} of which change the result")
     assert not stale and effective > 10
-    with torch.profiler.profile() as profile:
-        served(**inputs)
-    assert "aten::linear" not in {event.name for event in profile.events()}, "it ran eagerly"

@@ -11,6 +11,7 @@ from types import FunctionType
 import torch
 from torch import nn
 
+_IMMUTABLE_TYPE = 1 << 8
 _OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult}
 
 
@@ -38,12 +39,12 @@ def assigned(owner, name, value):
     namespace = owner if isinstance(owner, dict) else vars(owner)
     earlier = [namespace[name]] if name in namespace else []
     is_class = isinstance(owner, type)
-    setattr(owner, name, value) if is_class else namespace.__setitem__(name, value)
+    type.__setattr__(owner, name, value) if is_class else namespace.__setitem__(name, value)
     try:
         yield
     finally:
         if earlier:
-            setattr(owner, name, *earlier) if is_class else namespace.__setitem__(name, *earlier)
+            type.__setattr__(owner, name, *earlier) if is_class else namespace.__setitem__(name, *earlier)
         else:
             delattr(owner, name) if is_class else namespace.pop(name)
 
@@ -64,7 +65,7 @@ def skewing(function):
     return patched
 
 
-def _functions_run(call):
+def functions_run(call):
     """Return the code of every Python function that the call runs, with its globals."""
     seen = {}
 
@@ -82,10 +83,10 @@ def _functions_run(call):
 
 def patches(call):
     """Yield a patch of each function that the call runs, in each module or class that holds it."""
-    seen = _functions_run(call)
+    seen = functions_run(call)
     scopes = {id(scope): scope for scope in seen.values() if scope is not globals()}.values()
     classes = {v: None for scope in scopes for v in scope.values() if issubclass(type(v), type)}
-    for owner in (*scopes, *classes):
+    for owner in (*scopes, *(each for each in classes if not each.__flags__ & _IMMUTABLE_TYPE)):
         for name, value in list((owner if isinstance(owner, dict) else vars(owner)).items()):
             if type(value) is FunctionType and value.__code__ in seen:
                 title = owner["__name__"] if isinstance(owner, dict) else owner.__name__

@@ -18,4 +18,6 @@ with torch.no_grad():
         assert is_same(served(**inputs), model(**inputs))
 dynamo = sys.modules.get("torch._dynamo")
 assert not (dynamo and dynamo.utils.counters["stats"])
-print("imports Inductor's compiler" if "torch._inductor.compile_fx" in sys.modules else "direct")
+# Transformers imports Dynamo itself. It has been at work only if it has been shown a frame.
+if not (dynamo and dynamo.convert_frame.input_codes.seen):
+    print("without Dynamo")

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..._torch.names import MEMBER_TABLES
+from ..._torch.names import CALL, MEMBER_TABLES
 from ..._torch.replay import runtime
 from ..._torch.replay.runtime import is_constant, name_of
 from . import UnsupportedError, code
@@ -27,82 +27,18 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _MAX_MEMBERS = 256
 _MAX_DEPTH = 12
 
-_OPERATORS = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "divmod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-]
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert getitem setitem len iter contains"
+_PROTOCOLS = """new call getattr getattribute setattr delattr get set delete delitem missing next
+    reversed bool int float index hash str repr format enter exit instancecheck subclasscheck
+    subclasshook class_getitem post_init match_args slots torch_function torch_dispatch"""
+
 OPERATOR_NAMES = frozenset(
-    f"__{name}__"
-    for name in (
-        *(prefix + operator for operator in _OPERATORS for prefix in ("", "r", "i")),
-        *[
-            "lt",
-            "le",
-            "eq",
-            "ne",
-            "gt",
-            "ge",
-            "neg",
-            "pos",
-            "abs",
-            "invert",
-            "getitem",
-            "setitem",
-            "len",
-            "iter",
-            "contains",
-        ],
-    )
+    {f"__{prefix}{name}__" for name in _OPERATORS.split() for prefix in ("", "r", "i")}
+    | {f"__{name}__" for name in _OTHER_OPERATORS.split()}
 )
-#: What Python calls or reads without its name being in the code.
-_IMPLICIT_NAMES = OPERATOR_NAMES | {
-    f"__{name}__"
-    for name in [
-        "new",
-        "call",
-        "getattr",
-        "getattribute",
-        "setattr",
-        "delattr",
-        "get",
-        "set",
-        "delete",
-        "delitem",
-        "missing",
-        "next",
-        "reversed",
-        "bool",
-        "int",
-        "float",
-        "index",
-        "hash",
-        "str",
-        "format",
-        "enter",
-        "exit",
-        "instancecheck",
-        "subclasscheck",
-        "subclasshook",
-        "class_getitem",
-        "post_init",
-        "match_args",
-        "slots",
-        "torch_function",
-        "torch_dispatch",
-    ]
-}
+#: What Python, or Dynamo's shortcut through a module's call, uses without a name in the code.
+_IMPLICIT_NAMES = OPERATOR_NAMES | {f"__{name}__" for name in _PROTOCOLS.split()} | {CALL, "forward"}
 #: Importing Dynamo, or this package, replaces these on nn.Module. They count only if traced.
 _REPLACED_NAMES = frozenset({"__init__", "__setstate__", "__reduce_ex__", "__deepcopy__"})
 #: The interpreter's own, which differ between equal classes.

@@ -45,6 +45,7 @@ class _Bytecode:
         self.links: dict[str, Link] = {}
         self.written: list[int] = []
         self.backward: Callable[[], Any] | None = None
+        self.stand_ins: set[str] = set()
         self.resumes: list[str] = []
         self.objects: list[Any] = []  # among its constants
 
@@ -70,6 +71,7 @@ class _Bytecode:
                 )
             members = self.links.setdefault(name, ("namespace", {}))[1]
             members[attributes[0]] = ("stand_in", attributes[0])
+            self.stand_ins.add(attributes[0])
         elif name not in self.links:
             self.links[name] = self._link(name, value)
 
@@ -132,6 +134,7 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[
     unguarded = {*trace.sourceless, *(id(f) for f, source in trace.inlined if source is None)}
     contents = Contents(steps, set(_names_in(trace, output)), traced, unguarded)
     sources = Sources(contents, names, output.global_scope)
+    sources.reads_by_position = "dict_keys_getitem" in found.stand_ins
     guards, assumptions = Guards(sources, output), Assumptions(sources, trace)
     listed = sorted(output.guards, key=lambda guard: guard.sort_key())
     listed += [guard for guard in trace.guards if is_dropped(guard.originating_source)]

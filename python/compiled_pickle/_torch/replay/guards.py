@@ -108,7 +108,8 @@ class Guards:
         value = self.steps.values[slot]
         if not isinstance(value, dict):
             self.contents.of_type(slot)
-        self.steps.check("length", slot, len(value))
+        if not self.sources.is_registry(slot):
+            self.steps.check("length", slot, len(value))
 
     # By default Dynamo leaves this one unchecked.
     _empty_nn_module_hooks_dict = _sequence_length
@@ -156,7 +157,8 @@ class Guards:
     def check_order(self, source: Any) -> None:
         slot = self.sources.slot(source)
         self.contents.of_type(slot)
-        self.contents.keys(slot)
+        if not self.sources.is_registry(slot):
+            self.contents.keys(slot)
 
     def check_tensors(self) -> None:
         """Check, in one step, those that have been added since the last time."""

@@ -38,6 +38,11 @@ _RESULTS = {
 }
 
 
+#: Dynamo guards the length and order of any subclass of dict. This one has an entry for each class
+#: of model that the process has built, and is only ever asked for one of them.
+_REGISTRY = "transformers.utils.output_capturing._CanRecordRegistry"
+
+
 class NotReachedError(UnsupportedError):
     """The path begins at an object that no step has reached yet."""
 
@@ -82,6 +87,12 @@ class Sources:
         self.contents, self.steps = contents, contents.steps
         self.names, self.scope = names, scope
         self._slots: dict[Any, int] = {}
+        self.reads_by_position = True  # whether the bytecode may take a dict's nth key
+
+    def is_registry(self, slot: int) -> bool:
+        """Whether only the entries that the frame reads of this dict count."""
+        kind = type(self.steps.values[slot])
+        return not self.reads_by_position and f"{kind.__module__}.{kind.__name__}" == _REGISTRY
 
     def is_dynamos(self, source: Any) -> bool:
         root = links(source)[-1]
@@ -158,6 +169,9 @@ class Sources:
 
     def _read_DictGetItemSource(self, base: int, source: Any) -> int:
         if type(source.index).__name__ == "ConstDictKeySource":
+            if self.is_registry(base):
+                key = list(dict.keys(self.steps.values[base]))[source.index.index]
+                return self.steps.read("key", base, constant(key))
             return self.contents.value_at(base)(self._position(base, source.index))
         is_dict = isinstance(self.steps.values[base], dict)
         return self.steps.read("key" if is_dict else "item", base, constant(source.index))
