@@ -64,9 +64,44 @@ static int check_slot_numbers(PyObject *numbers, Py_ssize_t filled)
     return 0;
 }
 
+/* Half of all steps are on functions, whose attributes are slow to read as they are audited. */
+enum { FIELD_NONE, FIELD_CODE, FIELD_NAME, FIELD_DEFAULTS, FIELD_KWDEFAULTS, FIELD_GLOBALS };
+
+static int function_field(PyObject *name)
+{
+    static const char *const names[] = {
+        [FIELD_CODE] = "__code__",         [FIELD_NAME] = "__name__",
+        [FIELD_DEFAULTS] = "__defaults__", [FIELD_KWDEFAULTS] = "__kwdefaults__",
+        [FIELD_GLOBALS] = "__globals__",
+    };
+    for (int field = FIELD_CODE; PyUnicode_Check(name) && field <= FIELD_GLOBALS; field++) {
+        if (PyUnicode_CompareWithASCIIString(name, names[field]) == 0) {
+            return field;
+        }
+    }
+    return FIELD_NONE;
+}
+
+static PyObject *read_attribute(const Step *step, PyObject *value)
+{
+    if (step->number == FIELD_NONE || !PyFunction_Check(value)) {
+        return PyObject_GetAttr(value, step->argument);
+    }
+    const PyFunctionObject *function = (PyFunctionObject *)value;
+    PyObject *const fields[] = {
+        [FIELD_CODE] = function->func_code,         [FIELD_NAME] = function->func_name,
+        [FIELD_DEFAULTS] = function->func_defaults, [FIELD_KWDEFAULTS] = function->func_kwdefaults,
+        [FIELD_GLOBALS] = function->func_globals,
+    };
+    return Py_NewRef(fields[step->number] == NULL ? Py_None : fields[step->number]);
+}
+
 static int parse_argument(PyObject *argument, Py_ssize_t filled, Step *step)
 {
     switch (step->operation) {
+    case READ_ATTRIBUTE:
+        step->number = function_field(argument);
+        break;
     case READ_SLOTS:
     case CHECK_DISTINCT:
         (void)check_slot_numbers(argument, filled);
@@ -93,7 +128,7 @@ static int parse_argument(PyObject *argument, Py_ssize_t filled, Step *step)
     }
     step->argument = Py_NewRef(argument);
     /* Namespaces hold interned keys, which are then found by their address. */
-    if (PyUnicode_CheckExact(argument) && step->operation != CHECK_EQUALS) {
+    if (PyUnicode_CheckExact(argument)) {
         PyUnicode_InternInPlace(&step->argument);
     }
     return 0;
@@ -158,7 +193,7 @@ PyObject *run_read(const Step *step, PyObject *const *slots)
     PyObject *value = slots[step->slot];
     switch (step->operation) {
     case READ_ATTRIBUTE:
-        return PyObject_GetAttr(value, step->argument);
+        return read_attribute(step, value);
     case READ_GENERIC_ATTRIBUTE:
         return PyObject_GenericGetAttr(value, step->argument);
     case READ_ITEM:
@@ -230,22 +265,45 @@ static int contains_is(PyObject *dict, PyObject *key, int expected)
     return found < 0 ? -1 : found == expected;
 }
 
-static int has_key_count(PyObject *dict, PyObject *names, Py_ssize_t expected)
+/* Whether the dict has the very keys that the list holds, in that order. */
+static bool has_keys(PyObject *dict, PyObject *keys)
+{
+    if (keys == NULL || PyList_GET_SIZE(keys) != PyDict_GET_SIZE(dict)) {
+        return false;
+    }
+    PyObject *key;
+    for (Py_ssize_t at = 0, i = 0; PyDict_Next(dict, &at, &key, NULL); i++) {
+        if (key != PyList_GET_ITEM(keys, i)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static int has_key_count(Step *step, PyObject *dict)
 {
     if (!PyDict_Check(dict)) {
         return 0;
     }
-    Py_ssize_t count = 0;
-    PyObject *key;
-    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, NULL);) {
-        /* Looking up anything but a str could run code that changes the dict. */
-        int found = PyUnicode_CheckExact(key) ? PySet_Contains(names, key) : 0;
-        if (found < 0) {
-            return -1;
-        }
-        count += found;
+    if (has_keys(dict, step->accepted)) {
+        return 1;
     }
-    return count == expected;
+    PyObject *keys = PyDict_Keys(dict);
+    if (keys == NULL) {
+        return -1;
+    }
+    Py_ssize_t count = 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(keys); i++) {
+        PyObject *key = PyList_GET_ITEM(keys, i);
+        /* Looking up a str cannot fail, and anything else could run code. */
+        count += PyUnicode_CheckExact(key) && PySet_Contains(step->argument, key) > 0;
+    }
+    if (count != step->number) {
+        Py_DECREF(keys);
+        return 0;
+    }
+    Py_XSETREF(step->accepted, keys);
+    return 1;
 }
 
 static int lacks_attribute(PyObject *value, PyObject *name)
@@ -328,7 +386,7 @@ int run_check(Step *step, PyObject *const *slots)
     case CHECK_LACKS_KEY:
         return contains_is(value, step->argument, 0);
     case CHECK_KEY_COUNT:
-        return has_key_count(value, step->argument, step->number);
+        return has_key_count(step, value);
     case CHECK_LACKS_ATTRIBUTE:
         return lacks_attribute(value, step->argument);
     case CHECK_SAME:

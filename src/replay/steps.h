@@ -30,9 +30,9 @@ typedef enum {
 typedef struct {
     Operation operation;
     Py_ssize_t slot;   /* what it reads or checks */
-    Py_ssize_t number; /* a length, a count or another slot */
+    Py_ssize_t number; /* a length, a count, another slot or a field of a function */
     PyObject *argument;
-    PyObject *accepted; /* NULL, or the last value that passed CHECK_KNOWN */
+    PyObject *accepted; /* NULL, or what last passed: a known value, or a dict's keys */
 } Step;
 
 static inline bool is_read(const Step *step)

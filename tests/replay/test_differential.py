@@ -169,11 +169,17 @@ CHANGES = {
     "how modules are called": lambda s, m: assigned(
         nn.Module, "_call_impl", skewing(nn.Module._call_impl)
     ),
+    "how one child is called": lambda s, m: assigned(s.Block, "_call_impl", lambda self, x: x),
     "grad mode": lambda s, m: torch.enable_grad(),
     "autocast": lambda s, m: torch.autocast("cpu"),
     "a function mode": lambda s, m: _Halving(),
     "a process group": lambda s, m: _process_group(),
 }
+
+
+def changed(name, module, model):
+    made = CHANGES[name](module, model)
+    return made if hasattr(made, "__enter__") else contextlib.nullcontext()
 
 
 class _Halving(torch.overrides.TorchFunctionMode):
@@ -193,8 +199,7 @@ def _process_group():
 def test_a_change_after_the_first_call_is_noticed(name, loaded):
     module, model, served = loaded
     original = run(model)
-    change = CHANGES[name](module, model)
-    with change if hasattr(change, "__enter__") else contextlib.nullcontext():
+    with changed(name, module, model):
         found, expected = run(served), run(model)
     assert not is_same(expected, original)
     assert is_same(found, expected)
@@ -239,8 +244,6 @@ def test_other_inputs_are_not_served(name, loaded):
 )
 def test_the_log_names_the_guard_that_failed(change, said, loaded, caplog):
     module, model, served = loaded
-    made = CHANGES[change](module, model)
-    with made if hasattr(made, "__enter__") else contextlib.nullcontext():
-        with caplog.at_level(logging.INFO, "compiled_pickle.skip_tracing"):
-            run(served)
+    with changed(change, module, model), caplog.at_level(logging.INFO, "compiled_pickle"):
+        run(served)
     assert said in caplog.text

@@ -5,7 +5,7 @@ import replay_edits as edits
 import torch
 from compiled_pickle import load_kernels, save_kernels
 from replay_edits import is_same, outcome
-from replay_families import FAMILIES, build
+from replay_families import FAMILIES, build, generate
 
 pytestmark = [
     *(pytest.mark.inductor, pytest.mark.ecosystem, pytest.mark.exhaustive),
@@ -16,6 +16,10 @@ pytestmark = [
 TRACED = {"nn.LSTM"}
 #: It has a graph break in a callee.
 NEEDS_DYNAMO = {"T5"}
+
+
+def bare(folder):
+    return {"CXX": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
 
 
 @pytest.fixture(scope="module", params=[name for name in FAMILIES if name not in TRACED])
@@ -31,9 +35,19 @@ def saved(request, tmp_path_factory):
 
 
 def test_a_new_process_with_other_weights_does_not_trace(saved, run_program, tmp_path):
-    empty = {"CXX": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    done = run_program("replay/start_family.py", *saved, torch.get_num_threads(), **empty)
+    done = run_program("replay/start_family.py", *saved, torch.get_num_threads(), **bare(tmp_path))
     assert ("without Dynamo" in done.stdout) == (saved[0] not in NEEDS_DYNAMO), done.stderr
+
+
+def test_a_decoder_generates_with_a_static_cache(run_program, tmp_path):
+    model, inputs = build("Llama")
+    torch.compiler.reset()
+    model.forward = torch.compile(model.forward, fullgraph=True)
+    generate(model, inputs)
+    save_kernels(model, tmp_path / "kernels", skip_tracing=True)
+    arguments = "Llama", tmp_path / "kernels", torch.get_num_threads(), "generate"
+    done = run_program("replay/start_family.py", *arguments, **bare(tmp_path))
+    assert "without Dynamo" in done.stdout, done.stderr
 
 
 class _Subject:

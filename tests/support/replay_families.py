@@ -109,3 +109,10 @@ def build(name, seed=0):
     torch.manual_seed(seed)
     model, inputs = FAMILIES[name]()
     return model.eval(), inputs
+
+
+def generate(model, inputs):
+    """Return the logits of a few steps of decoding with a static cache."""
+    settings = {"max_new_tokens": 4, "min_new_tokens": 4, "cache_implementation": "static"}
+    found = model.generate(**inputs, **settings, output_logits=True, return_dict_in_generate=True)
+    return found.sequences, found.logits

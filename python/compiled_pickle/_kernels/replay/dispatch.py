@@ -56,6 +56,7 @@ class Replay:
         self._versions: dict[int, _Versions] = {}  # by the id of their code
         self._said: set[str] = set()
         self._scope: dict[str, Any] = {}  # the globals of the frames that need none
+        self.add((), is_own=True)
 
     def add(self, frames: Iterable[Frame], *, is_own: bool) -> None:
         for frame in frames:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from ... import _settings
 from ..._kernels.replay import code
 
 # The parts of Dynamo that are written in C++ are loaded with torch itself.
@@ -52,7 +53,9 @@ def hide_from_dynamo(function: Any) -> Any:
 
 
 def obstacle() -> str | None:
-    """Return what is in force that no stored frame was traced under, or None."""
+    """Return what is in force that keeps every stored frame from running, or None."""
+    if not _settings.current.load_kernels:
+        return "configure(load_kernels=False) is in force"
     if torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack():
         return "a torch function mode, a dispatch mode or a default device is set"
     if (
