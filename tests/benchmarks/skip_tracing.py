@@ -127,7 +127,9 @@ def main():
             for at, table in enumerate((first, whole)):
                 medians = {s: statistics.median(r[at] for r in by_start[s]) for s in STARTS}
                 table.append(row(name, medians, "eager"))
-            later.append(row(name, in_new_process(__file__, "later_calls", name, folder), "compile"))
+            later.append(
+                row(name, in_new_process(__file__, "later_calls", name, folder), "compile")
+            )
     print_table(["From loading to the first result", *STARTS], first)
     print_table(["From process start to the first result", *STARTS], whole)
     print_table(["Later calls", "eager", "skip_tracing", "a fresh compile", "AOTInductor"], later)

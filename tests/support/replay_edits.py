@@ -44,7 +44,9 @@ def assigned(owner, name, value):
         yield
     finally:
         if earlier:
-            type.__setattr__(owner, name, *earlier) if is_class else namespace.__setitem__(name, *earlier)
+            type.__setattr__(owner, name, *earlier) if is_class else namespace.__setitem__(
+                name, *earlier
+            )
         else:
             delattr(owner, name) if is_class else namespace.pop(name)
 

@@ -38,7 +38,9 @@ OPERATOR_NAMES = frozenset(
     | {f"__{name}__" for name in _OTHER_OPERATORS.split()}
 )
 #: What Python, or Dynamo's shortcut through a module's call, uses without a name in the code.
-_IMPLICIT_NAMES = OPERATOR_NAMES | {f"__{name}__" for name in _PROTOCOLS.split()} | {CALL, "forward"}
+_IMPLICIT_NAMES = (
+    OPERATOR_NAMES | {f"__{name}__" for name in _PROTOCOLS.split()} | {CALL, "forward"}
+)
 #: Importing Dynamo, or this package, replaces these on nn.Module. They count only if traced.
 _REPLACED_NAMES = frozenset({"__init__", "__setstate__", "__reduce_ex__", "__deepcopy__"})
 #: The interpreter's own, which differ between equal classes.

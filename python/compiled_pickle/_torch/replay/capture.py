@@ -66,9 +66,7 @@ class _Bytecode:
     def _add(self, name: str, value: Any, attributes: list[str]) -> None:
         if is_dynamos_module(value):
             if not attributes or attributes[0] not in linking.STAND_INS:
-                raise UnsupportedError(
-                    f"its bytecode calls Dynamo's {'.'.join(attributes)}"
-                )
+                raise UnsupportedError(f"its bytecode calls Dynamo's {'.'.join(attributes)}")
             members = self.links.setdefault(name, ("namespace", {}))[1]
             members[attributes[0]] = ("stand_in", attributes[0])
             self.stand_ins.add(attributes[0])
@@ -80,7 +78,9 @@ class _Bytecode:
             return "module", runtime.name_of(value)
         if value is vars(builtins):
             return ("builtins",)
-        if name.startswith("__compiled_fn") and not any(n.startswith("__compiled_fn") for n in self.links):
+        if name.startswith("__compiled_fn") and not any(
+            n.startswith("__compiled_fn") for n in self.links
+        ):
             compiled = graphs.of(value)
             self.written, self.backward = compiled.written, compiled.backward
             return compiled.link

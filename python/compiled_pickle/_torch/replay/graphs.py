@@ -94,7 +94,9 @@ def _check_differentiable(node: Any, forward: Any) -> None:
         or node.maybe_subclass_metadata is not None
     ):
         raise UnsupportedError("its backward pass has effects, or tensor subclasses")
-    if about.num_outputs_aliased and re.search("complex|_conj|_neg_view|as_real", forward.source_code):
+    if about.num_outputs_aliased and re.search(
+        "complex|_conj|_neg_view|as_real", forward.source_code
+    ):
         raise UnsupportedError("it records gradients through views of complex numbers")
 
 
@@ -148,7 +150,8 @@ def _function(function: FunctionType, given: Mapping[str, Link] = {}) -> Link:
         raise UnsupportedError(f"its graph calls {function.__qualname__}")
     scope, chains = function.__globals__, code.global_reads(function.__code__)
     links = {
-        name: given.get(name) or _link(scope[name], [chain[1:] for chain in chains if chain[0] == name], scope)
+        name: given.get(name)
+        or _link(scope[name], [chain[1:] for chain in chains if chain[0] == name], scope)
         for name in dict.fromkeys(chain[0] for chain in chains if chain[0] in scope)
     }
     return "function", code.Frozen.of(function.__code__), links
