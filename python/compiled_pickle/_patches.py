@@ -109,6 +109,7 @@ class ClassMethodBody:
 _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 _COMPILED = functools.partial(Patch, event=Event.COMPILED_OBJECT)
 _KERNELS = functools.partial(Patch, since=(2, 13), fails_safe=True)
+_SKIP_TRACING = functools.partial(Patch, since=(2, 13), after="torch._dynamo")
 _OBSERVING = functools.partial(Patch, event=Event.OBSERVED_RUN)
 _READERS = "_caches.outside.readers"
 # Many projects have a module named `datasets`, but only Hugging Face's has this one.
@@ -368,6 +369,47 @@ TABLE: dict[str, list[Patch]] = {
             "torch._inductor.async_compile:AsyncCompile.triton",
             "Notes a Triton kernel's best configuration, and supplies a loaded one",
             wrap="_torch.inductor.triton_kernels:compile_tuned",
+        ),
+    ],
+    "skip_tracing": [
+        *(
+            _SKIP_TRACING(
+                f"torch._dynamo.{target}",
+                "Notes what Dynamo reads and calls while it traces, as it does not guard all of it",
+                wrap=f"_torch.replay.tracing:{function}",
+            )
+            for target, function in (
+                ("variables.builder:VariableBuilder.__call__", "note_sourced"),
+                ("variables.builder:SourcelessBuilder.create", "note_sourceless"),
+                ("source:Source.make_guard", "note_guard"),
+                (
+                    "symbolic_convert:InliningInstructionTranslator.build_inline_tracer",
+                    "note_inlined",
+                ),
+                ("variables.torch:TorchInGraphFunctionVariable.call_function", "note_folded"),
+                (
+                    "variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",
+                    "note_lookup",
+                ),
+                ("output_graph:OutputGraph.call_user_compiler", "note_graph"),
+            )
+        ),
+        _SKIP_TRACING(
+            "torch._dynamo.convert_frame:DynamoOutput.build_guards",
+            "Translates a frame's guards into a form that can be stored",
+            wrap="_torch.replay.capture:capture_frame",
+            fails_safe=True,
+        ),
+        _SKIP_TRACING(
+            "torch._dynamo.convert_frame:_compile",
+            "Gives Dynamo a stored frame whose guards hold, in place of tracing",
+            wrap="_torch.replay.serving:serve_or_compile",
+        ),
+        _SKIP_TRACING(
+            "torch._dynamo.convert_frame:CatchErrorsWrapper._handle_skip",
+            "Notes the code after a graph break that Dynamo leaves eager",
+            wrap="_torch.replay.serving:note_outcome",
+            fails_safe=True,
         ),
     ],
     "outside_inputs": [

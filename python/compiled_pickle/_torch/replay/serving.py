@@ -5,6 +5,7 @@ hooks, and a function that is called in the midst of a graph break.
 """
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from ... import _patches
@@ -40,33 +41,45 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
-def _stored(frame: Any) -> Any:
+def _stored(own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
     if storing.carried and (found := notes.compiling_for()):
         storing.adopt_carried(*found)
     if not (replay := _replay_in_charge()) or runtime.obstacle():
         return None
-    versions = replay.versions(frame.f_code, is_inline=is_inline(frame.f_code))
-    variables = frame.f_locals
-    roots = (frame.f_globals, *map(variables.get, versions.names))
+    versions = replay.versions(own, is_inline=is_inline(own))
+    roots = (scope, *map(variables.get, versions.names))
     if (match := replay.matching(versions, roots)) is None:
         return replay.explain(versions, roots) if versions.stored else None
-    from torch._dynamo.convert_frame import input_codes, orig_code_map
+    from torch._dynamo.convert_frame import orig_code_map
 
-    input_codes.add(frame.f_code)
-    orig_code_map[match[1].bytecode] = frame.f_code
+    orig_code_map[match[1].bytecode] = own
     return _guarded(replay, *match)
 
 
-def serve_or_convert(
-    convert: Callable[..., Any], /, self: Any, frame: Any, *args: Any, **kwargs: Any
+def serve_or_compile(
+    compile_frame: Callable[..., Any],
+    /,
+    code: CodeType,
+    globals: dict[str, Any],
+    locals: dict[str, Any],
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
+    """No function further out can be wrapped: Dynamo looks at the frame that called its own, to
+    honour `torch.compiler.disable(recursive=False)`."""
     try:
-        if (stored := _stored(frame)) is not None:
+        if (stored := _stored(code, globals, locals)) is not None:
             return stored
     except Exception as error:
         _patches.turn_off(FEATURE, error)
-    # `skip` counts the frames that Dynamo leaves out of the stack that it logs.
-    result = convert(self, frame, *args, **kwargs | {"skip": kwargs.get("skip", 0) + 2})
+    if "skip" in kwargs:  # the number of frames that Dynamo leaves out of the stack that it logs
+        kwargs["skip"] += 2
+    return compile_frame(code, globals, locals, *args, **kwargs)
+
+
+def note_outcome(
+    report: Callable[..., Any], /, self: Any, result: Any, frame: Any, *args: Any, **kwargs: Any
+) -> Any:
     if result.guarded_code is None and frame.f_code.co_name.startswith("torch_dynamo_resume_in"):
         captured.left_eager.add(captured.digest(frame.f_code))
-    return result
+    return report(self, result, frame, *args, **kwargs)

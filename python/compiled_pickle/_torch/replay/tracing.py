@@ -59,20 +59,24 @@ def _noting() -> Iterator[Trace]:
         trace.faults.append(f"its tracing could not be followed ({error!r})")
 
 
-def note_sourced(build: Callable[..., Any], /, self: Any, value: Any) -> Any:
+def note_sourced(
+    build: Callable[..., Any], /, self: Any, value: Any, *args: Any, **kwargs: Any
+) -> Any:
     with _noting() as trace:
         trace.sourced[self.source] = value
-    return build(self, value)
+    return build(self, value, *args, **kwargs)
 
 
-def note_sourceless(create: Callable[..., Any], /, tx: Any, value: Any) -> Any:
+def note_sourceless(
+    create: Callable[..., Any], /, tx: Any, value: Any, *args: Any, **kwargs: Any
+) -> Any:
     with _noting() as trace:
         trace.sourceless[id(value)] = value
-    return create(tx, value)
+    return create(tx, value, *args, **kwargs)
 
 
-def note_guard(make: Callable[..., Any], /, self: Any, fn: Any) -> Any:
-    guard = make(self, fn)
+def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    guard = make(*args, **kwargs)
     with _noting() as trace:
         trace.guards.append(guard)
     return guard
@@ -96,10 +100,17 @@ def _is_constant(variable: Any) -> bool:
 
 
 def note_folded(
-    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, kwargs: Any, *rest: Any
+    call: Callable[..., Any],
+    /,
+    self: Any,
+    tx: Any,
+    args: Any,
+    kwargs: Any,
+    *rest: Any,
+    **others: Any,
 ) -> Any:
     nodes = len(tx.output.graph.nodes)
-    result = call(self, tx, args, kwargs, *rest)
+    result = call(self, tx, args, kwargs, *rest, **others)
     with _noting() as trace:
         is_spec = self.value is importlib.util.find_spec  # whose result is an object
         is_folded = len(tx.output.graph.nodes) == nodes and (is_spec or _is_constant(result))
@@ -111,9 +122,11 @@ def note_folded(
     return result
 
 
-def note_lookup(look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any) -> Any:
+def note_lookup(
+    look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any, *args: Any, **kwargs: Any
+) -> Any:
     try:
-        return look_up(self, tx, arg)
+        return look_up(self, tx, arg, *args, **kwargs)
     except Exception:  # a KeyError, which the traced code may catch
         with _noting() as trace:
             if self.source is not None:
@@ -124,7 +137,13 @@ def note_lookup(look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any) ->
 
 
 def note_graph(
-    compile_graph: Callable[..., Any], /, self: Any, gm: Any, example_inputs: Any, *rest: Any
+    compile_graph: Callable[..., Any],
+    /,
+    self: Any,
+    gm: Any,
+    example_inputs: Any,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     import torch
 
@@ -142,4 +161,4 @@ def note_graph(
                     node.op == "get_attr" and node.target not in dict(module.named_children())
                 ):
                     trace.faults.append(f"its graph holds {node.target} itself, not as an input")
-    return compile_graph(self, gm, example_inputs, *rest)
+    return compile_graph(self, gm, example_inputs, *args, **kwargs)
