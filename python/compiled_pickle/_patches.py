@@ -387,6 +387,7 @@ TABLE: dict[str, list[Patch]] = {
                     "note_inlined",
                 ),
                 ("variables.torch:TorchInGraphFunctionVariable.call_function", "note_folded"),
+                ("variables.functions:SkipFunctionVariable.call_function", "note_folded"),
                 (
                     "variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",
                     "note_lookup",

@@ -198,3 +198,11 @@ def test_a_frame_that_cannot_be_stored_says_why(make, said, tmp_path, capsys, ca
     with caplog.at_level(logging.WARNING):
         save_kernels(model, tmp_path / "kernels", skip_tracing=True)
     assert said in described(tmp_path / "kernels", capsys)[0]["traced"][-1] and said in caplog.text
+
+
+def test_a_function_that_is_disabled_without_its_callees_is_still_not_traced():
+    @torch.compiler.disable(recursive=False)
+    def eager(x):
+        return x + torch.compiler.is_compiling()
+
+    assert torch.equal(torch.compile(lambda x: eager(x * 1), backend="eager")(X), X)

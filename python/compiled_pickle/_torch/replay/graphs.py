@@ -122,7 +122,7 @@ def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
     wanted = [f.memory_format or (tuple(f.size), tuple(f.stride)) for f in formats]
     # The other globals only word its errors.
     given = {"_tangent_metas_": wanted, "_tangent_descs_": wanted}
-    given |= dict.fromkeys(["_compile_id_", "_stack_traces_"], [])
+    given |= {"_compile_id_": [], "_stack_traces_": []}
     return (
         layout,
         _function(finish["_codegen_transform_raw_returns"]),
