@@ -14,6 +14,7 @@ import torch
 from compiled_pickle import _cli, configure, fingerprint, keep_kernels, load_kernels, save_kernels
 from compiled_pickle._kernels import archive
 from compiled_pickle._kernels.replay import payload
+from compiled_pickle._kernels.replay.frames import LoadedFrame
 from replay_scenarios import RAN_EAGERLY, Block
 from torch import nn
 
@@ -167,6 +168,15 @@ def test_frames_of_another_host_are_left_aside_and_kept(tmp_path, capsys):
     assert not skips_tracing(model)
     save_kernels(model, tmp_path / "again", skip_tracing=True)
     assert found in described(tmp_path / "again", capsys)
+
+
+def test_the_names_in_a_stored_body_still_mean_something(monkeypatch):
+    monkeypatch.setattr(payload, "_check_fit", id)
+    with STORED.open("rb") as file:
+        (part,) = archive.read(file)[0].parts
+    (stored,), _ = payload.unpack(next(filter(payload.is_frames, part.payloads)))
+    failed_step = LoadedFrame(stored, Block.forward.__code__).check(({}, Block(), X))
+    assert isinstance(failed_step, int)
 
 
 @torch.library.custom_op("replay_tests::twice", mutates_args=())
