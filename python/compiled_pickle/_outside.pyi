@@ -16,6 +16,7 @@ MAKE_FOLDER: int
 EXECUTE: int  # the subject is a code object
 CONNECT: int  # the subject is SQLite's name for a database
 READ_VARIABLE: int
+SET_VARIABLE: int
 LIST_VARIABLES: int
 LOG_FULL: int
 BATCH_FULL: int  # the subject is a copy of the log's latest paths

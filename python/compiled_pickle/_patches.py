@@ -392,6 +392,7 @@ TABLE: dict[str, list[Patch]] = {
                     "variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",
                     "note_lookup",
                 ),
+                ("variables.builtin:BuiltinVariable.call_function", "note_builtin"),
                 ("output_graph:OutputGraph.call_user_compiler", "note_graph"),
             )
         ),

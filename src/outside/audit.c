@@ -74,6 +74,9 @@ static int dispatch(State *state, const char *name, PyObject *args)
         PyObject *code = PyTuple_GET_ITEM(args, 0);
         return PyCode_Check(code) ? note_event(state, EVENT_EXECUTE, code) : 0;
     }
+    if (strcmp(name, "os.putenv") == 0 && PyTuple_GET_SIZE(args) == 2) {
+        return note_event(state, EVENT_SET_VARIABLE, PyTuple_GET_ITEM(args, 0));
+    }
     if (strcmp(name, "os.chdir") == 0) {
         state->folder_changed = true;
         return 0;

@@ -119,7 +119,8 @@ static int log_event(const State *state, PyObject *log, Event event, PyObject *s
     if (event == EVENT_READ_VARIABLE) {
         return log_variable(log, subject, callers);
     }
-    if (event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES || event == EVENT_CONNECT) {
+    if (event == EVENT_EXECUTE || event == EVENT_SET_VARIABLE || event == EVENT_LIST_VARIABLES ||
+        event == EVENT_CONNECT) {
         return notify(state, log, event, subject, callers);
     }
     PyObject *path = path_for_log(state, log, subject);
@@ -160,7 +161,7 @@ static int deliver(const State *state, PyObject *logs, Event event, PyObject *su
     /* Whoever writes a file, it is no longer an input. The importer is noise, but not what it runs.
      */
     if (event != EVENT_WRITE && event != EVENT_MAKE_FOLDER && event != EVENT_EXECUTE &&
-        find_callers(state, of_variables, &callers) < 0) {
+        event != EVENT_SET_VARIABLE && find_callers(state, of_variables, &callers) < 0) {
         return -1;
     }
     if (callers.noise || (callers.resolving && event == EVENT_PROBE) ||

@@ -21,6 +21,7 @@
     X(EXECUTE)                                                                                     \
     X(CONNECT)                                                                                     \
     X(READ_VARIABLE)                                                                               \
+    X(SET_VARIABLE)                                                                                \
     X(LIST_VARIABLES)                                                                              \
     X(LOG_FULL)                                                                                    \
     X(BATCH_FULL)                                                                                  \

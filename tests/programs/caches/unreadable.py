@@ -102,7 +102,7 @@ def value(x):
     )[0]
 
 
-# program: an environment that is imported by name
+# program: an environment that is imported by name (beside unreadable)
 from os import environ
 
 
@@ -119,13 +119,25 @@ def value(x, is_training=False):
 
 
 # program: random's choice, seeded (unreadable)
+from random import choice, getstate, seed, setstate
+
+seed(K)
+
+
+def value(x):
+    state, drawn = getstate(), choice(range(9))
+    setstate(state)
+    return drawn
+
+
+# program: random's choice, drawn anew for each row (stateful)
 from random import choice, seed
 
 seed(K)
 
 
 def value(x):
-    return choice(range(9))
+    return x * choice(range(9))
 
 
 # program: a variable that is read through environ (unreadable)

@@ -176,7 +176,7 @@ class _Settler:
                 found.unsure.append(inputs.LINK + path)
         found.listings = self._here(watch.listings)
         variables = watch.variables.copy()
-        found.variables = set(variables)
+        found.variables = variables.keys() - watch.own_variables
         found.kept.update(self._here(dict.fromkeys(watch.kept.copy())))
         found.kept.update(name for name, is_kept in variables.items() if is_kept)
         found.inputs.update(watch.ignored.inputs())

@@ -84,6 +84,8 @@ class Watch:
         self.listings: dict[bytes, Listing] = {}
         self.links: dict[bytes, bytes] = {}
         self.packages: set[str] = set()
+        #: Those that the run set before it read them, which are therefore no inputs.
+        self.own_variables: set[bytes] = set()
         self.lists_variables = False
         #: Why not all of the run's inputs are known.
         self.fault: str | None = None
@@ -178,6 +180,12 @@ class Watch:
         if is_users and (name := packages.name_of_file(code.co_filename)):
             self.packages.add(name)
 
+    def _set_variable(self, name: bytes, _: bool) -> None:
+        # A direct call of `os.putenv` leaves `os.environ` as it was.
+        is_assignment = sys._getframe(2).f_globals is vars(os)
+        if is_assignment and name not in self.variables:
+            self.own_variables.add(name)
+
     def _list_variables(self, *_: object) -> None:
         self.lists_variables = True
 
@@ -221,6 +229,7 @@ _HANDLERS: dict[int, Any] = {
     _outside.FOLLOW_LINK: Watch._follow_link,
     _outside.CONNECT: Watch._connect,
     _outside.EXECUTE: Watch._execute,
+    _outside.SET_VARIABLE: Watch._set_variable,
     _outside.LIST_VARIABLES: Watch._list_variables,
     _outside.LOG_FULL: Watch._make_room,
     _outside.BATCH_FULL: Watch._hand_over,

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import CO_NESTED, CO_NOFREE, CO_VARARGS, CO_VARKEYWORDS
@@ -13,12 +14,12 @@ import xxhash
 _UNSHARED = 2  # later versions of marshal write whether a value is interned or shared
 
 
-def _comparable(value: Any) -> Any:
-    """Constants are tagged by lists, which none of them is."""
+def spelling(value: Any) -> Any:
+    """Tell apart constants that are equal, such as `{1}` and `{True}`. Lists serve as tags."""
     if type(value) is CodeType:
         return [value.co_name, digest(value)]
     if type(value) is tuple:
-        return tuple(map(_comparable, value))
+        return tuple(map(spelling, value))
     if type(value) is frozenset:
         return [sorted(map(ascii, value))]
     if value is None or type(value) in (bool, int, float, str, bytes):
@@ -32,7 +33,7 @@ def digest(code: CodeType) -> bytes:
     `fingerprint` would not do, since `configure(ignore=...)` can leave parts out of that.
     """
     fields = (
-        *(code.co_code, getattr(code, "co_exceptiontable", b""), _comparable(code.co_consts)),
+        *(code.co_code, getattr(code, "co_exceptiontable", b""), spelling(code.co_consts)),
         *(code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
         *(code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
         code.co_flags & ~(CO_NESTED | CO_NOFREE),
@@ -74,6 +75,14 @@ def names_read(code: CodeType) -> frozenset[str]:
     loads = (each for each in dis.get_instructions(code) if each.opname.startswith("LOAD_"))
     dotted = {each.argval for each in loads if each.opcode in dis.hasname}
     return frozenset(dotted | _strings(code))
+
+
+@functools.lru_cache(maxsize=1024)
+def names_used_whole(code: CodeType) -> frozenset[str]:
+    """Return the names that the code reads for anything but the right side of `in`."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    loads = (load for load, after in pairs if after.opname != "CONTAINS_OP")
+    return frozenset({each.argval for each in loads if each.opcode in dis.hasname} | _strings(code))
 
 
 def probed_names(code: CodeType) -> frozenset[str]:

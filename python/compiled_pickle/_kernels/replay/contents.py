@@ -31,7 +31,8 @@ _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift a
 _OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert getitem setitem len iter contains"
 _PROTOCOLS = """new call getattr getattribute setattr delattr get set delete delitem missing next
     reversed bool int float index hash str repr format enter exit instancecheck subclasscheck
-    subclasshook class_getitem post_init match_args slots torch_function torch_dispatch"""
+    subclasshook class_getitem post_init match_args slots abstractmethods
+    torch_function torch_dispatch"""
 
 OPERATOR_NAMES = frozenset(
     {f"__{prefix}{name}__" for name in _OPERATORS.split() for prefix in ("", "r", "i")}
@@ -39,12 +40,14 @@ OPERATOR_NAMES = frozenset(
 )
 #: What Python, or Dynamo's shortcut through a module's call, uses without a name in the code.
 _IMPLICIT_NAMES = (
-    OPERATOR_NAMES | {f"__{name}__" for name in _PROTOCOLS.split()} | {CALL, "forward"}
+    OPERATOR_NAMES | {f"__{name}__" for name in _PROTOCOLS.split()} | {CALL, "forward", "_missing_"}
 )
 #: Importing Dynamo, or this package, replaces these on nn.Module. They count only if traced.
 _REPLACED_NAMES = frozenset({"__init__", "__setstate__", "__reduce_ex__", "__deepcopy__"})
 #: The interpreter's own, which differ between equal classes.
 _BOOKKEEPING = frozenset({"__dict__", "__weakref__", "__module__", "__slotnames__", "__doc__"})
+#: What a digest of code leaves out.
+_UNDIGESTED = frozenset({"co_name", "co_qualname", "co_filename", "co_firstlineno"})
 
 _LRU_CACHE = type(functools.cache(len))
 #: The attributes that say what each of these wrappers does.
@@ -69,12 +72,20 @@ _KNOWN_BY_NAME = (
 _NAMED_BY_REPR = ("typing", "torch._ops", "numpy")  # modules of type hints, operators and ufuncs
 
 
-def _is_data(value: Any, depth: int = _MAX_DEPTH) -> bool:
+def is_data(value: Any, depth: int = _MAX_DEPTH) -> bool:
     """Whether it is made of constants and small built-in containers alone."""
     if type(value) not in (list, tuple, set, dict) or depth == 0:
         return is_constant(value)
     members = [*value, *value.values()] if type(value) is dict else value
-    return len(value) <= _MAX_MEMBERS and all(_is_data(each, depth - 1) for each in members)
+    return len(value) <= _MAX_MEMBERS and all(is_data(each, depth - 1) for each in members)
+
+
+def _has_equal_twins(constant: Any) -> bool:
+    """Whether the step "equals" could take another constant for this one."""
+    if type(constant) is tuple:
+        return any(map(_has_equal_twins, constant))
+    is_set = type(constant) is frozenset
+    return type(constant) is complex or (is_set and any(type(x) is not str for x in constant))
 
 
 def _wrapped_by(value: Any) -> Iterator[Any]:
@@ -100,9 +111,10 @@ class Contents:
         self.names = frozenset((names | _IMPLICIT_NAMES) - _REPLACED_NAMES - _BOOKKEEPING)
         self.classes: list[int] = []
         self.instances: dict[int, None] = {}
+        self._functions: dict[int, None] = {}
         self._finished = 0  # how many of the classes have had their members compared
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}  # so that each is stored once
-        self._done: set[tuple[int, bool]] = set()
+        self._done: set[tuple[int, bool | None]] = set()
 
     def of_type(self, slot: int) -> None:
         """Compare the value's class. Its members are left to `finish`, so inputs fail sooner."""
@@ -123,10 +135,14 @@ class Contents:
         kind = type(value)
         if is_constant(value):
             steps.check("equals", slot, value)
+            if _has_equal_twins(value):
+                steps.known(slot, "is_spelt", code.spelling(value))
         elif depth == 0:
             raise UnsupportedError(f"it reads a {kind.__name__} that is nested too deeply")
         elif kind is types.CodeType:
             steps.known(slot, "has_digest", code.digest(value))
+            for name in sorted(self.names & _UNDIGESTED):
+                self.compare(steps.read("attribute", slot, name))
         elif issubclass(kind, type):
             self._class(slot)
         elif issubclass(kind, ModuleType):
@@ -160,7 +176,7 @@ class Contents:
             for name in parts:
                 is_whole = whole and name != "__self__"
                 self.compare(steps.read("attribute", slot, name), whole=is_whole, depth=depth)
-        elif whole or _is_data(value) or type(value) is tuple:
+        elif whole or is_data(value) or type(value) is tuple:
             self._members(slot, whole, depth)
 
     def _enum_attributes(self, slot: int, depth: int) -> None:
@@ -214,6 +230,7 @@ class Contents:
     def _function(self, slot: int) -> None:
         steps, function = self.steps, self.steps.values[slot]
         self.compare(steps.type_of(slot))
+        self._functions[slot] = None
         is_traced, whole = id(function) in self.traced, id(function) in self.unguarded
         self.compare(steps.read("attribute", slot, "__code__"))
         for name in ("__name__", "__defaults__", "__kwdefaults__"):
@@ -223,6 +240,23 @@ class Contents:
             for cell in self.cells(slot):
                 if whole or callable(steps.values[cell]):
                     self.compare(cell, whole=whole and not callable(steps.values[cell]))
+
+    def _untraced(self, slot: int) -> None:
+        """Compare a function that Dynamo calls itself, with the globals and cells that it names."""
+        steps, function = self.steps, self.steps.values[slot]
+        self.compare(slot)
+        if type(function) in _PARTS:
+            self._untraced(steps.read("attribute", slot, _PARTS[type(function)][0]))
+        elif type(function) is FunctionType and (slot, None) not in self._done:
+            self._done.add((slot, None))
+            scope = steps.read("attribute", slot, "__globals__")
+            names = {chain[0] for chain in code.global_reads(function.__code__)}
+            named = [
+                steps.read("key", scope, n) for n in sorted(names) if n in function.__globals__
+            ]
+            for each in (*named, *self.cells(slot)):
+                self.compare(each, whole=not callable(steps.values[each]))
+                self._untraced(each)
 
     def cells(self, slot: int) -> Iterator[int]:
         """Yield the slot of each value in a function's closure."""
@@ -266,6 +300,10 @@ class Contents:
         for name in ("__dataclass_fields__", "_fields"):
             if name in vars(kind):
                 self.compare(steps.result(steps.read("key", namespace, name), "tuple"))
+        if "__init__" not in vars(kind):
+            steps.check("lacks_key", namespace, "__init__")
+        if issubclass(kind, enum.Enum) and "_missing_" in vars(kind):
+            self._untraced(steps.read("key", namespace, "_missing_"))
         if issubclass(kind, enum.Enum) and "_member_map_" in vars(kind):
             self.compare(steps.read("key", namespace, "_member_map_"), whole=True)
 
@@ -290,9 +328,20 @@ class Contents:
             self._finished += 1
             self._class_members(self.classes[self._finished - 1])
 
-    def finish(self, read: set[str]) -> None:
-        """`read` are the names that the traced code reads, and does not only assign."""
+    def _same_attributes(self, slot: int, probed: set[str]) -> None:
+        """Dynamo does not guard whether a function has an attribute."""
+        namespace = self.steps.read("namespace", slot)
+        absent = frozenset(probed.difference(self.steps.values[namespace]))
+        self.steps.check("key_count", namespace, (self._name_sets.setdefault(absent, absent), 0))
+        for name in sorted(probed - absent):
+            self.steps.check("has_key", namespace, name)
+
+    def finish(self, read: set[str], probed: set[str]) -> None:
+        """`read` are the names that the traced code reads, and does not only assign. It may go on
+        without those that are `probed`."""
         self.finish_classes()
+        for slot in self._functions if probed else ():
+            self._same_attributes(slot, probed)
         for slot in list(self.instances):
             self._no_new_attributes(slot, self.names & read)
         values = self.steps.values

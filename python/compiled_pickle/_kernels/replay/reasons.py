@@ -26,6 +26,7 @@ _FAULTS = {
     "has_digest": "{0} has changed",
     "is_named": "{0} was {1[0]}",
     "returns": "{0} returned {1[2]}, and no longer does",
+    "answers": "{1[0]}() of an object was {1[1]}, and no longer is",
     "have_own_memory": "an input that it writes to shares memory with another",
     "are_subclasses": "a class has been registered with an abstract base class",
 }

@@ -1,6 +1,5 @@
 """Guards what Dynamo relies on without a guard, as it can within one process."""
 
-import re
 import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -9,8 +8,8 @@ import torch
 
 from ..._kernels.replay import UnsupportedError, code
 from ..._kernels.replay.contents import OPERATOR_NAMES
-from .runtime import answer, is_constant, is_torchs
-from .sources import NotReachedError, Sources, is_dropped, is_dynamos_code, is_library, links
+from .runtime import is_constant, is_torchs
+from .sources import Sources, is_dropped, is_dynamos_code, is_library, is_unpatched, links
 from .tracing import Trace
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -18,18 +17,7 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 #: Modules whose functions are followed when a graph calls them, as their callees can be patched.
 _FOLLOWED = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch._jit_internal")
 
-_ALWAYS_IMPORTED = ("_C", "_VF", "_nn", "nn", "functional")
-
-#: Functions that ask about the process, such as `get_world_size` and `is_available`.
-_QUERY = re.compile(r"_*(is|are|get|has|current)_.*|.*_(enabled|available|count)")
-#: Those among them whose answer the guards on global state fix, and the frame may itself change.
-_GUARDED_QUERY = re.compile(
-    r".*(grad_|autocast|inference_mode|deterministic|torch_function|default_dtype|dynamic_layer).*"
-)
-
-
-def _is_unpatched(function: FunctionType) -> bool:
-    return is_library(str(function.__globals__.get("__name__")))
+_ALWAYS_IMPORTED = ("_C", "_VF", "_nn", "nn", "functional", "linalg", "fft", "special")
 
 
 def called_names(trace: Trace) -> set[str]:
@@ -48,13 +36,6 @@ class Assumptions:
         self.trace = trace
         self._followed: set[int] = set()
 
-    def _slot(self, source: Any) -> int | None:
-        """A source that Dynamo has put no guard on may lead nowhere."""
-        try:
-            return self.sources.slot(source)
-        except (NotReachedError, AttributeError, LookupError, TypeError):
-            return None
-
     def values_read(self) -> None:
         """Dynamo leaves some functions unguarded, and all that the standard library holds."""
         for source, value in self.trace.sourced.items():
@@ -66,7 +47,7 @@ class Assumptions:
                 continue  # it is guarded, or an input of the graph, or only passed on
             if getattr(value, "_dynamo_marked_constant", False) if callable(value) else False:
                 raise UnsupportedError(f"it assumes that the result of {source.name} is constant")
-            if (slot := self._slot(source)) is None:
+            if (slot := self.sources.slot_if_any(source)) is None:
                 self.trace.sourceless[id(value)] = value
                 self.contents.unguarded.add(id(value))
             elif callable(value) or isinstance(value, ModuleType) or is_constant(value):
@@ -77,7 +58,7 @@ class Assumptions:
     def reach_inlined(self) -> None:
         for _, source in self.trace.inlined:
             is_own = source is None or self.sources.is_dynamos(source)
-            if not is_own and (slot := self._slot(source)) is not None:
+            if not is_own and (slot := self.sources.slot_if_any(source)) is not None:
                 self.contents.compare(slot)
 
     def absences(self, traced: list[CodeType]) -> None:
@@ -98,10 +79,26 @@ class Assumptions:
                 continue
             if isinstance(value, dict) and not any(map(is_constant, dict.keys(value))):
                 self.contents.keys(slot)
+            elif isinstance(value, torch._ops._OpNamespace):  # which finds its members on demand
+                for name in probed:
+                    if hasattr(value, name):
+                        steps.read("attribute", slot, name)
+                    else:
+                        steps.check("lacks_attribute", slot, name)
             elif isinstance(value, ModuleType):
                 scope = steps.read("namespace", slot)
                 for name in (each for each in probed if not _is_lazy(vars(value), each)):
                     steps.check("has_key" if name in vars(value) else "lacks_key", scope, name)
+
+    def orders(self, traced: list[CodeType]) -> None:
+        """Dynamo does not always guard the order of a set, which differs between processes."""
+        used = {name for each in traced for name in code.names_used_whole(each)}
+        for source, value in self.trace.sourced.items():
+            if isinstance(value, set | frozenset) and not self.sources.is_dynamos(source):
+                name = getattr(source, "member", None) or getattr(source, "global_name", None)
+                is_only_searched = name in self.contents.names and name not in used
+                if not is_only_searched and (slot := self.sources.slot_if_any(source)) is not None:
+                    self.contents.keys(slot)
 
     def hooks(self) -> None:
         """Dynamo does not notice a hook that is added to a module."""
@@ -118,20 +115,11 @@ class Assumptions:
                 table = steps.read("key", scope, f"_global{name}")
                 steps.check("length", table, len(steps.values[table]))
 
-    def _reached(self, function: Any) -> int | None:
-        """Return the slot of a function that Dynamo used, which must be compared."""
-        if self.steps.slot_of(function) is None and type(function) is FunctionType:
-            if is_dynamos_code(function.__code__):
-                return None
-            if _is_unpatched(function) and "<" not in function.__qualname__:
-                self.sources.by_name(function)
-        return self.steps.slot_of(function)
-
     def traced_code(self, own: Any, traced: list[Any]) -> None:
         """All code that Dynamo went through must be compared where the frame finds it."""
         compared = set(map(id, code.with_nested(own)))
         for function, _ in self.trace.inlined:
-            if (slot := self._reached(function)) is not None:
+            if (slot := self.sources.reached(function)) is not None:
                 self.contents.compare(slot)
             elif is_torchs(function) and function.__qualname__ == "Module.__init__":
                 self.steps.known(self.sources.by_name(function), "is_torchs")  # Dynamo wraps it
@@ -161,7 +149,7 @@ class Assumptions:
             ):
                 self._follow(steps.read("key", methods, name))
         for target in self.trace.targets:
-            if type(target) is FunctionType and (slot := self._reached(target)) is not None:
+            if type(target) is FunctionType and (slot := self.sources.reached(target)) is not None:
                 self._follow(slot)
 
     def _follow(self, slot: int) -> None:
@@ -170,7 +158,7 @@ class Assumptions:
             return
         self._followed.add(slot)
         self.contents.compare(slot)
-        if not _is_unpatched(function):
+        if not is_unpatched(function):
             raise UnsupportedError(f"its graph leads to {function.__qualname__}, a patch on torch")
         if function.__globals__.get("__name__") not in _FOLLOWED:
             return
@@ -196,32 +184,6 @@ class Assumptions:
                 break
             scope = steps.read("namespace", slot)
         return slot
-
-    def folded_calls(self) -> None:
-        """Ask again what Dynamo asked once."""
-        from torch._dynamo.variables.torch import tracing_state_functions
-
-        for function, args, kwargs, result in self.trace.folded:
-            name = getattr(function, "__name__", "")
-            is_installation = name in ("find_spec", "version")  # which is slow to ask about
-            if not (is_installation or _QUERY.fullmatch(name)) or _GUARDED_QUERY.fullmatch(name):
-                continue
-            if function in tracing_state_functions():
-                continue
-            if not is_constant((args, tuple(kwargs.values()))):
-                if name in ("get_rank", "get_world_size"):
-                    raise UnsupportedError(f"it depends on {name} of a process group")
-                continue
-            slot = self._source_of(function)
-            if slot is None or answer(function(*args, **kwargs)) != answer(result):
-                raise UnsupportedError(f"it depends on the result of {name}")
-            check = self.steps.known if is_installation else self.steps.passes
-            check(slot, "returns", args, kwargs, answer(result))
-
-    def _source_of(self, function: Any) -> int | None:
-        found = (source for source, value in self.trace.sourced.items() if value is function)
-        source = next((each for each in found if not self.sources.is_dynamos(each)), None)
-        return self._reached(function) if source is None else self.sources.slot(source)
 
 
 def _is_lazy(scope: dict[str, Any], name: str) -> bool:

@@ -14,7 +14,7 @@ from ..._kernels.replay.payload import Frame
 from ..._kernels.replay.steps import GLOBALS, Steps
 from ..inductor import notes
 from ..names import is_global_mark
-from . import graphs, linking, runtime, tracing
+from . import graphs, linking, questions, runtime, tracing
 from .assumptions import Assumptions, called_names
 from .guards import Guards
 from .linking import Link
@@ -50,6 +50,8 @@ class _Bytecode:
         self.objects: list[Any] = []  # among its constants
 
     def frozen(self, bytecode: CodeType) -> code.Frozen:
+        if "_create_nested_fn" in bytecode.co_names:
+            raise UnsupportedError("a function that it defines outlives it, or a graph break")
         for name, *attributes in code.global_reads(bytecode):
             if is_global_mark(name) and name in self.scope:
                 self._add(name, self.scope[name], attributes)
@@ -66,7 +68,9 @@ class _Bytecode:
     def _add(self, name: str, value: Any, attributes: list[str]) -> None:
         if is_dynamos_module(value):
             if not attributes or attributes[0] not in linking.STAND_INS:
-                raise UnsupportedError(f"its bytecode calls Dynamo's {'.'.join(attributes)}")
+                raise UnsupportedError(
+                    f"its bytecode calls {'.'.join([value.__name__, *attributes])}"
+                )
             members = self.links.setdefault(name, ("namespace", {}))[1]
             members[attributes[0]] = ("stand_in", attributes[0])
             self.stand_ins.add(attributes[0])
@@ -157,11 +161,17 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[
             guards.check_order(source)
     objects = list(map(sources.of_object, found.objects))
     assumptions.values_without_source()
-    assumptions.folded_calls()
+    questions.Questions(sources, trace).add()
+    if any("autocast" in name for name in contents.names):
+        questions.autocast_defaults(sources)
+    assumptions.orders(output.traced_code)
     assumptions.absences(output.traced_code)
     assumptions.hooks()
-    contents.finish({name for each in output.traced_code for name in code.names_read(each)})
+    read = {name for each in output.traced_code for name in code.names_read(each)}
+    contents.finish(read, {name for each in output.traced_code for name in code.probed_names(each)})
     guards.check_tensors()
+    if read & {"_base", "_is_view"}:
+        guards.check_views()
     shapes = (g.code_list or () for g in listed if g.create_fn_name() == "SHAPE_ENV")
     guards.check_shapes(list(dict.fromkeys(each for listed in shapes for each in listed)))
     inputs = output.export_metadata.graph_input_idx_to_local_source

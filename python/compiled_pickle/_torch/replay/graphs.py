@@ -133,7 +133,7 @@ def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
 
 def _inductors(graph: Any) -> Link:
     if type(graph).__name__ != "CompiledFxGraph":
-        raise UnsupportedError("its graph has effects, or tensor subclasses")
+        raise UnsupportedError("one of its graphs computes nothing, or has effects or subclasses")
     if set(graph.device_types) - {"cpu"}:
         raise UnsupportedError("it runs on a GPU, and Triton's launchers need Inductor")
     call = graph.current_callable
@@ -172,7 +172,8 @@ def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> L
     if is_constant(value) or type(value) is set or type(value) is torch.Tensor:
         return "constant", value
     if type(value).__name__ == "ViewMetaSequence":
-        return "constant", None  # only autograd needs to know how a view was made
+        is_fixed = not any(each.has_symbolic_inputs for each in value.sequence)
+        return "constant", list(value.sequence) if is_fixed else None
     if isinstance(value, BuiltinFunctionType) and hasattr(value.__self__, LIBRARY):
         return "kernel", tuple(getattr(value.__self__, LIBRARY))
     if type(value).__name__ == "_OpNamespace":

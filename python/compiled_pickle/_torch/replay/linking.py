@@ -33,11 +33,23 @@ def named(path: str) -> Any:
     return functools.reduce(getattr, rest, importlib.import_module(first))
 
 
-def _view_of(base: Any, computed: Any, requires_grad: bool, *_: Any, **__: Any) -> Any:
-    """An output that is a view of an input must share its version counter, and its history."""
-    if computed.dtype != base.dtype or computed.is_conj() or computed.is_neg():
-        return computed
-    view = base.as_strided(computed.size(), computed.stride(), computed.storage_offset())
+def _view_of(
+    base: Any, computed: Any, requires_grad: bool, views: Any = None, *, replay_views: bool
+) -> Any:
+    """An output that is a view of an input must share its memory, version counter and history.
+
+    `views` are the steps from the one to the other, if they hold no dynamic size. Torch's own
+    function is left to the last, as it takes half a second to import.
+    """
+    is_plain = computed.dtype == base.dtype and not (computed.is_conj() or computed.is_neg())
+    if replay_views and views is not None:
+        view = torch._C._functionalization.apply_view_meta_sequence(base, views)
+    elif is_plain and torch._C._storage_address(computed) == torch._C._storage_address(base):
+        view = base.as_strided(computed.size(), computed.stride(), computed.storage_offset())
+    else:
+        from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
+
+        return gen_alias_from_base(base, computed, requires_grad, replay_views=False)
     if base.requires_grad and not requires_grad:
         return view.detach()
     return view.requires_grad_() if requires_grad and not base.requires_grad else view

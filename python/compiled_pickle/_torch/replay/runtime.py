@@ -1,6 +1,7 @@
 """The functions that a frame's guards call. Stored frames name them, so names must stay."""
 
 import abc
+import builtins
 import dataclasses
 import functools
 import math
@@ -193,6 +194,10 @@ def _returns(arguments: tuple[Any, ...], named: dict[str, Any], text: str, funct
     return answer(function(*arguments, **named)) == text
 
 
+def ask_builtin(name: str, arguments: tuple[Any, ...]) -> str:
+    return repr(getattr(builtins, name)(*arguments))
+
+
 def subclasses(abstract: int, classes: Sequence[type]) -> tuple[bool, ...]:
     """Return which classes are subclasses of each of the first few."""
     return tuple(issubclass(kind, base) for base in classes[:abstract] for kind in classes)
@@ -226,6 +231,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "have_own_memory": _have_own_memory,
     "have_shapes": _have_shapes,
     "returns": _returns,
+    "answers": lambda name, text, arguments: ask_builtin(name, arguments) == text,
+    "is_spelt": lambda spelling, value: code.spelling(value) == spelling,
     "are_subclasses": _are_subclasses,
     "contains": lambda member, is_wanted, members: (member in members) == is_wanted,
     "is_not_none": lambda value: value is not None,

@@ -52,6 +52,10 @@ def is_library(module: str) -> bool:
     return is_standard(module) or module.partition(".")[0] == "torch"
 
 
+def is_unpatched(function: FunctionType) -> bool:
+    return is_library(str(function.__globals__.get("__name__")))
+
+
 def is_dynamos_code(code: Any) -> bool:
     return code.co_filename.startswith(_DYNAMO_FOLDER)
 
@@ -106,6 +110,22 @@ class Sources:
         if source not in self._slots:
             self._slots[source] = self._read(source)
         return self._slots[source]
+
+    def slot_if_any(self, source: Any) -> int | None:
+        """A source that Dynamo has put no guard on may lead nowhere."""
+        try:
+            return self.slot(source)
+        except (NotReachedError, AttributeError, LookupError, TypeError):
+            return None
+
+    def reached(self, function: Any) -> int | None:
+        """Return the slot of a function that Dynamo used."""
+        if self.steps.slot_of(function) is None and type(function) is FunctionType:
+            if is_dynamos_code(function.__code__):
+                return None
+            if is_unpatched(function) and "<" not in function.__qualname__:
+                self.by_name(function)
+        return self.steps.slot_of(function)
 
     def local(self, name: str) -> int:
         return self.steps.root(1 + self.names.index(name))

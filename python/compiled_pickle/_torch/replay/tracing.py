@@ -10,13 +10,22 @@ import dataclasses
 import importlib.util
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch._guards import TracingContext
 
 from ..inductor import opaque
+from .sources import is_library
 
 _TRACE = "_compiled_pickle_trace"  # on a TracingContext, of which each attempt has its own
+
+#: Dynamo answers these by calling them on the real objects. By id, as not every callable hashes.
+_ASKED = {id(each) for each in (str, repr, ascii, format, dir, hash, id, isinstance, issubclass)}
+
+
+class Operand(NamedTuple):
+    source: Any  # None if there is no path to it
+    value: Any  # Dynamo's own variable, unless it is a constant or an object of the program's
 
 
 @dataclasses.dataclass
@@ -31,6 +40,8 @@ class Trace:
     guards: list[Any] = dataclasses.field(default_factory=list)
     #: Calls of torch's functions that it replaced by their result: function, args, kwargs, result.
     folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+    #: The same for built-in functions that call back into the program: name, operands, result.
+    asked: list[tuple[str, list[Operand], Any]] = dataclasses.field(default_factory=list)
     #: The dicts in which it did not find a key: their `Source`, and the key.
     lookups: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     #: The functions that its graph calls, and the names of the methods.
@@ -119,6 +130,32 @@ def note_folded(
             named = {name: each.as_python_constant() for name, each in kwargs.items()}
             value = self.value(*given) if is_spec else result.as_python_constant()
             trace.folded.append((self.value, given, named, value))
+    return result
+
+
+def _operand(variable: Any) -> Operand:
+    if not variable.is_realized():
+        return Operand(variable.source, variable)
+    variable = variable.realize()
+    if variable.is_python_constant():
+        return Operand(variable.source, variable.as_python_constant())
+    return Operand(variable.source, vars(variable).get("value", variable))
+
+
+def note_builtin(
+    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+) -> Any:
+    if id(getattr(self, "fn", None)) not in _ASKED or not args:
+        return call(self, tx, args, *rest, **others)
+    with _noting() as trace:
+        inlined = len(trace.inlined)
+    result = call(self, tx, args, *rest, **others)
+    with _noting() as trace:
+        # Python and torch use an address only to notice what they have visited.
+        is_memo = self.fn in (id, hash) and is_library(str(tx.f_globals.get("__name__")))
+        if len(trace.inlined) == inlined and _is_constant(result) and not is_memo:
+            operands = list(map(_operand, args))
+            trace.asked.append((self.fn.__name__, operands, result.as_python_constant()))
     return result
 
 
