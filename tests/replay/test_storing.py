@@ -96,8 +96,9 @@ def test_frames_stay_through_copies_and_later_saves(path, tmp_path):
 
 
 def test_saving_again_adds_nothing(compiled, path, capsys):
+    (before,) = described(path, capsys)
     save_kernels(compiled, path, skip_tracing=True)
-    assert [each["frames"] for each in described(path, capsys)] == [["Block.forward"]]
+    assert described(path, capsys) == [before] and "Block.forward" in before["frames"]
 
 
 def test_other_arguments_are_not_served(compiled):
