@@ -53,7 +53,8 @@ def test_a_decoder_generates_with_a_static_cache(run_program, tmp_path):
 class _Subject:
     def __init__(self, name, path):
         self.model, self.inputs = build(name, seed=1)
-        self.served = load_kernels(self.model, path)
+        # The wrapper is a module too, so a patch on nn.Module would act once more on its call.
+        self.served = load_kernels(self.model, path).forward
         self.original = self.run(self.model)
         self.edits = [*edits.patches(lambda: self.run(self.model)), *edits.model_edits(self.model)]
 

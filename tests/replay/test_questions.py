@@ -59,7 +59,7 @@ def helper(first, second=1):
     pass
 
 
-LABELLED = Labelled()
+LABELLED, BY_ADDRESS = Labelled(), {}
 
 
 @contextlib.contextmanager
@@ -123,9 +123,33 @@ def test_another_answer_is_noticed(name, tmp_path):
     assert is_replayed and found == expected != original
 
 
-@pytest.mark.parametrize("address_of", [id, hash])
-def test_an_address_is_never_stored(address_of, tmp_path, caplog):
-    served = stored(asking(lambda: address_of(LABELLED)), torch.ones(4), tmp_path)
+def write_by_address():
+    BY_ADDRESS[id(LABELLED)] = 1
+
+
+def remember_for_a_moment():
+    seen = {}
+    seen[id(LABELLED)] = 1
+    return seen.get(id(LABELLED))
+
+
+def test_an_address_may_be_a_key_within_the_frame(tmp_path):
+    served = stored(asking(remember_for_a_moment), torch.ones(4), tmp_path)
+    with torch._dynamo.config.patch(recompile_limit=0):
+        assert served(torch.ones(4))[1:] == (1, True)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda: id(LABELLED) % 7,
+        lambda: hash(LABELLED),
+        lambda: id(helper) in BY_ADDRESS,
+        write_by_address,
+    ],
+)
+def test_an_address_is_never_stored(question, tmp_path, caplog):
+    served = stored(asking(question), torch.ones(4), tmp_path)
     with torch._dynamo.config.patch(recompile_limit=0):
         assert not served(torch.ones(4))[2]
     assert "differs in every process" in caplog.text

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 _UNSHARED = 2  # later versions of marshal write whether a value is interned or shared
+_BY_KEY = ("get", "pop", "setdefault", "add", "discard", "remove")  # methods of dicts and sets
 
 
 def spelling(value: Any) -> Any:
@@ -90,6 +91,23 @@ def probed_names(code: CodeType) -> frozenset[str]:
     if "AttributeError" in code.co_names:
         return names_read(code)
     return frozenset(_strings(code) if {"hasattr", "getattr"} & {*code.co_names} else ())
+
+
+@functools.lru_cache(maxsize=1024)
+def uses_id_only_as_key(code: CodeType) -> bool:
+    """Whether it calls `id`, and each result goes straight to a lookup in a dict or a set."""
+    steps = list(dis.get_instructions(code))
+    loads = [at for at, s in enumerate(steps) if (s.opname, s.argval) == ("LOAD_GLOBAL", "id")]
+
+    def is_key(at: int) -> bool:
+        if steps[at - 1].opname in ("LOAD_METHOD", "LOAD_ATTR") and steps[at - 1].argval in _BY_KEY:
+            return True
+        acts = (s for s in steps[at:] if not s.opname.startswith(("LOAD_", "PRECALL")))
+        call, use = next(acts), next(acts, steps[at])
+        is_lookup = use.opname.endswith(("_SUBSCR", "CONTAINS_OP")) or use.argrepr == "[]"
+        return call.opname.startswith("CALL") and is_lookup
+
+    return bool(loads) and all(map(is_key, loads))
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:

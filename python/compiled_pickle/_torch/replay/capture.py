@@ -191,11 +191,14 @@ def _frame(own: CodeType, bytecode: CodeType, output: Any, found: _Bytecode, abo
         raise UnsupportedError("hooks on saved tensors are compiled into it")
     frozen = found.frozen(bytecode)
     rows = _steps(own, output, trace, found)
+    body = pickle.dumps((frozen, found.links, rows))
+    if any(pickle.encode_long(address) in body for address in trace.addresses):
+        raise UnsupportedError("it keeps or looks up an id(), which differs in every process")
     reason = output.compile_subgraph_reason
     return about._replace(
         resumes=tuple(found.resumes),
         breaks_in_callee=bool(reason.graph_break and len(reason.user_stack) > 1),
-        body=pickle.dumps((frozen, found.links, rows)),
+        body=body,
     )
 
 

@@ -62,6 +62,8 @@ class Guards:
         kind, source = guard.create_fn_name(), guard.originating_source
         if kind in _COVERED or self.sources.is_dynamos(source):
             return
+        if self.sources.is_registry_key(source):
+            return
         given = guard.create_fn.keywords if isinstance(guard.create_fn, functools.partial) else {}
         if kind in _BY_CONTENT:
             self.contents.compare(self.sources.slot(source), whole=True)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from torch._guards import TracingContext
 
+from ..._kernels.replay import code
 from ..inductor import opaque
 from .sources import is_library
 
@@ -42,6 +43,8 @@ class Trace:
     folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
     #: The same for built-in functions that call back into the program: name, operands, result.
     asked: list[tuple[str, list[Operand], Any]] = dataclasses.field(default_factory=list)
+    #: The results of `id` that serve as keys, which is sound unless one outlives the frame.
+    addresses: set[int] = dataclasses.field(default_factory=set)
     #: The dicts in which it did not find a key: their `Source`, and the key.
     lookups: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     #: The functions that its graph calls, and the names of the methods.
@@ -151,9 +154,13 @@ def note_builtin(
         inlined = len(trace.inlined)
     result = call(self, tx, args, *rest, **others)
     with _noting() as trace:
+        if len(trace.inlined) != inlined or not _is_constant(result):
+            return result
         # Python and torch use an address only to notice what they have visited.
         is_memo = self.fn in (id, hash) and is_library(str(tx.f_globals.get("__name__")))
-        if len(trace.inlined) == inlined and _is_constant(result) and not is_memo:
+        if self.fn is id and (is_memo or code.uses_id_only_as_key(tx.f_code)):
+            trace.addresses.add(result.as_python_constant())
+        elif not is_memo:
             operands = list(map(_operand, args))
             trace.asked.append((self.fn.__name__, operands, result.as_python_constant()))
     return result
