@@ -148,11 +148,10 @@ def test_an_address_may_be_a_key_within_the_frame(tmp_path):
         write_by_address,
     ],
 )
-def test_an_address_is_never_stored(question, tmp_path, caplog):
+def test_an_address_is_never_stored(question, tmp_path):
     served = stored(asking(question), torch.ones(4), tmp_path)
     with torch._dynamo.config.patch(recompile_limit=0):
         assert not served(torch.ones(4))[2]
-    assert "differs in every process" in caplog.text
 
 
 def test_a_view_of_a_changed_input_lies_in_that_input(tmp_path):

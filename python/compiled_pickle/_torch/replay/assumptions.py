@@ -77,7 +77,10 @@ class Assumptions:
         for value in self.trace.sourced.values():
             if (slot := steps.slot_of(value)) is None:
                 continue
-            if isinstance(value, dict) and not any(map(is_constant, dict.keys(value))):
+            if self.sources.is_registry(slot):  # whose keys are the names of classes
+                for key in sorted({text for name, _, text in self.trace.asked if name == "str"}):
+                    steps.check("has_key" if key in value else "lacks_key", slot, key)
+            elif isinstance(value, dict) and not any(map(is_constant, dict.keys(value))):
                 self.contents.keys(slot)
             elif isinstance(value, torch._ops._OpNamespace):  # which finds its members on demand
                 for name in probed:

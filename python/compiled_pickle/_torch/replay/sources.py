@@ -99,13 +99,9 @@ class Sources:
         return not self.reads_by_position and f"{kind.__module__}.{kind.__name__}" == _REGISTRY
 
     def is_registry_key(self, source: Any) -> bool:
-        """Whether it is a key of such a dict, by its position. That key must then be there."""
-        if type(source).__name__ != "ConstDictKeySource":
-            return False
-        if is_key := self.is_registry(base := self.slot(source.base)):
-            key = list(dict.keys(self.steps.values[base]))[source.index]
-            self.steps.check("has_key", base, constant(key))
-        return is_key
+        """Whether it is a key of such a dict, by its position."""
+        is_key = type(source).__name__ == "ConstDictKeySource"
+        return is_key and self.is_registry(self.slot(source.base))
 
     def is_dynamos(self, source: Any) -> bool:
         root = links(source)[-1]
