@@ -15,7 +15,7 @@ import torch
 from ..._kernels.replay import UnsupportedError
 from ..._kernels.replay.contents import is_data
 from .runtime import answer, ask_builtin, is_constant
-from .sources import Sources, is_library
+from .sources import Sources, is_dropped, is_library
 from .tracing import Operand, Trace
 
 #: Functions that ask about the process, such as `get_world_size` and `is_available`.
@@ -53,6 +53,8 @@ class Questions:
             else:
                 self._description(name, operands, result)
         for source, value in self.trace.sourced.items():
+            if is_dropped(source):  # the standard library asks only to bound its own loops
+                continue
             is_of_sys = type(value) is types.BuiltinFunctionType and value.__module__ == "sys"
             if is_of_sys and value.__name__ in ("getrecursionlimit", "get_int_max_str_digits"):
                 self.steps.passes(self.sources.slot(source), "returns", (), {}, answer(value()))
