@@ -64,6 +64,7 @@ class Assumptions:
     def absences(self, traced: list[CodeType]) -> None:
         """Dynamo does not always guard that a dict lacks a key, or a module an attribute."""
         steps = self.steps
+        slot: int | None
         for source, key in self.trace.lookups:
             if self.sources.is_dynamos(source):
                 continue

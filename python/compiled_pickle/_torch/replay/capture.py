@@ -91,7 +91,7 @@ class _Bytecode:
         if name.startswith("__resume_at") and type(value) is FunctionType:
             resume = value.__code__
             if resume.co_name == "_make_fn":  # the code has free variables, and is given a closure
-                resume = value.__closure__[resume.co_freevars.index("code")].cell_contents
+                resume = graphs.cells_of(value)["code"]
             self.resumes.append(captured.digest(resume))
             count, frozen = len(self.objects), self.frozen(resume)
             if len(self.objects) == count:

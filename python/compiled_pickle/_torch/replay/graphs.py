@@ -33,7 +33,7 @@ class Compiled(NamedTuple):
     backward: Callable[[], tuple[Any, ...]] | None
 
 
-def _cells(function: Any) -> dict[str, Any]:
+def cells_of(function: Any) -> dict[str, Any]:
     names = function.__code__.co_freevars
     return {n: cell.cell_contents for n, cell in zip(names, function.__closure__, strict=True)}
 
@@ -48,11 +48,11 @@ def _innermost(function: Any) -> Any:
     """Go through the wrappers that only hide a graph from Dynamo, or put its inputs in a list."""
     while True:
         if _is(function, "_dynamo/eval_frame.py", "_fn"):
-            function = _cells(function)["fn"]
+            function = cells_of(function)["fn"]
         elif _is(function, "_functorch/aot_autograd.py", "forward"):
-            if _cells(function)["params_buffers_flat"] or function.__code__.co_argcount:
+            if cells_of(function)["params_buffers_flat"] or function.__code__.co_argcount:
                 raise UnsupportedError("its graph holds weights, or takes a list")
-            function = _cells(function)["compiled_fn"]
+            function = cells_of(function)["compiled_fn"]
         elif type(function).__name__ == "SerializableCompiledFunction":
             function = function.compiled_fn
         else:
@@ -64,11 +64,11 @@ def of(function: Any) -> Compiled:
     if not _is(wrapper, "_functorch/_aot_autograd/runtime_wrappers.py", "runtime_wrapper"):
         name = getattr(getattr(wrapper, "__code__", None), "co_name", type(wrapper).__name__)
         raise UnsupportedError(f"its graph runs within {name}")
-    cells = _cells(wrapper)
+    cells = cells_of(wrapper)
     outer, graph = cells["_codegen_runtime_wrapper"], _innermost(cells["_inner_compiled_fn"])
     if _is(graph, "_functorch/_aot_autograd/utils.py", "g"):
-        graph = _cells(graph)["f"]
-    node = graph.__self__ if isinstance(graph, MethodType) else None
+        graph = cells_of(graph)["f"]
+    node: Any = graph.__self__ if isinstance(graph, MethodType) else None
     forward = graph if node is None else _innermost(node.compiled_fw)
     inner = _inductors(forward)
     written = list(forward.mutated_input_idxs)
@@ -109,14 +109,14 @@ def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
             "under torch.no_grad() or torch.inference_mode()"
         )
     about = node.metadata
-    finish = _cells(_cells(node.forward)["forward_epilogue"].finalize)
+    finish = cells_of(cells_of(node.forward)["forward_epilogue"].finalize)
     layout = gradients.Layout(
         returned=slice(about.num_forward_returns),
         saved=about.tensors_saved_for_backwards_with_vc_check_slice,
         saved_unchecked=about.tensors_saved_for_backwards_no_vc_check_slice,
         sizes=about.symints_saved_for_backwards_slice,
         donated=tuple(about.bw_donated_idxs or ()),
-        is_without_autocast=_cells(node._backward_impl)["disable_amp"],
+        is_without_autocast=cells_of(node._backward_impl)["disable_amp"],
     )
     formats = [each.memory_format for each in about.subclass_tangent_meta]
     wanted = [f.memory_format or (tuple(f.size), tuple(f.stride)) for f in formats]
@@ -139,7 +139,7 @@ def _inductors(graph: Any) -> Link:
     call = graph.current_callable
     if graph.frozen_param_names or graph.torchbind_constants:
         raise UnsupportedError("its graph holds weights")
-    function = call.__func__ if isinstance(call, MethodType) else call
+    function: Any = call.__func__ if isinstance(call, MethodType) else call
     if function.__code__.co_name != "call" or "partitions" in function.__code__.co_names:
         raise UnsupportedError(f"Inductor runs its graph within {function.__code__.co_name}")
     return ("method", _function(function)) if function is not call else _function(function)
@@ -188,7 +188,7 @@ def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> L
         return "namespace", {c[0]: _link(getattr(value, c[0]), [], {}) for c in chains}
     if isinstance(value, MethodType):  # AOTAutograd's, which only pass their arguments on
         value = value.__func__
-        generated = [each for each in _cells(value).values() if type(each) is FunctionType]
+        generated = [each for each in cells_of(value).values() if type(each) is FunctionType]
         if len(generated) == 1 and ":codegen(" in generated[0].__code__.co_filename:
             return _function(generated[0])
     if type(value) is FunctionType and value.__globals__ is scope:

@@ -66,7 +66,7 @@ def _own_attributes(owner: Any) -> dict[str, Any]:
 
 
 def _refill_dict(source: dict[Any, Any], target: Any, base_index: int) -> None:
-    base = type(target).__mro__[base_index]
+    base: Any = type(target).__mro__[base_index]
     base.clear(target)
     for key in source:
         base.__setitem__(target, key, source[key])

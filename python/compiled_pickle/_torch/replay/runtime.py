@@ -214,7 +214,7 @@ def _are_subclasses(abstract: int, wanted: tuple[bool, ...], classes: tuple[type
 
 def _keys(mapping: Any) -> tuple[Any, ...]:
     """In the order of iteration, without running the code of a subclass."""
-    native = next(base for base in type(mapping).__mro__ if not base.__flags__ & _HEAP_TYPE)
+    native: Any = next(base for base in type(mapping).__mro__ if not base.__flags__ & _HEAP_TYPE)
     return tuple(native.__iter__(mapping))
 
 
