@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import compiled_pickle  # noqa: F401
 import pytest
 import shapes
 import torch._dynamo
+import warm_parent
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,8 +19,9 @@ os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the tests' processes share few cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 TESTS = Path(__file__).parent
+FOLDERS = TESTS, TESTS / "support", TESTS / "support" / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(TESTS), str(TESTS / "support"), os.environ.get("PYTHONPATH")])
+    filter(None, [*map(str, FOLDERS), os.environ.get("PYTHONPATH")])
 )
 
 
@@ -54,6 +57,16 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(applies, items)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the many full collections of the tests need not search what has been imported
+
+
+@pytest.fixture(params=["few", pytest.param("all", marks=pytest.mark.exhaustive)])
+def names(request):
+    """The names of the shapes, for a test that is slow with all of them."""
+    return shapes.FEW_NAMES if request.param == "few" else shapes.NAMES
+
+
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     if shapes.GRAPHS or shapes.RUNS or torch._dynamo.utils.counters:
@@ -78,6 +91,20 @@ def run_program(tmp_path):
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def fork_program(tmp_path):
+    """Like `run_program`, but saves the seconds that importing Dynamo and Datasets takes. The
+    process is forked from a parent that `warm_parent.SHARED` names. The default one has not
+    imported the package, and "later" has, under another hash seed."""
+
+    def run(name, *args, parent="stock", **environment):
+        environment = {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment}
+        script = TESTS / "programs" / name
+        return warm_parent.shared(parent).run(script, *args, folder=tmp_path, **environment)
 
     return run
 

@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import pytest
 import shapes
-from warm_parent import WarmParent
+import warm_parent
 
 PROGRAMS = Path(__file__).parents[1] / "programs" / "caches"
 PLACES = ["script", "helper", "module"]
@@ -76,18 +76,6 @@ def cases():
 CASES = list(cases())
 
 
-@pytest.fixture(scope="module")
-def parents():
-    started = {
-        "stock": WarmParent("warm_up", "cache_driver", seed=1),
-        "first": WarmParent("compiled_pickle", "warm_up", "cache_driver", seed=1),
-        "later": WarmParent("cache_driver", "compiled_pickle", "warm_up", seed=2),
-    }
-    yield started
-    for parent in started.values():
-        parent.close()
-
-
 def write(folder, program, place, factor):
     beginning, ending = ((PROGRAMS / f"_{name}.py").read_text() for name in ("beginning", "ending"))
     files, prefix = dict(program.files), "program." * (place == "module")
@@ -109,15 +97,15 @@ def outcome(parent, folder, program, cache, place, is_edited):
     edits_rows = program.kind == "stateful"
     script = write(folder, program, place, 5 if is_edited and not edits_rows else 2)
     rows = [3.0, 4.0] if is_edited and edits_rows else [1.0, 2.0]
-    done = parent.run(script, cache, json.dumps(rows), check=False)
+    done = warm_parent.shared(parent).run(script, cache, json.dumps(rows), check=False)
     return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else [done.stderr, 1]
 
 
 @pytest.mark.parametrize(("program", "cache", "place"), CASES)
-def test_never_worse_than_stock(parents, tmp_path, program, cache, place):
+def test_never_worse_than_stock(tmp_path, program, cache, place):
     def runs(name, cache, *steps):
         folder = tmp_path / name
-        return [outcome(parents[each], folder, program, cache, place, edit) for each, edit in steps]
+        return [outcome(each, folder, program, cache, place, edit) for each, edit in steps]
 
     directly = "direct filter" if cache == "filter" else "direct"
     (before, _), (after, _) = runs("direct", directly, ("stock", False), ("stock", True))

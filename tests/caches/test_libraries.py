@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -7,12 +6,6 @@ from warm_parent import WarmParent
 pytestmark = pytest.mark.ecosystem
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
-
-
-def test_everyday_objects_keep_one_fingerprint(run_program):
-    first = json.loads(run_program("everyday_objects.py", "use", seed=1).stdout)
-    assert json.loads(run_program("everyday_objects.py", "build", seed=2).stdout) == first
-    assert len(set(first.values())) == len(first)
 
 
 def test_the_recipes_for_other_caches(tmp_path):

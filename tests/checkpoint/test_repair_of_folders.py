@@ -58,8 +58,8 @@ def test_names_that_cannot_all_change_all_stay(run, value, cause):
 
 
 @pytest.mark.since((2, 5))
-def test_names_stay_beside_a_model_that_torch_alone_pickled(run, run_program):
-    run_program("store_with_stock.py")
+def test_names_stay_beside_a_model_that_torch_alone_pickled(run, fork_program):
+    fork_program("store_with_stock.py")
     model = pickle.loads(Path("stored").read_bytes())
     save(dict(model.named_parameters()), "ema.pt")
     before = snapshot()

@@ -9,10 +9,10 @@ import torch
 
 
 @pytest.mark.ecosystem
-def test_joblib_and_dask(run_program):
+def test_joblib_and_dask(fork_program):
     stock, first, second = (
-        json.loads(run_program("joblib_and_dask_hashes.py", mode, seed=seed).stdout)
-        for mode, seed in (("stock", 1), ("ours", 1), ("ours", 2))
+        json.loads(fork_program("joblib_and_dask_hashes.py", mode, parent=parent).stdout)
+        for mode, parent in (("stock", "stock"), ("ours", "stock"), ("ours", "later"))
     )
     assert first["other"] == stock["other"]
     assert first.pop("computed") and first == second
@@ -29,9 +29,9 @@ def test_dill_bytes_do_not_change_when_a_function_runs(name, recurse):
         assert dill.dumps(function, recurse=recurse) == before
 
 
-def test_dumps_gives_the_same_loadable_bytes_in_every_process(run_program, tmp_path):
-    for seed in (1, 2):
-        run_program("stable_dumps.py", seed, seed=seed)
+def test_dumps_gives_the_same_loadable_bytes_in_every_process(fork_program, tmp_path):
+    fork_program("stable_dumps.py", 1)
+    fork_program("stable_dumps.py", 2, parent="later")
     data = (tmp_path / "1").read_bytes()
     assert data == (tmp_path / "2").read_bytes()
     for name, twin in zip(shapes.BUILDERS, dill.loads(data), strict=False):
@@ -40,10 +40,10 @@ def test_dumps_gives_the_same_loadable_bytes_in_every_process(run_program, tmp_p
 
 
 @pytest.mark.ecosystem
-def test_klepto_hits_in_a_new_process(run_program):
+def test_klepto_hits_in_a_new_process(fork_program):
     first, again, changed = (
-        run_program("klepto_cache.py", shift, seed=seed).stdout
-        for shift, seed in ((0, 1), (0, 2), (1, 3))
+        fork_program("klepto_cache.py", shift, parent=parent).stdout
+        for shift, parent in ((0, "stock"), (0, "later"), (1, "later"))
     )
     assert first == f"computed {again}"
     assert changed.startswith("computed") and changed != first

@@ -24,22 +24,23 @@ def transforms(tmp_path, monkeypatch):
     return transforms
 
 
-def test_every_shape_hits_the_cache_in_a_new_process(run_program):
+def test_shapes_hit_the_cache_in_a_new_process(fork_program, names):
     first, second = (
-        json.loads(run_program("map_every_shape.py", warm, seed=seed).stdout)
-        for warm, seed in ((False, 1), (True, 2))
+        json.loads(fork_program("map_every_shape.py", warm, *names, parent=parent).stdout)
+        for warm, parent in ((False, "stock"), (True, "later"))
     )
-    assert len(first) == len(shapes.NAMES) * 18
+    assert len(first) == len(names) * 18
     assert [key for key, (_, who) in second.items() if who != "nobody"] == []
     assert {key: rows for key, (rows, _) in second.items()} == {
         key: rows for key, (rows, _) in first.items()
     }
-    assert all(first[f"{name}: map by closure"][1] == "parent" for name in shapes.NAMES[:5])
+    assert all(first[f"{name}: map by closure"][1] == "parent" for name in names[:5])
 
 
-def test_workers_run_every_shape_compiled_and_their_results_are_cached(run_program):
+def test_workers_run_shapes_compiled_and_their_results_are_cached(fork_program, names):
     first, second = (
-        json.loads(run_program("map_in_workers.py", seed=seed).stdout) for seed in (1, 2)
+        json.loads(fork_program("map_in_workers.py", *names, parent=parent).stdout)
+        for parent in ("stock", "later")
     )
     assert {who for _, who in first.values()} == {"workers"}
     assert second == {name: [rows, "nobody"] for name, (rows, _) in first.items()}
@@ -74,10 +75,10 @@ def test_a_change_recomputes(transforms):
     assert mapped(shapes.build("module", backend=transforms.noting, dynamic=True))[1] == "parent"
 
 
-def test_an_edited_imported_helper_recomputes(run_program, tmp_path):
+def test_an_edited_imported_helper_recomputes(fork_program, tmp_path):
     for factor in (2, 30):
         (tmp_path / "steps.py").write_text(f"def scale(x): return x * {factor}")
-        assert int(run_program("map_with_helper.py", PYTHONDONTWRITEBYTECODE="1").stdout) == factor
+        assert int(fork_program("map_with_helper.py").stdout) == factor
 
 
 def test_compiling_with_default_arguments_keeps_the_hash(Hasher):

@@ -5,20 +5,20 @@ from compiled_pickle import compile_args, is_compiled
 pytestmark = pytest.mark.ecosystem
 
 
-def test_data_loaders(run_program):
-    run_program("in_workers.py", "data_loaders", GLOO_SOCKET_IFNAME="lo")
+def test_data_loaders(fork_program, names):
+    fork_program("in_workers.py", "data_loaders", *names, GLOO_SOCKET_IFNAME="lo")
 
 
-def test_executors_joblib_and_dask(run_program):
-    run_program("in_workers.py", "executors", GLOO_SOCKET_IFNAME="lo")
+def test_executors_joblib_and_dask(fork_program, names):
+    fork_program("in_workers.py", "executors", *names, GLOO_SOCKET_IFNAME="lo")
 
 
 def test_joblibs_reused_workers_follow_the_settings(run_program):
     run_program("joblib_settings.py")
 
 
-def test_two_rank_ddp(run_program):
-    run_program("in_workers.py", "two_ranks", GLOO_SOCKET_IFNAME="lo")
+def test_two_rank_ddp(fork_program, names):
+    fork_program("in_workers.py", "two_ranks", *names, GLOO_SOCKET_IFNAME="lo")
 
 
 @pytest.mark.parametrize("package", ["ray", "pyspark"])

@@ -1,14 +1,12 @@
 import pytest
 from outside_project import Project
-from warm_parent import WarmParent
+from warm_parent import lasting
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture
 def parent():
     libraries = "joblib", "pyarrow.csv", "pyarrow.dataset", "safetensors.torch", "tokenizers"
-    warm = WarmParent(*libraries, "warm_up", "compiled_pickle")
-    yield warm
-    warm.close()
+    return lasting(*libraries, "warm_up", "compiled_pickle")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from compiled_pickle._torch.inductor.notes import Graph
 IS_RECENT = shapes.TORCH >= (2, 13)
 
 
-def test_only_the_feature_that_does_not_fit_turns_off(run_program):
+def test_only_the_feature_that_does_not_fit_turns_off(fork_program):
     expected = {
         "a_target_is_gone": (["tensor_marks"], "_get_obj_state is missing"),
         "dynamo_is_rearranged": ([], "'recognising compiled objects' is off"),
@@ -27,7 +27,7 @@ def test_only_the_feature_that_does_not_fit_turns_off(run_program):
             "a_parameter_is_added": ([], None),
             "our_hook_fails_while_compiling": (["kernels"], "ZeroDivisionError"),
         }
-    outcomes = json.loads(run_program("unrecognised_torch.py", *expected).stdout)
+    outcomes = json.loads(fork_program("unrecognised_torch.py", *expected).stdout)
     for name, (off, warning) in expected.items():
         found = outcomes[name]
         assert found["off"] == off, name

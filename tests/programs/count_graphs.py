@@ -1,4 +1,5 @@
-"""Prints the graphs, runs and graph breaks of every shape: "stock", "imported" or "loaded"."""
+"""Prints the graphs, runs and graph breaks of shapes. The arguments are "stock", "imported" or
+"loaded", and then the shapes' names."""
 
 import json
 import sys
@@ -44,7 +45,7 @@ def compiles_inside(x):
 
 found = {
     name: [counts(build(name)), counts(nested(build(name))), counts(after_a_break(build(name)))]
-    for name in shapes.NAMES
+    for name in sys.argv[2:]
 }
 found["compiles inside"] = counts(torch.compile(compiles_inside, backend=shapes.counting))
 print(json.dumps(found))

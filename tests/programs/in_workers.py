@@ -1,4 +1,4 @@
-"""Sends compiled objects to one kind of worker. The argument names a function here."""
+"""Sends compiled objects to one kind of worker. The arguments name a function here, and shapes."""
 
 import sys
 import compiled_pickle
@@ -10,7 +10,7 @@ import workers
 def data_loaders():
     import datasets
 
-    values = workers.build_all()
+    values = workers.build_all(sys.argv[2:])
     rows, table = workers.Rows(values), datasets.Dataset.from_dict({"n": [1]})
     kinds = [
         rows,
@@ -37,11 +37,11 @@ def executors():
     import distributed
     import joblib
 
-    values = workers.build_all()
+    values = workers.build_all(sys.argv[2:])
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         workers.check(pool.submit(workers.report, values).result(), values)
 
-    values = workers.build_all(by_value=True)
+    values = workers.build_all(sys.argv[2:], by_value=True)
     (found,) = joblib.Parallel(2)([joblib.delayed(workers.report)(values)])
     workers.check(found, values)
 
@@ -53,7 +53,7 @@ def executors():
 def two_ranks():
     import os
 
-    values, model = workers.build_all(), shapes.build("module")
+    values, model = workers.build_all(sys.argv[2:]), shapes.build("module")
     queue = torch.multiprocessing.get_context("spawn").SimpleQueue()
     ranks = torch.multiprocessing.spawn(
         workers.train, (os.path.abspath("store"), values, model, queue), nprocs=2, join=False

@@ -1,13 +1,13 @@
-"""Maps every shape with `num_proc`, and prints the rows and who computed them."""
+"""Maps the named shapes with `num_proc`, and prints the rows and who computed them."""
 
 import functools
 import json
+import sys
 import datasets
-import shapes
 import transforms
 
 found = {}
-for index, name in enumerate(shapes.NAMES):
+for index, name in enumerate(sys.argv[1:]):
     model = transforms.build(name)
     ways = list(transforms.ways_to_pass(model).values())
     function, arguments = ways[index % len(ways)]

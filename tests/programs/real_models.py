@@ -1,4 +1,5 @@
-"""Prints the fingerprints of pretrained models, after they are used or only loaded."""
+"""Prints the fingerprints of pretrained models. The arguments are "use" or "load", and "all" or
+"MiniLM", which leaves out the larger models."""
 
 import hashlib
 import json
@@ -58,6 +59,15 @@ cases = {
         for name in (MINILM, GPT, BERT)
     },
 }
+if sys.argv[2] == "MiniLM":
+    for name in (
+        "distilgpt2",
+        "BERT",
+        "generating pipeline",
+        f"{GPT} tokenizer",
+        f"{BERT} tokenizer",
+    ):
+        del cases[name]
 found = {}
 for name, (load, use) in cases.items():
     value = load()

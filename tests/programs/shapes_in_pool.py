@@ -1,4 +1,4 @@
-"""Runs every shape in a pool. The arguments name its library and its start method."""
+"""Runs shapes in a pool. The arguments name its library, its start method and the shapes."""
 
 import importlib
 import sys
@@ -7,9 +7,9 @@ import compiled_pickle  # noqa: F401
 import shapes
 
 if __name__ == "__main__":
-    library, method = sys.argv[1:]
+    library, method, *names = sys.argv[1:]
     by_value = library == "multiprocess"
-    names = [name for name in shapes.NAMES if by_value or name not in shapes.BY_VALUE_ONLY]
+    names = [name for name in names if by_value or name not in shapes.BY_VALUE_ONLY]
     values = [shapes.build(name) for name in names]
     with importlib.import_module(library).get_context(method).Pool(1) as pool:
         assert pool.map(shapes.observe, values) == list(map(shapes.observe, values))

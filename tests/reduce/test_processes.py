@@ -19,18 +19,18 @@ def test_every_shape_loads_in_a_process_that_never_imported_the_package(run_prog
     assert json.loads(done.stdout) == expected
 
 
-def test_loading_is_lazy_and_the_first_call_is_safe_under_threads(run_program):
-    run_program("store_light.py")
+def test_loading_is_lazy_and_the_first_call_is_safe_under_threads(fork_program, run_program):
+    fork_program("store_light.py")
     run_program("load_lazily.py")
 
 
-def test_objects_compiled_before_the_import(run_program):
-    run_program("compile_before_import.py")
+def test_objects_compiled_before_the_import(fork_program):
+    fork_program("compile_before_import.py")
 
 
 @pytest.mark.since((2, 5))
-def test_stock_pickles_still_load(run_program, tmp_path):
-    run_program("store_with_stock.py")
+def test_stock_pickles_still_load(fork_program, tmp_path):
+    fork_program("store_with_stock.py")
     loaded = pickle.loads((tmp_path / "stored").read_bytes())
     assert shapes.observe(loaded)[1] == 1
     assert shapes.observe(pickle.loads(pickle.dumps(loaded))) == shapes.observe(loaded)
@@ -41,8 +41,8 @@ def test_stock_pickles_still_load(run_program, tmp_path):
     [[], pytest.param(["in_ipython.py"], marks=pytest.mark.ecosystem)],
     ids=["script", "IPython"],
 )
-def test_what_is_defined_in_main_travels_by_value(run_program, tmp_path, runner):
-    run_program(*runner, "defined_in_main.py", IPYTHONDIR=str(tmp_path))
+def test_what_is_defined_in_main_travels_by_value(fork_program, tmp_path, runner):
+    fork_program(*runner, "defined_in_main.py", IPYTHONDIR=str(tmp_path))
     expected, *stored = pickle.loads((tmp_path / "stored").read_bytes())
     for data in stored:
         assert b"dynamo" not in data
@@ -51,9 +51,9 @@ def test_what_is_defined_in_main_travels_by_value(run_program, tmp_path, runner)
 
 @pytest.mark.parametrize("library", ["multiprocessing", "multiprocess"])
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_pools_run_every_shape_compiled(run_program, library, method):
-    run_program("shapes_in_pool.py", library, method)
+def test_pools_run_shapes_compiled(fork_program, library, method, names):
+    fork_program("shapes_in_pool.py", library, method, *names)
 
 
-def test_settings_reach_workers(run_program):
-    run_program("settings_in_pool.py")
+def test_settings_reach_workers(fork_program):
+    fork_program("settings_in_pool.py")

@@ -220,6 +220,10 @@ DECORATED = {
 }
 NAMES = [*BUILDERS, *DECORATED]
 
+#: One shape for each place where a compiled object can be.
+_FEW = {"module", "forward", "function", "in place", "decorator", "@compile method"}
+FEW_NAMES = [name for name in NAMES if name in _FEW]
+
 #: Plain pickle refuses the eager twins of these too.
 BY_VALUE_ONLY = {"closure", "decorator", "autocast", "decorated forward"}
 

@@ -109,9 +109,9 @@ def build(name):
     return namespace["build"](name)
 
 
-def report(warm):
+def report(warm, names):
     found = {}
-    for name in shapes.NAMES:
+    for name in names:
         torch._dynamo.reset()
         model = build(name)
         if warm:

@@ -1,5 +1,8 @@
 """Runs scripts in new processes that are forked from one which has done the slow imports."""
 
+import atexit
+import functools
+import gc
 import importlib
 import json
 import os
@@ -7,9 +10,19 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from pathlib import Path
 from typing import NamedTuple
+
+#: The parents that test files share, with their hash seeds and their imports in order. Forks of
+#: one parent have the same addresses and seeds, so a result that must be the same in every
+#: process is compared between two parents.
+SHARED = {
+    "stock": (1, "warm_up", "cache_driver"),
+    "first": (1, "compiled_pickle", "warm_up", "cache_driver"),
+    "later": (2, "cache_driver", "compiled_pickle", "warm_up"),
+}
 
 
 class Finished(NamedTuple):
@@ -28,12 +41,13 @@ class WarmParent:
             env={**os.environ, "PYTHONHASHSEED": str(seed), "OMP_NUM_THREADS": "1"},
         )
 
-    def run(self, script, *arguments, check=True, **environment):
-        """The script runs as __main__, in its own folder."""
-        request = [str(script), list(map(str, arguments)), environment]
+    def run(self, script, *arguments, check=True, folder=None, **environment):
+        """The script runs as __main__, in `folder` or its own, where its output is kept too."""
+        output = Path(folder or Path(script).parent, Path(script).name)
+        request = [str(script), str(output), list(map(str, arguments)), environment]
         print(json.dumps(request), file=self.process.stdin, flush=True)
         status = int(self.process.stdout.readline())
-        streams = (Path(f"{script}.{name}").read_text() for name in ("out", "err"))
+        streams = (Path(f"{output}.{name}").read_text() for name in ("out", "err"))
         done = Finished(status, *streams)
         assert not check or status == 0, done.stdout + done.stderr
         return done
@@ -42,18 +56,34 @@ class WarmParent:
         self.process.communicate(timeout=60)
 
 
-def _run(script, arguments, environment):
+@functools.cache
+def lasting(*modules, seed=0):
+    """A parent that is started once, and lives as long as this process."""
+    parent = WarmParent(*modules, seed=seed)
+    atexit.register(parent.close)
+    return parent
+
+
+def shared(name):
+    seed, *modules = SHARED[name]
+    return lasting(*modules, seed=seed)
+
+
+def _run(script, output, arguments, environment):
     for number, name in ((1, "out"), (2, "err")):
-        os.dup2(os.open(f"{script}.{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+        os.dup2(os.open(f"{output}.{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
     signal.alarm(300)
-    folder = os.path.dirname(script)
-    os.chdir(folder)
+    os.chdir(os.path.dirname(output))
     os.environ.update(environment)
+    if "HF_DATASETS_CACHE" in environment and "datasets" in sys.modules:  # it is read on import
+        sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(environment["HF_DATASETS_CACHE"])
+    folder = os.path.dirname(script)
     sys.path[:0] = [folder, os.path.join(folder, "site-packages")]
     sys.argv[:], sys.dont_write_bytecode = [script, *arguments], True
     status = 1
     try:
         runpy.run_path(script, run_name="__main__")
+        threading._shutdown()  # the first step of a normal exit, which stops executors' workers
         status = 0
     except BaseException:
         traceback.print_exc()
@@ -66,6 +96,7 @@ def _run(script, arguments, environment):
 def _serve():
     for name in sys.argv[1:]:
         importlib.import_module(name)
+    gc.freeze()  # or each child's collector would write to, and so copy, the whole heap
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             _run(*json.loads(line))

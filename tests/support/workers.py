@@ -1,4 +1,4 @@
-"""What worker processes run. Every shape is sent at once, as starting a worker is slow."""
+"""What worker processes run. The shapes are sent at once, as starting a worker is slow."""
 
 import pickle
 
@@ -9,8 +9,8 @@ import torch
 SETTINGS = {"on_load": {"dynamic": True}}
 
 
-def build_all(by_value=False):
-    names = [name for name in shapes.NAMES if by_value or name not in shapes.BY_VALUE_ONLY]
+def build_all(names, by_value=False):
+    names = [name for name in names if by_value or name not in shapes.BY_VALUE_ONLY]
     return {name: shapes.build(name) for name in names}
 
 
