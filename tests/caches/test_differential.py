@@ -111,8 +111,10 @@ def test_never_worse_than_stock(tmp_path, program, cache, place):
     (before, _), (after, _) = runs("direct", directly, ("stock", False), ("stock", True))
     assert isinstance(before, list), before
     assert before != after or cache == "filter"
-    stock = runs("stock", cache, ("stock", False), ("stock", False), ("stock", True))
     ours = runs("ours", cache, ("first", False), ("later", False), ("later", True))
+    if [found for found, _ in ours] == [before, before, after] and ours[1][1] == 0:
+        return  # it is right and it hits, so nothing that stock does could be better
+    stock = runs("stock", cache, ("stock", False), ("stock", False), ("stock", True))
 
     is_unseen = place == "helper" and "unreadable" in program.kind
     is_lenient = program.kind == "stateful" or (is_unseen and program.kind == "unreadable")

@@ -5,16 +5,19 @@ from compiled_pickle import compile_args, is_compiled
 pytestmark = pytest.mark.ecosystem
 
 
-def test_data_loaders(fork_program, names):
-    fork_program("in_workers.py", "data_loaders", *names, GLOO_SOCKET_IFNAME="lo")
+@pytest.mark.parametrize(
+    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.exhaustive)]
+)
+def test_data_loaders(fork_program, names, method):
+    fork_program("in_workers.py", "data_loaders", *names, START_METHOD=method)
 
 
 def test_executors_joblib_and_dask(fork_program, names):
     fork_program("in_workers.py", "executors", *names, GLOO_SOCKET_IFNAME="lo")
 
 
-def test_joblibs_reused_workers_follow_the_settings(run_program):
-    run_program("joblib_settings.py")
+def test_joblibs_reused_workers_follow_the_settings(fork_program):
+    fork_program("joblib_settings.py")
 
 
 def test_two_rank_ddp(fork_program, names):
@@ -33,5 +36,11 @@ def test_vendored_cloudpickle(package):
 
 
 @pytest.mark.parametrize("imports", ["lightning, compiled_pickle", "compiled_pickle, lightning"])
-def test_lightnings_own_wrapping_of_compile(run_program, imports):
+def test_lightnings_own_wrapping_of_compile(fork_program, imports):
+    fork_program("with_lightning.py", *imports.split(", "))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("imports", ["lightning, compiled_pickle", "compiled_pickle, lightning"])
+def test_lightnings_own_wrapping_before_dynamo_is_imported(run_program, imports):
     run_program("with_lightning.py", *imports.split(", "))

@@ -1,5 +1,6 @@
 """Sends compiled objects to one kind of worker. The arguments name a function here, and shapes."""
 
+import os
 import sys
 import compiled_pickle
 import shapes
@@ -18,17 +19,15 @@ def data_loaders():
         table.with_transform(rows.transform),
         table.to_iterable_dataset().map(rows.update),
     ]
-    for method in ("fork", "spawn", "forkserver"):
-        loader = torch.utils.data.DataLoader(
-            workers.Chained(*kinds),
-            None,
-            num_workers=1,
-            collate_fn=workers.as_is,
-            multiprocessing_context=method,
-        )
-        first, *others = loader
-        assert others == [first] * 3
-        workers.check(first, values)
+    first, *others = torch.utils.data.DataLoader(
+        workers.Chained(*kinds),
+        None,
+        num_workers=1,
+        collate_fn=workers.as_is,
+        multiprocessing_context=os.environ["START_METHOD"],
+    )
+    assert others == [first] * 3
+    workers.check(first, values)
 
 
 def executors():
@@ -51,8 +50,6 @@ def executors():
 
 
 def two_ranks():
-    import os
-
     values, model = workers.build_all(sys.argv[2:]), shapes.build("module")
     queue = torch.multiprocessing.get_context("spawn").SimpleQueue()
     ranks = torch.multiprocessing.spawn(

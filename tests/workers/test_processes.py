@@ -18,8 +18,8 @@ pytestmark = pytest.mark.datasets
 PROGRAM = Path(__file__).parents[1] / "programs" / "shared_weights.py"
 
 
-def test_spawned_workers_map_one_file(run_program):
-    found = json.loads(run_program(PROGRAM, "spawned").stdout)
+def test_spawned_workers_map_one_file(fork_program):
+    found = json.loads(fork_program(PROGRAM, "spawned", parent="later").stdout)
     assert found == {"first": [0, 0], "how": ["file", "file"], "checked": [True, True]}
 
 
