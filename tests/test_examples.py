@@ -36,6 +36,7 @@ def test_the_second_run_hits_the_cache(example):
 
 
 @pytest.mark.inductor
+@pytest.mark.exhaustive
 def test_dask_workers_start_with_no_compiler(example, tmp_path):
     import pyarrow.parquet
     from distributed import LocalCluster
@@ -77,7 +78,9 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(python, page):
+def test_the_manuals_examples_run(run_program, fork_program, tmp_path, page):
     """A page's examples run in turn, and print what their `# ->` comments say."""
     source = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    assert python(source).stdout.splitlines() == re.findall(r"# -> (.*)", source)
+    (script := tmp_path / "script.py").write_text(source)
+    run = run_program if page.name == "README.md" else fork_program
+    assert run(script).stdout.splitlines() == re.findall(r"# -> (.*)", source)

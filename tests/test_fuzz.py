@@ -5,15 +5,17 @@ import subprocess
 import sys
 
 import fuzz
+import pytest
 from compiled_pickle import _cli
 
 
-def test_a_short_run_finds_nothing(tmp_path):
+@pytest.mark.parametrize("rounds", [100, pytest.param(300, marks=pytest.mark.exhaustive)])
+def test_a_short_run_finds_nothing(tmp_path, rounds):
     done = subprocess.run(
-        [sys.executable, fuzz.__file__, "300"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, fuzz.__file__, str(rounds)], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "3000 inputs, 0 findings" in done.stdout
+    assert f"{rounds * 10} inputs, 0 findings" in done.stdout
 
 
 def test_an_archive_whose_members_lie_before_its_start(tmp_path, capsys):

@@ -25,13 +25,13 @@ def test_counts(name):
 
 
 def test_every_fingerprint_is_the_same_under_other_hash_seeds_and_thread_counts(
-    run_program, tmp_path
+    run_program, fork_program, tmp_path
 ):
     first = json.loads(run_program("fingerprint_pairs.py", seed=1).stdout)
     renamed = shutil.copy(
         Path(__file__).parents[1] / "programs" / "fingerprint_pairs.py", tmp_path / "other.py"
     )
-    second = json.loads(run_program(renamed, "one core", seed=2).stdout)
+    second = json.loads(fork_program(renamed, "one core", parent="later").stdout)
     assert len(first) == len(pairs.SAME) + len(pairs.DIFFERENT)
     assert [name for name in first if first[name] != second[name]] == []
     assert [name for name, (a, b) in first.items() if (a == b) != name.startswith("0")] == []

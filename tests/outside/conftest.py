@@ -3,7 +3,7 @@ from outside_project import Project
 from warm_parent import lasting
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def parent():
     libraries = "joblib", "pyarrow.csv", "pyarrow.dataset", "safetensors.torch", "tokenizers"
     return lasting(*libraries, "warm_up", "compiled_pickle")

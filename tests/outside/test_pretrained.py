@@ -24,7 +24,7 @@ def output(project, *arguments):
     return len(ran), values
 
 
-@pytest.mark.parametrize("when", ["lazy", "eager"])
+@pytest.mark.parametrize("when", ["lazy", pytest.param("eager", marks=pytest.mark.exhaustive)])
 def test_an_unchanged_script_hits_on_its_second_run(project, when):
     arguments = MINILM, when, "auto", "pipeline", "sentences"
     ran, values = output(project, *arguments)

@@ -39,8 +39,8 @@ def test_only_the_feature_that_does_not_fit_turns_off(fork_program):
         assert found["fingerprint"] == fingerprint(torch.nn.ReLU())
 
 
-def test_doctor_lists_the_table_and_fails_when_a_patch_does_not_work(run_program):
-    done = run_program(
+def test_doctor_lists_the_table_and_fails_when_a_patch_does_not_work(fork_program):
+    done = fork_program(
         "doctor_after_damage.py",
         check=False,
         COMPILED_PICKLE_DISABLE="dill cloudpickle portable_state_dicts",
@@ -86,8 +86,8 @@ def test_native_code_is_not_held_until_it_is_kept():
         assert b"CPKERNEL" in pickle.dumps(keep_kernels(function))
 
 
-def test_the_package_works_with_every_feature_disabled(run_program, tmp_path):
+def test_the_package_works_with_every_feature_disabled(fork_program, tmp_path):
     values = [shapes.build(name) for name in ("module", "function", "forward")]
     (tmp_path / "stored").write_bytes(pickle.dumps(values))
-    done = run_program("everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patches.TABLE))
+    done = fork_program("everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patches.TABLE))
     assert "compiled_pickle" not in done.stderr

@@ -85,6 +85,11 @@ def _run(script, output, arguments, environment):
         runpy.run_path(script, run_name="__main__")
         threading._shutdown()  # the first step of a normal exit, which stops executors' workers
         status = 0
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            traceback.print_exc()
+        else:
+            status = stop.code or 0
     except BaseException:
         traceback.print_exc()
     finally:
