@@ -2,7 +2,6 @@ import gc
 import os
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import compiled_pickle  # noqa: F401
@@ -23,6 +22,28 @@ FOLDERS = TESTS, TESTS / "support", TESTS / "support" / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [*map(str, FOLDERS), os.environ.get("PYTHONPATH")])
 )
+
+#: These files start first, the slowest at the top, so that short ones fill both cores at the end.
+SLOW_FILES = [
+    "test_examples.py",
+    "caches/test_differential.py",
+    "workers/test_processes.py",
+    "integrations/test_workers.py",
+    "integrations/test_datasets.py",
+    "outside/test_noticed.py",
+    "reduce/test_round_trips.py",
+    "kernels/test_warm_start.py",
+    "test_leaks.py",
+    "integrations/test_libraries.py",
+    "reduce/test_processes.py",
+    "replay/test_differential.py",
+    "replay/test_starting.py",
+    "kernels/test_files.py",
+    "reduce/test_export.py",
+    "fingerprint/test_rules.py",
+    "outside/test_pretrained.py",
+    "workers/test_sharing.py",
+]
 
 
 def pytest_addoption(parser):
@@ -54,7 +75,8 @@ def pytest_collection_modifyitems(config, items):
         return all(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("since"))
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
+    ranks = {TESTS / name: rank for rank, name in enumerate(SLOW_FILES)}
+    items[:] = sorted(filter(applies, items), key=lambda item: ranks.get(item.path, len(ranks)))
 
 
 def pytest_collection_finish():
@@ -105,16 +127,5 @@ def fork_program(tmp_path):
         environment = {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment}
         script = TESTS / "programs" / name
         return warm_parent.shared(parent).run(script, *args, folder=tmp_path, **environment)
-
-    return run
-
-
-@pytest.fixture
-def python(tmp_path, run_program):
-    """Runs source that a test has generated, as `run_program` runs a file."""
-
-    def run(source, *args, name="script.py", **options):
-        (tmp_path / name).write_text(textwrap.dedent(source))
-        return run_program(tmp_path / name, *args, **options)
 
     return run

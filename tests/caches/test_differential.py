@@ -19,6 +19,7 @@ import itertools
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,8 +50,9 @@ def read_programs():
 
 
 def cases():
-    """Each program is in the script under `map`, and in one other combination. Of most programs,
-    only one of the two runs by default, and the other with --exhaustive."""
+    """Each program is in the script under `map`, and in one other combination. By default,
+    half of the programs run in one of the two, and those with something unreadable in all of
+    theirs. The rest runs with --exhaustive."""
     others = itertools.cycle(itertools.product(CACHES, PLACES[1:]))
     for number, program in enumerate(read_programs()):
         word, _, version = program.kind.partition(" ")
@@ -63,10 +65,11 @@ def cases():
             combinations[1:] = [("map", "helper"), ("map", "module"), ("joblib", "script")]
         if os.environ.get("CACHE_PROGRAMS") == "all":
             combinations = list(itertools.product(CACHES, PLACES))
+        is_sampled = zlib.crc32(program.name.encode()) % 2 == 0  # the same as others are added
         for index, (cache, place) in enumerate(combinations):
             is_core = index == 0 and program.kind != "ecosystem"
             marks = [pytest.mark.datasets if is_core else pytest.mark.ecosystem]
-            if len(combinations) == 2 and index == (number % 3 > 0):
+            if len(combinations) == 2 and (index == (number % 3 > 0) or not is_sampled):
                 marks.append(pytest.mark.exhaustive)
             yield pytest.param(
                 program, cache, place, id=f"{program.name}: {cache}, {place}", marks=marks

@@ -227,9 +227,9 @@ def test_the_recorded_compilation_is_restored(kind):
     assert output == source(X).tolist() and runs == 1
 
 
-def test_stock_torch_accepts_it(run_program, tmp_path):
+def test_stock_torch_accepts_it(fork_program, tmp_path):
     torch.save(state_dict(compiled(Net(), options=None, dynamic=True)), tmp_path / "state.pt")
-    run_program("load_state_with_stock.py")
+    fork_program("load_state_with_stock.py")
 
 
 UNSAFE = [

@@ -49,8 +49,15 @@ def test_what_is_defined_in_main_travels_by_value(fork_program, tmp_path, runner
         assert [shapes.observe(value) for value in pickle.loads(data)] == expected
 
 
-@pytest.mark.parametrize("library", ["multiprocessing", "multiprocess"])
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("library", "method"),
+    [
+        ("multiprocess", "fork"),
+        ("multiprocessing", "fork"),
+        ("multiprocessing", "spawn"),
+        pytest.param("multiprocess", "spawn", marks=pytest.mark.exhaustive),
+    ],
+)
 def test_pools_run_shapes_compiled(fork_program, library, method, names):
     fork_program("shapes_in_pool.py", library, method, *names)
 
