@@ -83,6 +83,10 @@ def pytest_collection_finish():
     gc.freeze()  # the many full collections of the tests need not search what has been imported
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings report leaks at exit
+
+
 @pytest.fixture(params=["few", pytest.param("all", marks=pytest.mark.exhaustive)])
 def names(request):
     """The names of the shapes, for a test that is slow with all of them."""
