@@ -1,13 +1,14 @@
+import gc
 import os
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import compiled_pickle  # noqa: F401
 import pytest
 import shapes
 import torch._dynamo
+import warm_parent
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,9 +18,32 @@ os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the tests' processes share few cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 TESTS = Path(__file__).parent
+FOLDERS = TESTS, TESTS / "support", TESTS / "support" / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(TESTS), str(TESTS / "support"), os.environ.get("PYTHONPATH")])
+    filter(None, [*map(str, FOLDERS), os.environ.get("PYTHONPATH")])
 )
+
+#: These files start first, the slowest at the top, so that short ones fill both cores at the end.
+SLOW_FILES = [
+    "test_examples.py",
+    "caches/test_differential.py",
+    "workers/test_processes.py",
+    "integrations/test_workers.py",
+    "integrations/test_datasets.py",
+    "outside/test_noticed.py",
+    "reduce/test_round_trips.py",
+    "kernels/test_warm_start.py",
+    "test_leaks.py",
+    "integrations/test_libraries.py",
+    "reduce/test_processes.py",
+    "replay/test_differential.py",
+    "replay/test_starting.py",
+    "kernels/test_files.py",
+    "reduce/test_export.py",
+    "fingerprint/test_rules.py",
+    "outside/test_pretrained.py",
+    "workers/test_sharing.py",
+]
 
 
 def pytest_addoption(parser):
@@ -51,7 +75,22 @@ def pytest_collection_modifyitems(config, items):
         return all(mark.args[0] <= shapes.TORCH for mark in item.iter_markers("since"))
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
+    ranks = {TESTS / name: rank for rank, name in enumerate(SLOW_FILES)}
+    items[:] = sorted(filter(applies, items), key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the many full collections of the tests need not search what has been imported
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings report leaks at exit
+
+
+@pytest.fixture(params=["few", pytest.param("all", marks=pytest.mark.exhaustive)])
+def names(request):
+    """The names of the shapes, for a test that is slow with all of them."""
+    return shapes.FEW_NAMES if request.param == "few" else shapes.NAMES
 
 
 @pytest.fixture(autouse=True)
@@ -83,11 +122,14 @@ def run_program(tmp_path):
 
 
 @pytest.fixture
-def python(tmp_path, run_program):
-    """Runs source that a test has generated, as `run_program` runs a file."""
+def fork_program(tmp_path):
+    """Like `run_program`, but saves the seconds that importing Dynamo and Datasets takes. The
+    process is forked from a parent that `warm_parent.SHARED` names. The default one has not
+    imported the package, and "later" has, under another hash seed."""
 
-    def run(source, *args, name="script.py", **options):
-        (tmp_path / name).write_text(textwrap.dedent(source))
-        return run_program(tmp_path / name, *args, **options)
+    def run(name, *args, parent="stock", **environment):
+        environment = {"HF_DATASETS_CACHE": str(tmp_path / "datasets"), **environment}
+        script = TESTS / "programs" / name
+        return warm_parent.shared(parent).run(script, *args, folder=tmp_path, **environment)
 
     return run

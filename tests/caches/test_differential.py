@@ -19,12 +19,13 @@ import itertools
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import shapes
-from warm_parent import WarmParent
+import warm_parent
 
 PROGRAMS = Path(__file__).parents[1] / "programs" / "caches"
 PLACES = ["script", "helper", "module"]
@@ -49,8 +50,9 @@ def read_programs():
 
 
 def cases():
-    """Each program is in the script under `map`, and in one other combination. Of most programs,
-    only one of the two runs by default, and the other with --exhaustive."""
+    """Each program is in the script under `map`, and in one other combination. By default,
+    half of the programs run in one of the two, and those with something unreadable in all of
+    theirs. The rest runs with --exhaustive."""
     others = itertools.cycle(itertools.product(CACHES, PLACES[1:]))
     for number, program in enumerate(read_programs()):
         word, _, version = program.kind.partition(" ")
@@ -63,10 +65,11 @@ def cases():
             combinations[1:] = [("map", "helper"), ("map", "module"), ("joblib", "script")]
         if os.environ.get("CACHE_PROGRAMS") == "all":
             combinations = list(itertools.product(CACHES, PLACES))
+        is_sampled = zlib.crc32(program.name.encode()) % 2 == 0  # the same as others are added
         for index, (cache, place) in enumerate(combinations):
             is_core = index == 0 and program.kind != "ecosystem"
             marks = [pytest.mark.datasets if is_core else pytest.mark.ecosystem]
-            if len(combinations) == 2 and index == (number % 3 > 0):
+            if len(combinations) == 2 and (index == (number % 3 > 0) or not is_sampled):
                 marks.append(pytest.mark.exhaustive)
             yield pytest.param(
                 program, cache, place, id=f"{program.name}: {cache}, {place}", marks=marks
@@ -74,18 +77,6 @@ def cases():
 
 
 CASES = list(cases())
-
-
-@pytest.fixture(scope="module")
-def parents():
-    started = {
-        "stock": WarmParent("warm_up", "cache_driver", seed=1),
-        "first": WarmParent("compiled_pickle", "warm_up", "cache_driver", seed=1),
-        "later": WarmParent("cache_driver", "compiled_pickle", "warm_up", seed=2),
-    }
-    yield started
-    for parent in started.values():
-        parent.close()
 
 
 def write(folder, program, place, factor):
@@ -109,22 +100,24 @@ def outcome(parent, folder, program, cache, place, is_edited):
     edits_rows = program.kind == "stateful"
     script = write(folder, program, place, 5 if is_edited and not edits_rows else 2)
     rows = [3.0, 4.0] if is_edited and edits_rows else [1.0, 2.0]
-    done = parent.run(script, cache, json.dumps(rows), check=False)
+    done = warm_parent.shared(parent).run(script, cache, json.dumps(rows), check=False)
     return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else [done.stderr, 1]
 
 
 @pytest.mark.parametrize(("program", "cache", "place"), CASES)
-def test_never_worse_than_stock(parents, tmp_path, program, cache, place):
+def test_never_worse_than_stock(tmp_path, program, cache, place):
     def runs(name, cache, *steps):
         folder = tmp_path / name
-        return [outcome(parents[each], folder, program, cache, place, edit) for each, edit in steps]
+        return [outcome(each, folder, program, cache, place, edit) for each, edit in steps]
 
     directly = "direct filter" if cache == "filter" else "direct"
     (before, _), (after, _) = runs("direct", directly, ("stock", False), ("stock", True))
     assert isinstance(before, list), before
     assert before != after or cache == "filter"
-    stock = runs("stock", cache, ("stock", False), ("stock", False), ("stock", True))
     ours = runs("ours", cache, ("first", False), ("later", False), ("later", True))
+    if [found for found, _ in ours] == [before, before, after] and ours[1][1] == 0:
+        return  # it is right and it hits, so nothing that stock does could be better
+    stock = runs("stock", cache, ("stock", False), ("stock", False), ("stock", True))
 
     is_unseen = place == "helper" and "unreadable" in program.kind
     is_lenient = program.kind == "stateful" or (is_unseen and program.kind == "unreadable")

@@ -1,5 +1,6 @@
-"""Sends compiled objects to one kind of worker. The argument names a function here."""
+"""Sends compiled objects to one kind of worker. The arguments name a function here, and shapes."""
 
+import os
 import sys
 import compiled_pickle
 import shapes
@@ -10,7 +11,7 @@ import workers
 def data_loaders():
     import datasets
 
-    values = workers.build_all()
+    values = workers.build_all(sys.argv[2:])
     rows, table = workers.Rows(values), datasets.Dataset.from_dict({"n": [1]})
     kinds = [
         rows,
@@ -18,17 +19,15 @@ def data_loaders():
         table.with_transform(rows.transform),
         table.to_iterable_dataset().map(rows.update),
     ]
-    for method in ("fork", "spawn", "forkserver"):
-        loader = torch.utils.data.DataLoader(
-            workers.Chained(*kinds),
-            None,
-            num_workers=1,
-            collate_fn=workers.as_is,
-            multiprocessing_context=method,
-        )
-        first, *others = loader
-        assert others == [first] * 3
-        workers.check(first, values)
+    first, *others = torch.utils.data.DataLoader(
+        workers.Chained(*kinds),
+        None,
+        num_workers=1,
+        collate_fn=workers.as_is,
+        multiprocessing_context=os.environ["START_METHOD"],
+    )
+    assert others == [first] * 3
+    workers.check(first, values)
 
 
 def executors():
@@ -37,11 +36,11 @@ def executors():
     import distributed
     import joblib
 
-    values = workers.build_all()
+    values = workers.build_all(sys.argv[2:])
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         workers.check(pool.submit(workers.report, values).result(), values)
 
-    values = workers.build_all(by_value=True)
+    values = workers.build_all(sys.argv[2:], by_value=True)
     (found,) = joblib.Parallel(2)([joblib.delayed(workers.report)(values)])
     workers.check(found, values)
 
@@ -51,9 +50,7 @@ def executors():
 
 
 def two_ranks():
-    import os
-
-    values, model = workers.build_all(), shapes.build("module")
+    values, model = workers.build_all(sys.argv[2:]), shapes.build("module")
     queue = torch.multiprocessing.get_context("spawn").SimpleQueue()
     ranks = torch.multiprocessing.spawn(
         workers.train, (os.path.abspath("store"), values, model, queue), nprocs=2, join=False
