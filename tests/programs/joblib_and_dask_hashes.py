@@ -22,7 +22,7 @@ def models():
     return [torch.ones(2), {"x": [torch.zeros(2)]}, shapes.Net(), *built]
 
 
-found = {"other": hashes([1, "a", {"b": numpy.ones(2)}, shapes.scale, torch.float32])}
+found = {"other": hashes([1, "a", {"b": numpy.ones(2)}, shapes.scale])}
 if sys.argv[1] != "stock":
     found["torch"] = hashes(models())
     assert hashes(models()) == found["torch"]

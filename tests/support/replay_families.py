@@ -16,7 +16,9 @@ VISION = {**TEXT, "image_size": 16, "patch_size": 8}
 
 
 def _tokens():
-    return {"input_ids": torch.randint(3, 60, (2, 6)), "attention_mask": torch.ones(2, 6).long()}
+    """Without padding, eager Transformers drops the mask, and so reads other settings."""
+    mask = torch.tensor([[1] * 6, [1] * 5 + [0]])
+    return {"input_ids": torch.randint(3, 60, (2, 6)), "attention_mask": mask}
 
 
 def _pixels():
