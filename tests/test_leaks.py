@@ -106,7 +106,8 @@ def test_nothing_leaks(name):
     def after(rounds):
         for _ in range(rounds):
             action()
-        gc.collect()
+        while gc.collect():  # a finalizer can leave more garbage
+            pass
         return (
             [sys.getrefcount(each) for each in watched],
             sys.getallocatedblocks(),
@@ -114,9 +115,10 @@ def test_nothing_leaks(name):
         )
 
     before, later = after(200), after(ROUNDS)
+    if later[2] < before[2] - ROUNDS / 10:  # what earlier tests left has been freed meanwhile
+        before, later = later, after(ROUNDS)
     assert later[0] == before[0]
-    assert later[1] - before[1] < ROUNDS / 10
-    assert abs(later[2] - before[2]) < ROUNDS / 2  # what earlier tests left may be freed meanwhile
+    assert later[1] - before[1] < ROUNDS / 10 and abs(later[2] - before[2]) < ROUNDS / 10
     # Blocks over 512 bytes are not among those counted above.
     tracemalloc.start()
     try:
