@@ -52,6 +52,7 @@ def test_a_decoder_generates_with_a_static_cache(run_program, tmp_path):
 
 class _Subject:
     def __init__(self, name, path):
+        self.name = name
         self.model, self.inputs = build(name, seed=1)
         # The wrapper is a module too, so a patch on nn.Module would act once more on its call.
         self.served = load_kernels(self.model, path).forward
@@ -62,8 +63,12 @@ class _Subject:
         return outcome(lambda: model(**self.inputs))
 
     def is_replayed(self):
+        """Dynamo gives up at once, so only a stored frame can run one of Inductor's graphs."""
+        ran = edits.functions_run(lambda: self.run(self.served))
         layers = {torch.nn.Linear.forward.__code__, torch.nn.Conv2d.forward.__code__}
-        return layers.isdisjoint(edits.functions_run(lambda: self.run(self.served)))
+        if self.name in NEEDS_DYNAMO:  # the code around its graph breaks is eager
+            return any(code.co_name == "call" and "empty_strided_cpu" in ran[code] for code in ran)
+        return layers.isdisjoint(ran)
 
 
 @torch.no_grad()

@@ -1,6 +1,8 @@
 """Turns each frame that Dynamo compiles into plain data, which holds none of the user's objects."""
 
 import builtins
+import dis
+import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -36,6 +38,22 @@ def _only_moves_values(function: FunctionType) -> bool:
     return is_dynamos and not (function.__code__.co_names or function.__closure__)
 
 
+def _read_through_variables(bytecode: CodeType, name: str) -> Iterator[str]:
+    """Yield the attributes that are read of a global which Dynamo keeps in local variables."""
+    holders = {name}
+    steps = (s for s in dis.get_instructions(bytecode) if s.opname not in ("COPY", "EXTENDED_ARG"))
+    for load, use in itertools.pairwise(steps):
+        if load.opname.startswith(("LOAD_GLOBAL", "LOAD_FAST")) and load.argval in holders:
+            if use.opname == "STORE_FAST":
+                holders.add(use.argval)
+            elif use.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                yield use.argval
+            else:
+                raise UnsupportedError("its bytecode passes on a module of Dynamo's")
+        elif load.opname == "STORE_FAST" and load.argval in holders and use.opname == "LOAD_ATTR":
+            yield use.argval  # of the copy that stayed on the stack
+
+
 class _Bytecode:
     """Finds the globals that Dynamo has added for its bytecode, and for the code that resumes after
     a graph break."""
@@ -53,8 +71,13 @@ class _Bytecode:
         if "_create_nested_fn" in bytecode.co_names:
             raise UnsupportedError("a function that it defines outlives it, or a graph break")
         for name, *attributes in code.global_reads(bytecode):
-            if is_global_mark(name) and name in self.scope:
-                self._add(name, self.scope[name], attributes)
+            if not (is_global_mark(name) and name in self.scope):
+                continue
+            if is_dynamos_module(value := self.scope[name]):
+                for member in attributes[:1] or _read_through_variables(bytecode, name):
+                    self._stand_in(name, member)
+            elif name not in self.links:
+                self.links[name] = self._link(name, value)
         return code.Frozen.of(bytecode, self._constant)
 
     def _constant(self, value: Any) -> Any:
@@ -65,17 +88,11 @@ class _Bytecode:
         self.objects.append(value)
         return code.Found(len(self.objects) - 1)
 
-    def _add(self, name: str, value: Any, attributes: list[str]) -> None:
-        if is_dynamos_module(value):
-            if not attributes or attributes[0] not in linking.STAND_INS:
-                raise UnsupportedError(
-                    f"its bytecode calls {'.'.join([value.__name__, *attributes])}"
-                )
-            members = self.links.setdefault(name, ("namespace", {}))[1]
-            members[attributes[0]] = ("stand_in", attributes[0])
-            self.stand_ins.add(attributes[0])
-        elif name not in self.links:
-            self.links[name] = self._link(name, value)
+    def _stand_in(self, name: str, member: str) -> None:
+        if member not in linking.STAND_INS:
+            raise UnsupportedError(f"its bytecode calls Dynamo's {member}")
+        self.links.setdefault(name, ("namespace", {}))[1][member] = ("stand_in", member)
+        self.stand_ins.add(member)
 
     def _link(self, name: str, value: Any) -> Link:
         if isinstance(value, ModuleType):

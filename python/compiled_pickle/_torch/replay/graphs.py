@@ -4,13 +4,15 @@ Both generate that code. Its globals are stored as *links*, which `linking.py` r
 either of them. Any other wrapper, or global, refuses the frame.
 """
 
+import dis
 import functools
+import itertools
 import math
 import re
 import weakref
 from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -50,9 +52,10 @@ def _innermost(function: Any) -> Any:
         if _is(function, "_dynamo/eval_frame.py", "_fn"):
             function = cells_of(function)["fn"]
         elif _is(function, "_functorch/aot_autograd.py", "forward"):
-            if cells_of(function)["params_buffers_flat"] or function.__code__.co_argcount:
+            cells = cells_of(function)
+            if cells["params_buffers_flat"] or function.__code__.co_argcount:
                 raise UnsupportedError("its graph holds weights, or takes a list")
-            function = cells_of(function)["compiled_fn"]
+            function = cells.get("runtime_fn") or cells["compiled_fn"]  # the first is torch 2.16's
         elif type(function).__name__ == "SerializableCompiledFunction":
             function = function.compiled_fn
         else:
@@ -68,17 +71,33 @@ def of(function: Any) -> Compiled:
     outer, graph = cells["_codegen_runtime_wrapper"], _innermost(cells["_inner_compiled_fn"])
     if _is(graph, "_functorch/_aot_autograd/utils.py", "g"):
         graph = cells_of(graph)["f"]
-    node: Any = graph.__self__ if isinstance(graph, MethodType) else None
+    node: Any = graph.__self__ if isinstance(graph, MethodType | BuiltinFunctionType) else None
     forward = graph if node is None else _innermost(node.compiled_fw)
     inner = _inductors(forward)
     written = list(forward.mutated_input_idxs)
     if (epilogue := outer.__globals__.get("_apply_mutations_")) is not None:
-        written += epilogue.__self__.runtime_metadata.mutated_inp_runtime_indices
+        written += _written_by(epilogue)
     if node is None:
         return Compiled(("graph", _function(outer), inner), written, None)
     _check_differentiable(node, forward)
     backward = functools.partial(_backward, weakref.ref(node))
     return Compiled(("graph", _function(outer), ("differentiable", inner)), written, backward)
+
+
+def _written_by(epilogue: Any) -> list[int]:
+    """Return the inputs that AOTAutograd changes after the graph has run."""
+    if isinstance(epilogue, MethodType):
+        return list(cast(Any, epilogue.__self__).runtime_metadata.mutated_inp_runtime_indices)
+    # Torch 2.16 keeps only the generated code, which reads each as `orig_inputs[index]`.
+    steps = itertools.pairwise(dis.get_instructions(epilogue))
+    indices = [index.argval for load, index in steps if load.argval == "orig_inputs"]
+    if not indices or any(type(index) is not int for index in indices):
+        raise UnsupportedError("it is not known which inputs its graph changes")
+    return indices
+
+
+def _is_generated(value: Any) -> bool:
+    return type(value) is FunctionType and ":codegen(" in value.__code__.co_filename
 
 
 def _check_differentiable(node: Any, forward: Any) -> None:
@@ -189,9 +208,9 @@ def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> L
     if isinstance(value, MethodType):  # AOTAutograd's, which only pass their arguments on
         value = value.__func__
         generated = [each for each in cells_of(value).values() if type(each) is FunctionType]
-        if len(generated) == 1 and ":codegen(" in generated[0].__code__.co_filename:
+        if len(generated) == 1 and _is_generated(generated[0]):
             return _function(generated[0])
-    if type(value) is FunctionType and value.__globals__ is scope:
+    if _is_generated(value) or (type(value) is FunctionType and value.__globals__ is scope):
         return _function(value)
     if isinstance(value, FunctionType | type) and value.__name__ in linking.STAND_INS:
         return "stand_in", value.__name__

@@ -15,6 +15,7 @@ from .sources import Sources, constant, links
 _COVERED = frozenset(
     {"GRAD_MODE", "DETERMINISTIC_ALGORITHMS", "GLOBAL_STATE", "SHAPE_ENV"}
     | {"DEFAULT_DEVICE", "TORCH_FUNCTION_STATE", "DUAL_LEVEL", "AUTOGRAD_SAVED_TENSORS_HOOKS"}
+    | {"FX_ANNOTATION"}  # labels on the graph's nodes
 )
 _BY_CONTENT = frozenset(
     {"BOOL_MATCH", "NONE_MATCH", "CONSTANT_MATCH", "EQUALS_MATCH", "DICT_VERSION"}

@@ -102,6 +102,7 @@ def note_inlined(
     tracer = build(parent, func, *args, **kwargs)
     with _noting() as trace:
         variable = vars(func).get("vt", func)  # a generator function's wraps the plain one
+        variable = vars(variable).get("im_func", variable)  # and so does a method's, in torch 2.16
         if (function := vars(variable).get("fn")) is not None:
             source = vars(variable).get("source_fn") or vars(variable).get("source")
             trace.inlined.append((getattr(function, "__func__", function), source))
