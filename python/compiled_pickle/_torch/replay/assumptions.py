@@ -1,5 +1,6 @@
 """Guards what Dynamo relies on without a guard, as it can within one process."""
 
+import operator
 import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -122,8 +123,11 @@ class Assumptions:
     def traced_code(self, own: Any, traced: list[Any]) -> None:
         """All code that Dynamo went through must be compared where the frame finds it."""
         compared = set(map(id, code.with_nested(own)))
-        for function, _ in self.trace.inlined:
-            if (slot := self.sources.reached(function)) is not None:
+        for function, source in self.trace.inlined:
+            is_dynamos = source is not None and self.sources.is_dynamos(source)
+            if is_dynamos and function.__code__.co_filename == operator.__file__:
+                pass  # torch 2.16 has its own copy of the module, in pure Python
+            elif (slot := self.sources.reached(function)) is not None:
                 self.contents.compare(slot)
             elif is_torchs(function) and function.__qualname__ == "Module.__init__":
                 self.steps.known(self.sources.by_name(function), "is_torchs")  # Dynamo wraps it
