@@ -195,10 +195,7 @@ static PyObject *still_holds(PyObject *module, PyObject *args)
 }
 
 PyMethodDef fingerprint_methods[] = {
-    {"fingerprint", fingerprint, METH_VARARGS, NULL},
-    {"describe", describe, METH_VARARGS, NULL},
-    {"uses_torch", uses_torch, METH_VARARGS, NULL},
-    {"survey", survey, METH_VARARGS, NULL},
-    {"still_holds", still_holds, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"fingerprint", fingerprint, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
+    {"uses_torch", uses_torch, METH_VARARGS, NULL},   {"survey", survey, METH_VARARGS, NULL},
+    {"still_holds", still_holds, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };

@@ -76,10 +76,13 @@ int holds_same(const State *state, PyObject *owner, PyObject *values)
     Py_ssize_t count = 0;
     PyObject *name, *value;
     for (Py_ssize_t at = 0; PyDict_Next(namespace, &at, &name, &value);) {
-        if (name != state->name.__slotnames__ &&
-            (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count++))) {
+        if (name == state->name.__slotnames__) {
+            continue;
+        }
+        if (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count)) {
             return 0;
         }
+        count++;
     }
     return count == PyTuple_GET_SIZE(values);
 }
