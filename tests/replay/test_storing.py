@@ -181,24 +181,25 @@ def test_the_names_in_a_stored_body_still_mean_something(monkeypatch):
     assert isinstance(failed_step, int)
 
 
-@torch.library.custom_op("replay_tests::twice", mutates_args=())
-def twice(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
+def with_a_custom_operator():
+    @torch.library.custom_op("replay_tests::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    twice.register_fake(torch.empty_like)
+    return torch.compile(lambda x: twice(x))
 
 
-twice.register_fake(torch.empty_like)
-
-
-@torch.compiler.assume_constant_result
-def setting():
-    return 0
+def with_a_constant_result():
+    setting = torch.compiler.assume_constant_result(lambda: 0)
+    return torch.compile(lambda x: x[setting()])
 
 
 @pytest.mark.parametrize(
     ("make", "said"),
     [
-        (lambda: torch.compile(lambda x: twice(x)), "custom operator"),
-        (lambda: torch.compile(lambda x: x[setting()]), "is constant"),
+        (with_a_custom_operator, "custom operator"),
+        (with_a_constant_result, "is constant"),
         (lambda: torch.compile(nn.Flatten(0), backend="eager"), "not Inductor"),
         (lambda: torch.enable_grad()(torch.compile(Block())), "backward pass has not run"),
     ],
