@@ -4,12 +4,12 @@ They take no room in /dev/shm or in the temp folder. A worker opens one through 
 descriptor in /proc, which Linux allows only to the parent's own user.
 """
 
-import fcntl
 import mmap
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .. import _core
 from .spans import Span
 
 #: A copy keeps its address modulo this, since vectorised sums depend on alignment in the last bit.
@@ -51,7 +51,7 @@ class RamFiles:
         self._descriptors: list[int] = []
 
     def create(self) -> RamFile:
-        descriptor = os.memfd_create("compiled_pickle", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        descriptor = _core.create_ram_file()
         self._descriptors.append(descriptor)
         os.fchmod(descriptor, 0o600)
         return RamFile(os.getpid(), descriptor, _identity(descriptor))
@@ -67,8 +67,7 @@ class RamFiles:
                 while rest:
                     written = os.pwrite(file.descriptor, rest, end)
                     rest, end = rest[written:], end + written
-            seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-            fcntl.fcntl(file.descriptor, fcntl.F_ADD_SEALS, seals)
+            _core.seal_ram_file(file.descriptor)
         except OSError:
             os.close(self._descriptors.pop())
             raise

@@ -82,7 +82,7 @@ class Shipment:
         every = list(kwargs_iterable)
         try:
             deliveries = self._deliveries(function, every) if every else []
-        except (OSError, AttributeError):  # this system or this Python has no files in RAM
+        except OSError:  # this system has no files in RAM
             deliveries = []
         left = [] if deliveries else every
         self._thread = threading.get_ident()
