@@ -11,6 +11,7 @@ import compiled_pickle
 import patch_table
 import pytest
 from compiled_pickle import _core, _patches
+from compiled_pickle._torch.versions import release
 
 PATCHES = [patch for patches in _patches.TABLE.values() for patch in patches]
 ROOT = Path(__file__).parents[2]
@@ -37,7 +38,7 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
 def test_every_wrapper_passes_on_any_arguments():
     for patch in PATCHES:
         assert len(list(filter(None, (patch.wrap, patch.make, patch.run)))) == 1, patch
-        if patch.wrap:
+        if patch.wrap and release() >= (patch.since or ()):
             wrap = pkgutil.resolve_name(f"compiled_pickle.{patch.wrap}")
             first, *others = inspect.signature(wrap).parameters.values()
             assert first.kind is first.POSITIONAL_ONLY, patch.wrap

@@ -118,9 +118,10 @@ def test_a_jobs_copy_is_not_the_global_that_it_was_copied_from(rows, monkeypatch
 
 
 def test_a_worker_that_runs_several_shards_has_a_fresh_copy_for_each(rows, tmp_path):
-    from datasets.arrow_dataset import iflatmap_unordered
-    from multiprocess import Pool
+    import datasets
 
+    if datasets.__version__.startswith("3."):
+        pytest.skip("this Datasets makes one shard for each worker")
     writer = sharing.Writer(torch.zeros(COUNT))
     options = {"cache_file_name": str(tmp_path / "out.arrow"), "new_fingerprint": "given"}
     mapped(rows, writer, **options)
@@ -128,7 +129,14 @@ def test_a_worker_that_runs_several_shards_has_a_fresh_copy_for_each(rows, tmp_p
     for shard in sorted(tmp_path.glob("out_*.arrow"))[1:]:
         shard.unlink()
     assert rows.map(writer, num_proc=1, remove_columns="n", **options)["first"][:] == [0] * 3
-    with Pool(1) as pool:  # a pool of the user's own is left alone
+
+
+def test_a_pool_of_the_users_own_is_left_alone(rows):
+    from datasets.arrow_dataset import iflatmap_unordered
+    from multiprocess import Pool
+
+    writer = sharing.Writer(torch.zeros(COUNT))
+    with Pool(1) as pool:
         jobs = [{"row": None}]
         found = iflatmap_unordered(pool, lambda row: [writer(row)], kwargs_iterable=jobs)
         assert [each["how"] for each in found] == ["copied"]
