@@ -95,7 +95,7 @@ def later_calls(name, folder):
 
 def measure(name, folder, start):
     with tempfile.TemporaryDirectory() as empty:
-        bare = {"TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache", "CXX": "/nonexistent"}
+        bare = {"TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache", "PATH": ""}
         began = time.time()
         finished, seconds = in_new_process(
             __file__, "first_call", name, folder, start, HF_HUB_OFFLINE="1", **bare
