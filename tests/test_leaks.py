@@ -121,11 +121,16 @@ def test_nothing_leaks(name):
     assert later[1] - before[1] < ROUNDS / 10 and abs(later[2] - before[2]) < ROUNDS / 10
     # Blocks over 512 bytes are not among those counted above.
     tracemalloc.start()
-    try:
-        after(20)
+
+    def growth():
         start = tracemalloc.get_traced_memory()[0]
         after(1000)
-        assert tracemalloc.get_traced_memory()[0] - start < 1000 * 256
+        return tracemalloc.get_traced_memory()[0] - start
+
+    try:
+        after(20)
+        # A large table that is rebuilt counts as new memory once. A leak grows every time.
+        assert any(growth() < 1000 * 256 for _ in range(3))
     finally:
         tracemalloc.stop()
 
