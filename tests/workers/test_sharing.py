@@ -153,6 +153,29 @@ def test_what_getstate_writes_in_place_reaches_the_worker(rows, library):
     assert len(set(found["first"])) == 3 and 0 not in found["first"]
 
 
+def test_a_hook_that_is_patched_onto_torch_runs_for_each_job(rows, monkeypatch):
+    def count(module):
+        module.values += 10
+        return vars(module)
+
+    monkeypatch.setattr(torch.nn.Identity, "__getstate__", count, raising=False)
+    holder = torch.nn.Identity()
+    holder.values = torch.zeros(COUNT)
+    found = mapped(rows, lambda row: {"first": float(holder.values[0])}, new_fingerprint="given")
+    assert len(set(found["first"])) == 3 and 0 not in found["first"]
+
+
+def test_without_such_hooks_the_weights_are_not_read(rows, monkeypatch):
+    from compiled_pickle._workers import buffers
+
+    calls, checksum = [], buffers.checksum
+    monkeypatch.setattr(buffers, "checksum", lambda found: calls.append(1) or checksum(found))
+    mapped(rows, sharing.Writer(torch.zeros(COUNT)))
+    assert not calls
+    mapped(rows, sharing.Counts(torch.zeros(COUNT)))
+    assert calls
+
+
 @pytest.mark.parametrize("make", [torch.zeros, in_shared_memory])
 def test_a_job_may_resize_its_copy(rows, make):
     assert mapped(rows, sharing.Grows(make(COUNT))) == {"size": [2 * COUNT] * 3}

@@ -32,7 +32,7 @@ _REPEATABLE = (sys.stdlib_module_names - {"multiprocessing"}) | {
     *("compiled_pickle", "datasets", "dill", "numpy", "pandas", "pyarrow"),
     *("tokenizers", "torch", "transformers"),
 }
-_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+_HOOKS = {"__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
 _ATOMS = frozenset([str, int, float, bool, type(None), tuple, list, dict, set])
 
 
@@ -60,6 +60,25 @@ def _package_of(value: Any) -> str:
     return str(getattr(value, "__module__", None)).partition(".")[0]
 
 
+def _is_repeatable(value: Any) -> bool:
+    """Arrow's tables name Cython functions, whose class is in a module such as `_cython_3_1_0`."""
+    package = _package_of(value)
+    if type(value) is FunctionType:  # `functools.wraps` copies `__module__`
+        package = str(value.__globals__.get("__name__")).partition(".")[0]
+    return package in _REPEATABLE or package.startswith("_cython_")
+
+
+def _has_own_hook(cls: type) -> bool:
+    """Whether the program has defined a hook of a class, or patched one onto a library's."""
+    hooks = [
+        (base, vars(base)[name]) for base in cls.__mro__ for name in _HOOKS & vars(base).keys()
+    ]
+    return not all(
+        _is_repeatable(base) and (type(hook) is not FunctionType or _is_repeatable(hook))
+        for base, hook in hooks
+    )
+
+
 def _globals_only(function: FunctionType) -> FunctionType:
     """A function that is stored by value takes copies of all but its globals."""
     cells = tuple(CellType() for _ in function.__code__.co_freevars)
@@ -80,7 +99,7 @@ class _Pickler(ForkingPickler):
     def has_own_reducer(self, cls: type) -> bool:
         """Whether the program has registered a way to pickle a class."""
         found = dict.get(self.dispatch, cls) or self.dispatch_table.get(cls)
-        return found is not None and _package_of(found) not in _REPEATABLE
+        return found is not None and not _is_repeatable(found)
 
     def _leave_out(self, identity: int, value: Any) -> int:
         left_out = self.contents.left_out
@@ -127,11 +146,7 @@ class _Pickler(ForkingPickler):
 
     def is_repeatable(self) -> bool:
         return not any(
-            (self.has_own_reducer(cls) and cls is not functools.partial)
-            or any(
-                _package_of(base) not in _REPEATABLE and not vars(base).keys().isdisjoint(_HOOKS)
-                for base in cls.__mro__
-            )
+            (self.has_own_reducer(cls) and cls is not functools.partial) or _has_own_hook(cls)
             for cls in self.contents.classes.values()
         )
 
