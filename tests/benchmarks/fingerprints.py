@@ -74,14 +74,17 @@ def contender(name, value):
 
 
 def measure(work, copies, *names):
-    value, found = build(work, int(copies)), {}
+    value = build(work, int(copies))
     if work == "A small function":  # joblib stores a function by its name alone
         names = [name for name in names if name != "joblib"]
+    functions, memory = {}, {}
     for name in names:
-        function = contender(name, value)
-        memory = extra_memory_mib(function)
-        found[name] = best_time(function), memory
-    print(json.dumps(found))
+        functions[name] = contender(name, value)
+        memory[name] = extra_memory_mib(functions[name])
+    # The quick contenders take turns, so that all meet the same noise.
+    count = 1 if names[0] in PEERS else 10
+    rounds = [{name: best_time(functions[name], 0.3) for name in names} for _ in range(count)]
+    print(json.dumps({name: (min(r[name] for r in rounds), memory[name]) for name in names}))
 
 
 def draw(results, path):

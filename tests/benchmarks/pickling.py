@@ -3,12 +3,18 @@
 python tests/benchmarks/pickling.py
 """
 
-import json
-import pickle
+import contextlib
+import importlib
+import subprocess
+import sys
+import time
 
-from harness import best_time, child_arguments, in_new_process, print_table
+from harness import child_arguments, print_table
 
-ROUNDS = 4
+LIBRARIES = ["pickle", "cloudpickle", "dill"]
+WORK = ["50,000 instances", "10,000 rows of plain data", "300 Linear layers"]
+PAIRS = 3
+SECONDS = 4
 
 
 class Point:
@@ -16,44 +22,51 @@ class Point:
         self.x, self.y = x, -x
 
 
-def measure(mode):
+def serve(mode):
+    """Times one `dumps` for each line of its input."""
     if mode == "imported":
         import compiled_pickle  # noqa: F401
-    import cloudpickle
-    import dill
     import torch
 
+    libraries = list(map(importlib.import_module, LIBRARIES))
     torch.compile(len, backend="eager")  # so that every hook is in place
-    values = {
-        "50,000 instances": [Point(index) for index in range(50_000)],
-        "10,000 rows of plain data": [
-            {"id": n, "text": str(n), "tags": [n]} for n in range(10_000)
-        ],
-        "300 Linear layers": torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))),
-    }
-    libraries = pickle, cloudpickle, dill
-    found = {
-        name: {lib.__name__: best_time(lambda: lib.dumps(value), 0.4) for lib in libraries}  # noqa: B023
-        for name, value in values.items()
-    }
-    print(json.dumps(found))
+    values = [
+        [Point(index) for index in range(50_000)],
+        [{"id": n, "text": str(n), "tags": [n]} for n in range(10_000)],
+        torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))),
+    ]
+    for line in sys.stdin:
+        work, library = map(int, line.split())
+        start = time.perf_counter()
+        libraries[library].dumps(values[work])
+        print(time.perf_counter() - start, flush=True)
+
+
+def ask(child, work, library):
+    print(work, library, file=child.stdin, flush=True)
+    return float(child.stdout.readline())
+
+
+def ratio(children, work, library):
+    """The processes take turns, so that all meet the same noise."""
+    rounds, end = [], time.perf_counter() + SECONDS
+    while len(rounds) < 8 or time.perf_counter() < end:
+        rounds.append([ask(child, work, library) for child in children])
+    best = list(map(min, zip(*rounds, strict=True)))
+    return f"{min(best[1::2]) / min(best[::2]):.2f}x"
 
 
 def main():
-    runs = {"stock": [], "imported": []}
-    for _ in range(ROUNDS):
-        for mode, found in runs.items():
-            found.append(in_new_process(__file__, mode))
-
-    def ratio(work, library):
-        stock, imported = (min(run[work][library] for run in found) for found in runs.values())
-        return f"{imported / stock:.2f}x"
-
-    first = runs["stock"][0]
-    libraries = list(next(iter(first.values())))
-    rows = [[work, *(ratio(work, library) for library in libraries)] for work in first]
-    print_table(["Time over stock", *libraries], rows)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with contextlib.ExitStack() as stack:
+        commands = [[sys.executable, __file__, "--child", m] for m in ("stock", "imported") * PAIRS]
+        children = [stack.enter_context(subprocess.Popen(each, **pipes)) for each in commands]
+        rows = [
+            [name, *(ratio(children, work, library) for library in range(len(LIBRARIES)))]
+            for work, name in enumerate(WORK)
+        ]
+    print_table(["Time over stock", *LIBRARIES], rows)
 
 
 if __name__ == "__main__":
-    measure(*child_arguments()) if child_arguments() else main()
+    serve(*child_arguments()) if child_arguments() else main()
