@@ -5,6 +5,8 @@ python tests/benchmarks/pickling.py
 
 import contextlib
 import importlib
+import os
+import statistics
 import subprocess
 import sys
 import time
@@ -52,11 +54,14 @@ def ratio(children, work, library):
     rounds, end = [], time.perf_counter() + SECONDS
     while len(rounds) < 8 or time.perf_counter() < end:
         rounds.append([ask(child, work, library) for child in children])
-    best = list(map(min, zip(*rounds, strict=True)))
-    return f"{min(best[1::2]) / min(best[::2]):.2f}x"
+    ratios = (times[at + 1] / times[at] for times in rounds for at in range(0, len(times), 2))
+    return f"{statistics.median(ratios):.2f}x"
 
 
 def main():
+    os.sched_setaffinity(
+        0, [min(os.sched_getaffinity(0))]
+    )  # cores differ in speed on a shared host
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with contextlib.ExitStack() as stack:
         commands = [[sys.executable, __file__, "--child", m] for m in ("stock", "imported") * PAIRS]

@@ -128,6 +128,10 @@ def reduce_rare(pickler: Any, value: Any) -> Any:
 
 def _extended_override(pickler: Any) -> Any:
     """If the pickler has a `reducer_override` that hides ours, return one that asks both."""
+    # Reading `__dict__` makes Python 3.11 slower at each of a pickler's attributes from then on.
+    found = getattr(pickler, "reducer_override", None)
+    if type(found) is MethodType and isinstance(found.__func__, _core.Hook):
+        return None
     attributes = getattr(pickler, "__dict__", None)
     if attributes is None:
         return None
