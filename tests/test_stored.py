@@ -157,8 +157,8 @@ def test_a_shapes_spec(path):
 
 
 def test_fingerprints_of_code():
-    known, found = json.loads(pin_code.PATH.read_text()), pin_code.fingerprints()
-    assert len(known) >= 8 and {name: found[name] for name in known} == known
+    found = pin_code.fingerprints()
+    assert any(len(known) >= 8 and known.items() <= found.items() for known in pin_code.pinned())
 
 
 def test_the_manual_lists_every_name_that_a_stored_file_holds():

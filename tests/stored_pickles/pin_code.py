@@ -2,8 +2,9 @@
 
 python tests/stored_pickles/pin_code.py
 
-Bytecode differs between versions of Python, and so do these. What is committed is never written
-again. Where torch is installed, they include a module and a compiled function.
+Bytecode differs between versions of Python, and so do these. A patch release whose compiler has
+changed gets a file of its own. What is committed is never written again. Where torch is installed,
+they include a module and a compiled function.
 """
 
 import importlib.util
@@ -16,7 +17,11 @@ import compiled_pickle
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from stored_pickles import known_code
 
-PATH = Path(__file__).with_name("format-1") / "code" / f"{sys.implementation.cache_tag}.json"
+FOLDER, TAG = Path(__file__).with_name("format-1") / "code", sys.implementation.cache_tag
+
+
+def pinned():
+    return [json.loads(path.read_text()) for path in sorted(FOLDER.glob(f"{TAG}.*json"))]
 
 
 def fingerprints():
@@ -31,6 +36,6 @@ def fingerprints():
 
 
 if __name__ == "__main__":
-    PATH.parent.mkdir(exist_ok=True)
-    with PATH.open("x") as file:
+    name = f"{TAG}.{sys.version_info.micro}.json" if pinned() else f"{TAG}.json"
+    with (FOLDER / name).open("x") as file:
         file.write(json.dumps(fingerprints(), indent=2) + "\n")
