@@ -1,10 +1,11 @@
 """The user's own modules count by value, and installed ones by name."""
 
-import importlib
+import importlib.util
 import shutil
 import sys
 import textwrap
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from compiled_pickle import explain, fingerprint
@@ -68,6 +69,25 @@ def test_an_edit_counts_unless_the_module_is_installed(write, use, path, name, c
         assert fingerprint(function) == found[-1]
     assert found[0] == found[1]
     assert (found[1] != found[2]) == counts
+
+
+def test_a_module_at_the_address_of_one_that_was_dropped(write, monkeypatch):
+    function = define(USES[4].format("dropped"))
+    write("dropped.py", SOURCE.format(2))
+    fingerprint(function)
+    assert function(1) == 2
+    write("dropped.py", SOURCE.format(3))
+    address = id(sys.modules.pop("dropped"))
+    # Python's own allocator soon hands the address out again. A sanitizer's does not.
+    made = [ModuleType("dropped") for _ in range(10_000)]
+    module = next((each for each in made if id(each) == address), made[0])
+
+    before = fingerprint(function)
+    module.__spec__ = spec = importlib.util.find_spec("dropped")
+    module.__file__ = spec.origin
+    spec.loader.exec_module(module)
+    monkeypatch.setitem(sys.modules, "dropped", module)
+    assert function(1) == 3 and fingerprint(function) == before
 
 
 def test_a_relative_import_inside_a_function(write):

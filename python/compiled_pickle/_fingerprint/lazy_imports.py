@@ -7,6 +7,7 @@ it counts by its values, like any other module.
 
 import importlib.util
 import sys
+import weakref
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ PASSIVE = frozenset([""])
 
 
 class _AsImported(NamedTuple):
-    address: int
+    module: "weakref.ref[ModuleType]"
     source: Source  # the file may be edited after the import
     digest: str | None
 
@@ -81,9 +82,10 @@ def note_imported(name: str) -> None:
     """From now on, the module's present state counts as its source alone."""
     from .walks import Walk
 
-    if (module := _loaded(name)) is not None and name in awaited:
+    module = _loaded(name)
+    if module is not None and issubclass(type(module), ModuleType) and name in awaited:
         digest = Walk().digest_of_module(name, dict_of(module))
-        _as_imported[name] = _AsImported(id(module), awaited[name], digest)
+        _as_imported[name] = _AsImported(weakref.ref(module), awaited[name], digest)
 
 
 def _await(name: str, source: Source) -> None:
@@ -146,8 +148,8 @@ class _Closure:
             yield from ((each, None) for each in [*below, *(f"{name}.{n}" for n in wanted or ())])
 
     def _source_as_imported(self, name: str) -> Source | None:
-        known = _as_imported.get(name)
-        return known.source if known and known.address == id(_loaded(name)) else None
+        known, module = _as_imported.get(name), _loaded(name)
+        return known.source if known and module is not None and known.module() is module else None
 
     def _submodules(self, name: str) -> set[str]:
         return {each.rpartition(".")[2] for each in self.sources if each.rpartition(".")[0] == name}
