@@ -159,10 +159,18 @@ def _check_hooks(replacement: Replacement) -> None:
             )
 
 
+def _is_disabled_call(forward: Any, original: Any) -> bool:
+    """In torch 2.5, the forward of a disabled wrapper holds nothing that ties it to the wrapper."""
+    found = _core.recognise(forward)
+    return found is not None and found[0].kind == "disable" and found[1] == original.__call__
+
+
 def _own_attributes(wrapper: Any, original: Any) -> dict[str, Any]:
     """Return what was set on the wrapper itself. Older torch passes no attribute on."""
     own = _core.wrapper_state(wrapper) if parts.is_module(wrapper) else {}
     attributes = {name: value for name, value in own.items() if name not in hooks.ATTRIBUTES}
+    if _record(wrapper).kind == "disable" and _is_disabled_call(own.get("forward"), original):
+        del attributes["forward"]
     for name, value in attributes.items():
         if name in MEMBER_TABLES:
             members = ", ".join(key for key in value if key != ORIGINAL)
