@@ -58,6 +58,7 @@ class Patch:
         after: The module whose import applies the patch, if it is not the target's own.
         event: What must also have happened.
         since: The first torch that needs the patch.
+        before: The first torch that no longer does.
         is_optional: Versions of the library that lack the target do not need the patch.
         fails_safe: An error of `wrap`'s own turns the feature off, and the original is used.
         outlives_failure: Stays in force after such an error, as work under way depends on it.
@@ -74,6 +75,7 @@ class Patch:
     after: str = ""
     event: Event | None = None
     since: tuple[int, int] | None = None
+    before: tuple[int, int] | None = None
     is_optional: bool = False
     fails_safe: bool = False
     outlives_failure: bool = False
@@ -142,7 +144,21 @@ TABLE: dict[str, list[Patch]] = {
                 make="_torch.pickling.dynamo:made_on_demand",
                 after="torch._dynamo",
             )
-            for name in ("dynamo_ctx", "get_compiler_config", "_torchdynamo_orig_callable")
+            for name in ("dynamo_ctx", "_torchdynamo_orig_callable")
+        ),
+        Patch(
+            f"{_WRAPPER}.get_compiler_config",
+            "Gives a loaded module its `get_compiler_config`",
+            make="_torch.pickling.dynamo:made_on_demand",
+            after="torch._dynamo",
+            before=(2, 14),
+        ),
+        Patch(
+            f"{_WRAPPER}.__getattr__",
+            "The same, since `torch.compile` would refuse a module whose class has that name",
+            wrap="_torch.pickling.dynamo:get_attribute",
+            after="torch._dynamo",
+            since=(2, 14),
         ),
     ],
     "compile_args": [
@@ -1005,7 +1021,7 @@ def _replacement(feature: Feature, patch: Patch, place: Place) -> Any:
 
 def _place_to_patch(patch: Patch) -> Place | None:
     """None if this version needs no patch, or if the target was patched under another name."""
-    if patch.since is not None and release() < patch.since:
+    if (patch.since and release() < patch.since) or (patch.before and release() >= patch.before):
         return None
     try:
         place = place_of(patch.target, patch.key)

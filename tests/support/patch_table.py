@@ -18,6 +18,7 @@ def when(patch):
     conditions = [f"`{patch.after}` is imported"] if patch.after else []
     conditions += [patch.event.value] if patch.event else []
     conditions += ["torch {}.{} and later".format(*patch.since)] if patch.since else []
+    conditions += ["torch before {}.{}".format(*patch.before)] if patch.before else []
     return "; ".join(conditions)
 
 

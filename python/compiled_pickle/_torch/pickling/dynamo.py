@@ -71,9 +71,23 @@ def made_on_demand(place: _patches.Place) -> Any:
     return _MadeOnDemand(place.name)
 
 
+def get_attribute(original: Any, wrapper: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Torch 2.14 looks for `get_compiler_config` without running descriptors, so none can hide."""
+    if name == "get_compiler_config" and RECORD in vars(wrapper):
+        real = _compile_module(vars(wrapper)[RECORD], getattr(wrapper, ORIGINAL))
+        if name in vars(real):
+            return vars(real)[name]
+    return original(wrapper, name, *args, **kwargs)
+
+
 def prepare() -> None:
     _add_wrapper_codes()
-    untraced = (arguments.note_backend, arguments.note_context, _MadeOnDemand.__get__)
+    untraced = (
+        arguments.note_backend,
+        arguments.note_context,
+        _MadeOnDemand.__get__,
+        get_attribute,
+    )
     codes = [function.__code__ for function in (*untraced, *picklers.UNTRACED)]
     for code in (*codes, *lazy.UNTRACED_CODE, _patches.WRAPPER_CODE):
         eval_frame.skip_code(code)
