@@ -13,6 +13,7 @@ import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
 from compiled_pickle._checkpoint.files import pickle_scan
 from compiled_pickle._checkpoint.files.contents import contents
+from compiled_pickle._kernels import serving
 from stored_pickles import generate, pin_code, stored_code
 from stored_pickles.generate import X
 
@@ -107,7 +108,8 @@ def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
 
 
 @stored("kernels.pkl")
-def test_kernels_for_another_host_are_read_and_carried_on(path):
+def test_kernels_for_another_host_are_read_and_carried_on(path, monkeypatch):
+    monkeypatch.setattr(serving, "_said", set())  # each reason is given once in a process
     with (
         pytest.warns(UserWarning, match="built for|too old|lacks"),
         configure(on_load={"backend": "eager"}),

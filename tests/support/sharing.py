@@ -109,7 +109,9 @@ def check_assortment(row, found):
     embedding, linear = found["model"]
     assert linear.weight is embedding.weight and type(linear.weight) is torch.nn.Parameter
     assert linear.weight.requires_grad and not linear.bias.requires_grad
-    found["model"](torch.tensor([1])).sum().backward()
+    # A CUDA build refuses backward() after a fork, if the parent has ever called it.
+    assert linear.weight.is_leaf and found["model"](torch.tensor([1])).grad_fn is not None
+    linear.weight.grad = torch.ones_like(linear.weight)
     torch.optim.SGD([linear.weight], lr=1).step()
     found["base"][8] = found["array"][0, 1] = found["small"][2] = found["frozen"][0] = -1
     assert found["view"][0] == found["column"][0] == found["from_array"][0, 1] == -1
