@@ -75,6 +75,7 @@ def main() -> None:
         "--warm-start", action="store_true", help="then start a new process on the kept kernels"
     )
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # passages may hold any character
     passages = read_passages(options.file)
     rows, embed = stored(passages), Embedder()
 
