@@ -32,7 +32,7 @@ def _is_model(value: object) -> bool:
     return is_module(value) or wraps_compiled(value) or package in _MODEL_PACKAGES
 
 
-def _changes_with_use(value: object) -> bool:
+def changes_with_use(value: object) -> bool:
     kind = type(value)
     is_generator = any(base.__name__ in _GENERATORS for base in kind.__mro__)
     is_iterator = issubclass(kind, collections.abc.Iterator)
@@ -48,7 +48,7 @@ def _is_state(function: object, value: object) -> bool:
     """For the result of a cached function or property."""
     code = getattr(function, "__code__", None)
     is_empty = isinstance(code, CodeType) and returns_empty(code)
-    return is_empty or any(map(_changes_with_use, reached_by(value)))
+    return is_empty or any(map(changes_with_use, reached_by(value)))
 
 
 class LazyLoads:

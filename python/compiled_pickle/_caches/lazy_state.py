@@ -198,9 +198,9 @@ class Watch:
     """Made as a run begins. `finish` notes what the run filled."""
 
     def __init__(self, value: object, transform: object) -> None:
-        self._reached, self._transform = reached_by(value), transform
-        tallies.note(self._reached)
-        holders, walk = holders_among(self._reached), UnfillingWalk()
+        self.reached, self._transform = reached_by(value), transform
+        tallies.note(self.reached)
+        holders, walk = holders_among(self.reached), UnfillingWalk()
         # Only whether each slot is empty, so that no value outlives the run's use of it.
         self._holders = [
             (holder, {name: each is None for name, each in slots_of(holder).items()})
@@ -234,7 +234,7 @@ class Watch:
             filled = {k: v for k, v in slots.items() if v is not None and was_empty.get(k, True)}
             if not filled:
                 continue
-            loads = loads or LazyLoads(self._reached, now)
+            loads = loads or LazyLoads(self.reached, now)
             if found := loads.among(holder, filled):
                 before = {name: None if name in was_empty else _ABSENT for name in found}
                 fill = self._note(holder, before)

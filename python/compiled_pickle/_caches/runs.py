@@ -21,6 +21,7 @@ from . import misses
 from .keys import KeyWalk, TensorDetails, may_use_torch
 from .lazy_state import Fill, Watch
 from .outside import declarations
+from .trails import Step
 
 if TYPE_CHECKING:
     from .outside.observation import Observation
@@ -55,6 +56,8 @@ class Call:
         #: With `num_proc`, the arguments that jobs are made from, and then the pool's `Shipment`.
         self.for_workers: Any = None
         self.shipment: Any = None
+        #: Returns the cache's own hash of the function, if that reads any of its state.
+        self.own_hash: Callable[[], str] = str
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []
@@ -62,6 +65,7 @@ class Call:
         self._included: list[object] = []
         self._process = os.getpid()
         self._watch: Watch | None = None
+        self._step: Step | None = None
         self._warns, self._has_failed = True, False
 
     def decide(
@@ -141,16 +145,34 @@ class Call:
             code, is_partial = _identity(self.function), type(self.function) is functools.partial
             # `depends_on` may stand above joblib's decorator.
             decorated = [self.owner] if any(declarations.declared_on(self.owner)) else []
-            self.observation = observation.Observation(
-                key,
+            details = (
                 cache,
                 f"{self.verb}({root_name(self.function.func if is_partial else self.function)})",
                 [*decorated, *(self._reached or ())],
                 [fill.inputs or carried.unobserved() for fill in filter(_is_loaded, self.passed)],
                 code.co_filename if isinstance(code, CodeType) else None,
             )
+            self.observation = own = observation.Observation(key, *details)
+            if cache is not None and self.is_ours:
+                with _harmlessly():
+                    self._step = step = Step(code, folder_in(cache), self._state)
+                    own.may_skip = step.may_skip
+                    step.claim_state(self._reached or [])
+                    if due := step.follow(key, self._rest, self.own_hash):
+                        own.due = observation.Observation(due, *details)
+                        own.due.may_skip = step.may_skip
         self._reached = None
         return self.observation
+
+    def _state(self) -> str:
+        return str(self.new_walk(None).digest(self.function))
+
+    def _rest(self) -> str:
+        """Return a digest of all that the key depends on but the function."""
+        given = self._parts["arguments"].items()
+        arguments = {name: value for name, value in given if value is not self.function}
+        rest = self.verb, self._parts.get(misses.INPUT), arguments
+        return str(self.new_walk(None).digest(rest))
 
     def give_up(self) -> None:
         """A part has no fingerprint, so the key is random."""
@@ -192,11 +214,15 @@ class Call:
         self.has_begun = True
         self.say_outside_reason()
         self._explain(is_miss=True)
+        if self.observation is not None and self._step is not None and self._step.is_behind:
+            _say_behind(self.observation.name)
         if self.key is not None and (self.is_ours or self._included):
             with _harmlessly():
                 self._watch = Watch(
                     [*self._parts.values(), *self._included], _identity(self.function)
                 )
+                if self._step is not None:
+                    self._step.begin(self._watch.reached)
         if self.observation is not None:
             self.running.enter_context(self.observation.watching())
 
@@ -218,6 +244,9 @@ class Call:
             read = self.observation.settle()
             for fill, inputs in earlier:
                 fill.inputs = inputs.joined(read) if inputs else read
+            if self._step is not None:
+                with _harmlessly():
+                    self._step.ran(self.observation.final_key())
         return self.observation is not None
 
     def fail(self) -> None:
@@ -229,7 +258,21 @@ class Call:
     def finish(self) -> None:
         if not self.has_begun:
             self._explain(is_miss=False)
+            if self._step and self.observation and (key := self.observation.found_key):
+                with _harmlessly():
+                    self._step.skipped(key)
         self.end()
+
+
+@functools.cache
+def _say_behind(name: str) -> None:
+    if _settings.current.explain_misses is not False:
+        print(
+            f"compiled_pickle: {name} changes its own state as it runs, and now runs without the "
+            "changes of an earlier call that hit the cache; build that state beforehand, or "
+            "compute that call again",
+            file=sys.stderr,
+        )
 
 
 def _is_loaded(fill: Fill) -> bool:

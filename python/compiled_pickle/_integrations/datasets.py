@@ -90,6 +90,14 @@ def _hashing(values: dict[str | None, Any], compute: Callable[[], str]) -> Calla
     return compute_key
 
 
+def _own_hash(function: Any) -> str:
+    token = _parts.set({id(function): (None, Scope.NONE)})
+    try:
+        return sys.modules["datasets.fingerprint"].Hasher.hash(function)
+    finally:
+        _parts.reset(token)
+
+
 def _undecided(*verbs: str) -> runs.Call | None:
     call = runs.current.get()
     return call if call and call.verb in verbs and call.key is None and not call.has_begun else None
@@ -144,6 +152,7 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
     formatter = dataset.format["format_kwargs"].get("transform")
     if formatter is not None and _settings.current.datasets != "off":
         call.include(formatter)
+    call.own_hash = functools.partial(_own_hash, call.function)
     folder = _folder_of(dataset, given.get("cache_file_name"))
     if (observation := call.observe(key, folder)) is None:
         return key
@@ -217,6 +226,7 @@ def create_config_id(
     place = None if "://" in folder else misses.Place(runs.folder_in(folder), has_entry)
     arguments = {name: config_kwargs[name] for name in sorted(config_kwargs)}
     name = call.decide(config_kwargs["generator"], {"arguments": arguments}, compute, place)
+    call.own_hash = functools.partial(_own_hash, call.function)
     prefix, dash, key = name.rpartition("-")
     if place is None or (observation := call.observe(key, os.path.abspath(folder))) is None:
         return name

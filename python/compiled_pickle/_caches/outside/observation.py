@@ -79,6 +79,10 @@ class Observation:
         self.reason: str | None = None
         #: What the result depends on, once it has been found or computed.
         self.inputs: Inputs = {}
+        #: The same call under the key that it has when no earlier run is skipped. It goes first.
+        self.due: Observation | None = None
+        #: Whether the result of a key may stand in for its run.
+        self.may_skip: Callable[[str], bool] = lambda key: True
         self._named = Named(())
         self._anchors = moves.anchors(cache, code_file)
         self._context: dict[str, str] = {}
@@ -158,6 +162,9 @@ class Observation:
         """Return the key of a stored result whose inputs are unchanged."""
         if self.folder is None or self._error is not None:
             return None
+        if self.due is not None and self.due.find(is_stored) is not None:
+            self._found_key, self._found_inputs = self.due._found_key, self.due._found_inputs
+            return self._found_key
         try:
             best = _nearest(self._matches(self.folder, is_stored))
         except Exception as error:
@@ -169,10 +176,20 @@ class Observation:
         if best.changes:
             self.reason = reasons.line(self.name, best.changes)
             return None
+        if not self.may_skip(best.record.key):
+            self.reason = (
+                f"{self.name} runs again, since it changes state that a later transform reads; "
+                "if no result depends on that state, name it in configure(ignore=[...])"
+            )
+            return None
         self.reason, self._found_key = None, best.record.key
         self._found_inputs = best.inputs
         self._pass_up(best.inputs)
         return best.record.key
+
+    @property
+    def found_key(self) -> str | None:
+        return self._found_key
 
     def last_key(self) -> str:
         """Return the key of the latest run, whether or not its inputs have changed."""
