@@ -51,8 +51,8 @@ def read_programs():
 
 def cases():
     """Each program is in the script under `map`, and in one other combination. By default,
-    half of the programs run in one of the two, and those with something unreadable in all of
-    theirs. The rest runs with --exhaustive."""
+    half of the programs run in one of the two, and those with state or something unreadable in
+    all of theirs. The rest runs with --exhaustive."""
     others = itertools.cycle(itertools.product(CACHES, PLACES[1:]))
     for number, program in enumerate(read_programs()):
         word, _, version = program.kind.partition(" ")
@@ -63,6 +63,8 @@ def cases():
         combinations = [("map", "script"), next(others)]
         if "unreadable" in program.kind:
             combinations[1:] = [("map", "helper"), ("map", "module"), ("joblib", "script")]
+        elif program.kind == "stateful":  # where stock does not see the state
+            combinations[1:] = [("map", "helper"), ("joblib", "script")]
         if os.environ.get("CACHE_PROGRAMS") == "all":
             combinations = list(itertools.product(CACHES, PLACES))
         is_sampled = zlib.crc32(program.name.encode()) % 2 == 0  # the same as others are added

@@ -25,6 +25,8 @@ STEPS = """
     def add(row): return row_of(total.add_(row["x"]))
     def share(row): return row_of(total - row["x"])
     def double(row): return row_of(row["x"] * 2)
+    def grow_all(numbers): return [grow({"x": x}) for x in numbers]
+    def look_up_all(numbers): return [look_up({"x": x}) for x in numbers]
 """
 
 
@@ -139,3 +141,23 @@ def test_a_damaged_file_means_a_recompute(process, split, tmp_path, content):
     for path in tmp_path.glob("*/compiled_pickle/*.state"):
         path.write_bytes(content)
     assert process(program) == expected
+
+
+@pytest.mark.ecosystem
+@pytest.mark.parametrize("cache", ["joblib", "from_generator"])
+def test_other_caches_run_again_for_another_transform(process, tmp_path, cache):
+    import datasets
+    import joblib
+
+    def through(function, numbers):
+        if cache == "joblib":
+            found = joblib.Memory(tmp_path, verbose=0).cache(function)(numbers)
+            return {"y": [row["y"] for row in found]}
+        options = {"gen_kwargs": {"numbers": numbers}, "cache_dir": str(tmp_path / "generated")}
+        return datasets.Dataset.from_generator(function, **options)
+
+    def program(steps):
+        return [through(steps.grow_all, (1, 2)), through(steps.look_up_all, (3, 2))]
+
+    expected = [[0, 1], [-1, 1]]
+    assert [process(program) for _ in "abc"] == [(expected, 4), (expected, 2), (expected, 2)]

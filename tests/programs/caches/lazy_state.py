@@ -331,6 +331,15 @@ def value(x):
     return vocabulary[x] * 3
 
 
+# program: a vocabulary that grows, beside a compiled function (stateful)
+vocabulary = {}
+triple = torch.compile(lambda x: x * 3, backend="eager")
+
+
+def value(x):
+    return triple(torch.tensor(vocabulary.setdefault(x, len(vocabulary))))
+
+
 # program: a lazy random generator (stateful)
 @functools.cache
 def generator():
