@@ -93,6 +93,14 @@ def names(request):
     return shapes.FEW_NAMES if request.param == "few" else shapes.NAMES
 
 
+@pytest.fixture(autouse=True, scope="module")
+def torchs_own_compile():
+    """Importing Lightning wraps torch.compile, which then copies its arguments."""
+    own = torch.compile
+    yield
+    torch.compile = own
+
+
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     if shapes.GRAPHS or shapes.RUNS or torch._dynamo.utils.counters:
