@@ -40,6 +40,26 @@ def test_two_loaders_in_one_module_each_cost_no_miss(rows, helper):
     assert [rows.map(step).cache_files for step in (steps.loads, steps.loads_other)] == first
 
 
+def test_a_second_model_in_one_dict_costs_no_miss_until_one_is_changed(rows, helper):
+    source = """
+        import torch
+        MODELS = {}
+        def load(name):
+            if name not in MODELS:
+                MODELS[name] = torch.full((), len(name))
+            return MODELS[name]
+        def scale(row, name): return {"y": load(name) * row["x"]}
+    """
+    steps = importlib.import_module(helper(source))
+
+    def both():
+        return [rows.map(steps.scale, fn_kwargs={"name": name}) for name in ("a", "bb")]
+
+    assert [each.cache_files for each in both()] == [each.cache_files for each in both()]
+    steps.MODELS["a"].fill_(7)
+    assert [each[0]["y"] for each in both()] == [7, 2]
+
+
 def test_a_model_whose_source_has_changed_is_not_stored_under_the_new_source(rows):
     class Scale:
         weight = 2.0

@@ -214,10 +214,12 @@ class Watch:
         earlier = fills.pop(id(holder), None)
         if earlier is not None and id(holder) in self._held:
             # If the run changed what an earlier one filled, that is state, and counts from now on.
-            fills[id(holder)] = earlier
+            # Its loaders may reach the new values, which are no change.
+            fills[id(holder)] = Fill(earlier.kind, earlier.before | before)
             slots = slots_of(holder)
             is_evicted = not slots.keys() >= earlier.before.keys()
             if is_evicted or _digest(holder, earlier)[0] == earlier.digest:
+                fills[id(holder)] = earlier
                 kept = {name: value for name, value in earlier.before.items() if name in slots}
                 earlier.before = kept | before
                 return earlier
