@@ -33,6 +33,7 @@ SLOW_FILES = [
     "outside/test_noticed.py",
     "reduce/test_round_trips.py",
     "kernels/test_warm_start.py",
+    "caches/test_skipped_runs.py",
     "test_leaks.py",
     "integrations/test_libraries.py",
     "reduce/test_processes.py",

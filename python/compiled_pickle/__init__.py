@@ -15,7 +15,7 @@ from ._kernels.files import load_kernels, save_kernels
 from ._kernels.keeping import keep_kernels
 from ._stable_pickler import dumps
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FingerprintError",

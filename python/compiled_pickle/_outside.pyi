@@ -8,12 +8,14 @@ from typing_extensions import Buffer
 READ: int
 PROBE: int  # asks whether it exists
 WRITE: int
+APPEND: int
 UPDATE: int  # reads a file or writes it, and we cannot tell which
 UPDATE_TREE: int  # the same, for a file or for all that is in a folder
 LIST: int
 FOLLOW_LINK: int
 MAKE_FOLDER: int
 EXECUTE: int  # the subject is a code object
+FIND_CLASS: int  # the subject is the names of a module and of what pickle looks up in it
 CONNECT: int  # the subject is SQLite's name for a database
 READ_VARIABLE: int
 SET_VARIABLE: int
@@ -51,7 +53,7 @@ _Log: TypeAlias = tuple[
     set[bytes],  # paths that were read after the first thousand, and have no stamps
     dict[bytes, int],  # the latest of those, with the times at which they were read
     bytes,  # the working folder at the start
-    int,  # the most paths to hold
+    int,  # the most paths to hold; with 0, every event is passed on
     Callable[[int, Any, bool], object],  # takes other events: the subject, and if a keeper's
 ]
 

@@ -470,6 +470,7 @@ TABLE: dict[str, list[Patch]] = {
             ("torch:_C.import_ir_module", "wrap", "read_second"),
             ("torch:_C.PyTorchFileReader.__init__", "wrap", "read_second"),
             ("torch:_C.PyTorchFileWriter.__init__", "wrap", "write_second"),
+            ("torch:_C.ScriptModule.save", "wrap", "write_second"),
             ("safetensors:safe_open", "run", "tap_safetensors"),
             ("safetensors.torch:serialize_file", "wrap", "write_second"),
             ("safetensors.numpy:serialize_file", "wrap", "write_second"),

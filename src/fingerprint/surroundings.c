@@ -25,7 +25,24 @@ static int name_process_state(Graph *graph, PyObject *object)
     return append_new(&graph->named, Py_BuildValue("ON", object, readers));
 }
 
-/* Where Datasets' own hash would have read the process's state directly, all of it counts. */
+/* Where the cache's own hash would have read the process's state directly, all of it counts. */
+static int settle_process_state(Graph *graph, uint32_t index)
+{
+    const Node *node = node_at(graph, index);
+    if (node->reach < REACH_MODULE) {
+        return 0;
+    }
+    int is_whole = 0;
+    if (node->reach == REACH_DIRECT) {
+        is_whole = truth_of(
+            PyObject_CallMethodOneArg(graph->walk, graph->state->name.reads_whole, node->object));
+    }
+    if (is_whole < 0) {
+        return -1;
+    }
+    return is_whole ? refill(graph, index) : name_process_state(graph, node->object);
+}
+
 static int settle_deferred(Graph *graph)
 {
     if (graph->deferred.size == 0) {
@@ -35,10 +52,7 @@ static int settle_deferred(Graph *graph)
         return -1;
     }
     for (size_t i = 0; i < BUFFER_COUNT(graph->deferred, uint32_t); i++) {
-        uint32_t index = BUFFER_ITEMS(graph->deferred, uint32_t)[i];
-        const Node *node = node_at(graph, index);
-        if ((node->reach == REACH_DIRECT && refill(graph, index) < 0) ||
-            (node->reach == REACH_MODULE && name_process_state(graph, node->object) < 0)) {
+        if (settle_process_state(graph, BUFFER_ITEMS(graph->deferred, uint32_t)[i]) < 0) {
             return -1;
         }
     }

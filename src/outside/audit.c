@@ -32,7 +32,14 @@ static Event event_of_open(PyObject *args)
     int overflow;
     long flags = PyLong_Check(number) ? PyLong_AsLongAndOverflow(number, &overflow) : 0;
     if (flags == 0 && PyUnicode_Check(mode) && PyUnicode_GET_LENGTH(mode) > 0) {
-        return PyUnicode_READ_CHAR(mode, 0) == 'r' ? EVENT_READ : EVENT_WRITE;
+        Py_UCS4 letter = PyUnicode_READ_CHAR(mode, 0);
+        if (letter == 'r') {
+            return EVENT_READ;
+        }
+        return letter == 'a' ? EVENT_APPEND : EVENT_WRITE;
+    }
+    if ((flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND)) {
+        return EVENT_APPEND;
     }
     if ((flags & O_ACCMODE) == O_WRONLY || (flags & (O_TRUNC | O_EXCL))) {
         return EVENT_WRITE;
@@ -74,6 +81,9 @@ static int dispatch(State *state, const char *name, PyObject *args)
         PyObject *code = PyTuple_GET_ITEM(args, 0);
         return PyCode_Check(code) ? note_event(state, EVENT_EXECUTE, code) : 0;
     }
+    if (strcmp(name, "pickle.find_class") == 0 && PyTuple_GET_SIZE(args) == 2) {
+        return note_event(state, EVENT_FIND_CLASS, args);
+    }
     if (strcmp(name, "os.putenv") == 0 && PyTuple_GET_SIZE(args) == 2) {
         return note_event(state, EVENT_SET_VARIABLE, PyTuple_GET_ITEM(args, 0));
     }
@@ -94,7 +104,7 @@ static int hook(const char *name, PyObject *args, void *data)
 {
     State *state = data;
     state->hook_ran = true;
-    if (!state->watching || (name[0] != 'o' && name[0] != 'e' && name[0] != 's')) {
+    if (!state->watching || strchr("oesp", name[0]) == NULL) {
         return 0;
     }
     if (PyInterpreterState_Get() != state->interpreter || !PyTuple_Check(args)) {

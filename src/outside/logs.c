@@ -72,6 +72,12 @@ static int defer_read(const State *state, PyObject *log, PyObject *path, const C
     return status;
 }
 
+/* A log with a limit of no paths passes on every event. */
+static bool holds_nothing(PyObject *log)
+{
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(log, LIMIT)) == 0;
+}
+
 /* The first sight of a path is the one that counts. */
 static int log_path(const State *state, PyObject *log, Event event, PyObject *path,
                     const Callers *callers)
@@ -82,6 +88,9 @@ static int log_path(const State *state, PyObject *log, Event event, PyObject *pa
     }
     /* The user's own `stat` is after a size or a time, and a loader will read what it finds. */
     bool read = event == EVENT_READ || callers->direct || callers->loader;
+    if (holds_nothing(log)) {
+        return notify(state, log, read ? EVENT_READ : EVENT_PROBE, path, callers);
+    }
     int known = PyDict_Contains(read ? reads : probes, path);
     if (known != 0) {
         return Py_MIN(known, 0);
@@ -116,11 +125,11 @@ static int log_variable(PyObject *log, PyObject *name, const Callers *callers)
 static int log_event(const State *state, PyObject *log, Event event, PyObject *subject,
                      const Callers *callers)
 {
-    if (event == EVENT_READ_VARIABLE) {
+    if (event == EVENT_READ_VARIABLE && !holds_nothing(log)) {
         return log_variable(log, subject, callers);
     }
     if (event == EVENT_EXECUTE || event == EVENT_SET_VARIABLE || event == EVENT_LIST_VARIABLES ||
-        event == EVENT_CONNECT) {
+        event == EVENT_CONNECT || event == EVENT_FIND_CLASS || event == EVENT_READ_VARIABLE) {
         return notify(state, log, event, subject, callers);
     }
     PyObject *path = path_for_log(state, log, subject);
@@ -160,15 +169,17 @@ static int deliver(const State *state, PyObject *logs, Event event, PyObject *su
     Callers callers = {0};
     /* Whoever writes a file, it is no longer an input. The importer is noise, but not what it runs.
      */
-    if (event != EVENT_WRITE && event != EVENT_MAKE_FOLDER && event != EVENT_EXECUTE &&
-        event != EVENT_SET_VARIABLE && find_callers(state, of_variables, &callers) < 0) {
+    bool writes = event == EVENT_WRITE || event == EVENT_APPEND || event == EVENT_MAKE_FOLDER;
+    if (!writes && event != EVENT_EXECUTE && event != EVENT_SET_VARIABLE &&
+        find_callers(state, of_variables, &callers) < 0) {
         return -1;
     }
     if (callers.noise || (callers.resolving && event == EVENT_PROBE) ||
         (of_variables && !callers.direct)) {
         return 0;
     }
-    bool as_given = event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES;
+    bool as_given =
+        event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES || event == EVENT_FIND_CLASS;
     PyObject *name = as_given ? Py_NewRef(subject) : as_path(subject);
     if (name == NULL) {
         return PyErr_Occurred() ? -1 : 0;

@@ -13,12 +13,14 @@
     X(READ)                                                                                        \
     X(PROBE)                                                                                       \
     X(WRITE)                                                                                       \
+    X(APPEND)                                                                                      \
     X(UPDATE)                                                                                      \
     X(UPDATE_TREE)                                                                                 \
     X(LIST)                                                                                        \
     X(FOLLOW_LINK)                                                                                 \
     X(MAKE_FOLDER)                                                                                 \
     X(EXECUTE)                                                                                     \
+    X(FIND_CLASS)                                                                                  \
     X(CONNECT)                                                                                     \
     X(READ_VARIABLE)                                                                               \
     X(SET_VARIABLE)                                                                                \

@@ -11,6 +11,7 @@ A program must give the direct call's rows and hit its cache, unless its heading
     stateful            the same, and the edit is to the first split's rows
     beside unreadable   it need not hit where stock Datasets would have looked
     unreadable          the same; elsewhere it need only be as right as it is without the import
+    misses in the script    it need not hit in the script under Datasets, where stock does not
 
 Whatever the heading, it must be right wherever it is right without the import.
 """
@@ -61,7 +62,7 @@ def cases():
             if release > shapes.TORCH if word == "since" else release <= shapes.TORCH:
                 continue
         combinations = [("map", "script"), next(others)]
-        if "unreadable" in program.kind:
+        if "unreadable" in program.kind or program.kind == "misses in the script":
             combinations[1:] = [("map", "helper"), ("map", "module"), ("joblib", "script")]
         elif program.kind == "stateful":  # where stock does not see the state
             combinations[1:] = [("map", "helper"), ("joblib", "script")]
@@ -127,12 +128,10 @@ def test_never_worse_than_stock(tmp_path, program, cache, place):
     for expected, (theirs, _), (found, _) in zip([before, before, after], stock, ours, strict=True):
         if theirs == expected or not (is_lenient or (fails_anyway and isinstance(found, str))):
             assert found == expected
-    if is_unseen or program.kind not in (
-        "recomputes",
-        "stateful",
-        "unreadable",
-        "beside unreadable",
-    ):
+    may_miss = program.kind in ("recomputes", "stateful", "unreadable", "beside unreadable") or (
+        program.kind == "misses in the script" and place == "script" and cache != "joblib"
+    )
+    if is_unseen or not may_miss:
         assert ours[1][1] == 0 or fails_anyway, (tmp_path / "ours" / "main.py.err").read_text()
 
 

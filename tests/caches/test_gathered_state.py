@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 import torch
-from compiled_pickle._caches import runs, trails
+from compiled_pickle._caches import skipping, trails
 
 pytestmark = pytest.mark.datasets
 
@@ -49,8 +49,8 @@ def process(helper, tmp_path):
     steps = importlib.import_module(helper(STEPS))
 
     def run(program):
-        trails._trails.clear()
-        runs._say_behind.cache_clear()
+        trails.trails.clear()
+        skipping._told.clear()
         (tmp_path / "calls").write_text("")
         found = [list(rows["y"]) for rows in program(importlib.reload(steps))]
         return found, len((tmp_path / "calls").read_text())

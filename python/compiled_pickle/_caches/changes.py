@@ -1,5 +1,6 @@
 """Finds which objects a run changed, and whether another transform reaches one of them."""
 
+import array
 import collections
 import weakref
 from collections.abc import Callable
@@ -7,10 +8,11 @@ from types import FunctionType
 from typing import Any
 
 from .._fingerprint.bytecode import nested_codes
-from .._torch.rules.tensors import is_tensor_class
+from .effects import is_array
+from .harmless import Harmless
 from .lazy_loads import changes_with_use
 from .lazy_state import fills
-from .slots import holders_among, is_globals, slots_of
+from .slots import contents, holders_among, is_globals, slots_of
 
 _COLLECTIONS = (list, set, collections.deque)
 
@@ -21,15 +23,19 @@ def _parts(reached: list[Any]) -> list[Any]:
 
 def _outline(part: Any) -> dict[Any, int]:
     """Which objects it holds, by slot."""
-    if type(part) in _COLLECTIONS:
-        return {None: hash(tuple(map(id, part)))}
     if issubclass(type(part), dict) and not is_globals(part):
-        return {None: hash(tuple(map(id, dict.values(part))))}
-    return {name: id(value) for name, value in slots_of(part).items()}
+        return {None: contents((*dict.keys(part), *dict.values(part)))}
+    slots = {} if type(part) in _COLLECTIONS else slots_of(part)
+    outline = {name: contents([value]) for name, value in slots.items()}
+    for kind in _COLLECTIONS:
+        if issubclass(type(part), kind):
+            outline[None] = contents(kind.__iter__(part))
+    return outline
 
 
-def _is_array(value: object) -> bool:
-    return is_tensor_class(type(value)) or type(value).__name__ == "ndarray"
+def _hides_changes(value: object) -> bool:
+    """Whether it can change with no sign in an outline."""
+    return changes_with_use(value) or type(value) in (bytearray, array.array)
 
 
 def _reference(value: Any) -> Callable[[], Any]:
@@ -53,37 +59,38 @@ class Changes:
         reference, slots = self._objects.get(id(value), (None, set()))
         return slots if reference is not None and reference() is value else set()
 
-    def are_among(self, reached: list[Any]) -> bool:
+    def __bool__(self) -> bool:
+        return bool(self._objects)
+
+    def are_among(self, reached: list[Any], harmless: Harmless) -> bool:
+        """Whether another transform reads one of them. It needs none that is harmless to it."""
         functions = [each for each in reached if type(each) is FunctionType]
         names = {n for f in functions for code in nested_codes(f.__code__) for n in code.co_names}
-        return any(
-            self._slots(each) & names if is_globals(each) else self._slots(each)
-            for each in (*reached, *holders_among(reached))
-        )
+        for each in (*reached, *holders_among(reached)):
+            slots = self._slots(each) & names if is_globals(each) else self._slots(each)
+            if slots and slots - harmless.among(each, slots):
+                return True
+        return False
 
 
 class Snapshot:
-    """Taken as a run begins."""
+    """Taken as a run begins. Without `digest`, it cannot tell that an array was written to."""
 
-    def __init__(self, reached: list[Any]) -> None:
-        self._reached = reached
+    def __init__(self, reached: list[Any], digest: Callable[[object], str | None] | None) -> None:
+        self._reached, self._digest = reached, digest
         self._outlines = [(part, _outline(part)) for part in _parts(reached)]
+        self._arrays = list(filter(is_array, reached))
+        self._content = digest and digest(self._arrays)
 
-    def compare(self, changes: Changes) -> None:
+    def compare(self, changes: Changes, *, is_lasting: bool) -> None:
         """Add what has changed since. Call this only if something has."""
-        found = [(each, {None}) for each in self._reached if changes_with_use(each)]
         for part, before in self._outlines:
             now, fill = _outline(part), fills.get(id(part))
             slots = {name for name in {*before, *now} if before.get(name) != now.get(name)}
             if slots := slots - set(fill.before if fill else ()):
-                found.append((part, slots))
-        # An outline does not show what was written into an array.
-        if not any(self._counts(value, slots) for value, slots in found):
-            found += [(each, {None}) for each in self._reached if _is_array(each)]
-        for value, slots in found:
-            changes.add(value, slots)
-
-    @staticmethod
-    def _counts(value: object, slots: set[Any]) -> bool:
-        """Dynamo and `warnings` add globals of their own."""
-        return not is_globals(value) or not all(str(name).startswith("__") for name in slots)
+                changes.add(part, slots)
+        if not is_lasting:
+            return
+        is_same = self._digest and self._content and self._digest(self._arrays) == self._content
+        for each in (*filter(_hides_changes, self._reached), *(() if is_same else self._arrays)):
+            changes.add(each, {None})

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._fingerprint import walks
+from .._fingerprint import process_state, walks
 from .._fingerprint.paths import root_name
 from .._fingerprint.plans import Plan
 from .._fingerprint.rules import Method
@@ -22,9 +22,11 @@ class KeyWalk(UnfillingWalk):
     #: Set for joblib and dask, whose own keys read no globals.
     details: TensorDetails | None = None
 
-    @property
-    def passes_any_tally(self) -> bool:  # type: ignore[override]
-        return self.details is not None
+    def passes_tallies_of(self, holder: object) -> bool:
+        return self.details is not None or super().passes_tallies_of(holder)
+
+    def reads_whole(self, state: object) -> bool:
+        return self.details is None or not process_state.differs_by_process(state)
 
     def plan_for(self, cls: type) -> Plan:
         plan, details = super().plan_for(cls), self.details

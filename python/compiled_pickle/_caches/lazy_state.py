@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .outside.carried import Carried
 
 _MAX_FILLS = 65_536
-_ABSENT = object()
+ABSENT = object()
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,12 +34,14 @@ class Fill:
     """What runs have filled in one holder. It refers to neither, so it keeps no model alive."""
 
     kind: int  # the address of the holder's class, as another object may take the holder's place
-    before: dict[Any, object]  # by the name of each slot: None, or _ABSENT
+    before: dict[Any, object]  # by the name of each slot: None, or ABSENT
     digest: str | None = None
     #: By slot, the functions that loaded it. Only a transform that reaches them loads the same.
     loaders: "dict[Any, list[weakref.ref[Any]]]" = dataclasses.field(default_factory=dict)
     #: The outside inputs of the runs that filled it. None if they were not observed.
     inputs: "Carried | None" = None
+    #: The transform whose run filled it last.
+    transform: object = None
 
 
 #: By the address of the holder, oldest first.
@@ -48,19 +50,25 @@ fills: dict[int, Fill] = {}
 switched: dict[int, object] = {}
 
 
+def note_switched(modules: list[Any], transform: object) -> None:
+    if len(switched) >= _MAX_FILLS:
+        switched.clear()
+    switched.update(dict.fromkeys(map(id, modules), transform))
+
+
 def _without(entries: dict[Any, Any], before: dict[Any, object]) -> dict[Any, Any]:
     found = {name: before.get(name, value) for name, value in entries.items()}
-    return {name: value for name, value in found.items() if value is not _ABSENT}
+    return {name: value for name, value in found.items() if value is not ABSENT}
 
 
-def _emptied(holder: Any, entries: dict[Any, Any], before: dict[Any, object]) -> dict[Any, Any]:
+def emptied(holder: Any, entries: dict[Any, Any], before: dict[Any, object]) -> dict[Any, Any]:
     found = _without(entries, before)
     for table in MEMBER_TABLES if is_module(holder) else ():
         # Assigning a module or a parameter moves its name from the attributes to a table.
         members = found.get(table, {})
         moved = {} if table == "_buffers" else {n: before[n] for n in members if n in before}
         if members:
-            found[table] = _without(members, before | dict.fromkeys(moved, _ABSENT))
+            found[table] = _without(members, before | dict.fromkeys(moved, ABSENT))
         found |= _without(moved, {})
     return found
 
@@ -82,7 +90,7 @@ class _Assuming(Walk):
         fill = fills.get(id(holder))
         if fill is not None and fill.kind == id(type(holder)):
             self.met[id(holder)] = holder
-            entries = _emptied(holder, entries, fill.before)
+            entries = emptied(holder, entries, fill.before)
         return super().unfill(holder, _untallied(holder, entries, set()))
 
 
@@ -116,8 +124,6 @@ class UnfillingWalk(Walk):
 
     #: What tells one transform from another. Eval mode is passed over only for the one that set it.
     transform: object = None
-    #: Whether the cache's own key would not see a tally in the script or in a closure either.
-    passes_any_tally = False
 
     def __init__(
         self,
@@ -129,8 +135,8 @@ class UnfillingWalk(Walk):
         Walk.__init__(self, scope, name=name, ignore=ignore, warns=warns)
         if fills or switched or tallies.first_values:
             self.overrides = {key: {} for key in (*fills, *switched, *tallies.first_values)}
-        #: What a first pass has shown that this value must count after all.
-        self._refused: set[tuple[Fill, Any]] = set()
+        #: The slots of fills that count after all, as this value does not reach their loaders.
+        self.refused: set[tuple[Fill, Any]] = set()
         self._met: set[Fill] = set()
         self._kept: set[str] = set()
         self._tallies: set[str] = set()
@@ -153,11 +159,11 @@ class UnfillingWalk(Walk):
                 for fill in self._met
                 for name, loaders in fill.loaders.items()
                 if any(id(loader()) not in addresses for loader in loaders)
-            } - self._refused
+            } - self.refused
             read = self._tallies and self._tallies - self._kept - tallies.never_read(self.reached)
             if not foreign and not read:
                 break
-            self._refused |= foreign
+            self.refused |= foreign
             self._kept |= read
         if listed is not None:
             listed += self.reached
@@ -179,15 +185,19 @@ class UnfillingWalk(Walk):
         self.passed += [fills[key] for key in holders if fills[key] not in self.passed]
         return True
 
+    def passes_tallies_of(self, holder: object) -> bool:
+        """Whether the cache's own key would not see them either."""
+        return _is_imported(holder)
+
     def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
-        if id(holder) in tallies.first_values and (self.passes_any_tally or _is_imported(holder)):
+        if id(holder) in tallies.first_values and self.passes_tallies_of(holder):
             self._tallies.update(name for name, _ in tallies.first_values[id(holder)].values())
             entries = _untallied(holder, entries, self._kept)
         if (fill := fills.get(id(holder))) is not None:
-            before = {k: v for k, v in fill.before.items() if (fill, k) not in self._refused}
+            before = {k: v for k, v in fill.before.items() if (fill, k) not in self.refused}
             if before and self.holds(holder):
                 self._met.add(fill)
-                entries = _emptied(holder, entries, before)
+                entries = emptied(holder, entries, before)
         is_own = self.transform is not None and switched.get(id(holder)) is self.transform
         if is_own and "training" in entries:
             entries = entries | {"training": True}
@@ -238,15 +248,14 @@ class Watch:
                 continue
             loads = loads or LazyLoads(self.reached, now)
             if found := loads.among(holder, filled):
-                before = {name: None if name in was_empty else _ABSENT for name in found}
+                before = {name: None if name in was_empty else ABSENT for name in found}
                 fill = self._note(holder, before)
+                fill.transform = self._transform
                 fill.loaders |= {k: list(map(weakref.ref, v)) for k, v in found.items() if v}
                 noted.append((holder, fill))
         for holder, fill in noted:
             fill.digest = _digest(holder, fill)[0]
-        if len(switched) >= _MAX_FILLS:
-            switched.clear()
-        switched.update({id(each): self._transform for each in self._training if not each.training})
+        note_switched([each for each in self._training if not each.training], self._transform)
         for name in self._awaited:
             lazy_imports.note_imported(name)
         return [fill for _, fill in noted]

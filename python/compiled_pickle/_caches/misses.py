@@ -12,11 +12,11 @@ from typing import Any
 import xxhash
 
 from .. import _core, _settings
-from .._files import replacing
 from .._fingerprint.explain import NO_PATH, differences
 from .._fingerprint.manifest import SUFFIX, Manifest
 from .._fingerprint.paths import root_name
 from .._fingerprint.walks import Walk, reached_by
+from . import notes
 
 _MAX_LINES = 20
 _MAX_PATTERNS = 5
@@ -24,6 +24,8 @@ _KEY = re.compile(r"[\w=-]{1,128}", re.ASCII)
 
 #: The start of a path after its root, up to the last variable, or else to the first name or key.
 _HOLDER = re.compile(r".*\.__(globals|closure)__\['\w+'\]|(\['\w+'\])+|\.?[^.[]*")
+
+NewWalk = Callable[[str | None], Walk]
 
 #: The name of the part that stands for the rows.
 INPUT = "input"
@@ -45,21 +47,19 @@ class Place:
     split: str = ""
     #: The parts to compare, if not all of them.
     compared: tuple[str, ...] | None = None
+    #: Whether a changed input is news. It is not after a step that has said why it changed.
+    tells_input: bool = True
 
     def _link(self, key: str) -> Path:
         return self.folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.link"
 
     def link(self, key: str, earlier: str) -> None:
         """Note that an entry is also right for a key that ignores more."""
-        with replacing(self._link(key)) as file:
-            file.write(earlier.encode())
+        notes.write(self._link(key), earlier)
 
     def earlier_key(self, key: str) -> str:
         """So that the first run with a suggested pattern hits already."""
-        try:
-            earlier = self._link(key).read_text("ascii")
-        except (OSError, ValueError):
-            return key
+        earlier = notes.read(self._link(key)) or ""
         return earlier if _KEY.fullmatch(earlier) and self.has_entry(earlier) else key
 
 
@@ -86,7 +86,7 @@ class Report:
         self._lines: list[str] | None = None  # None on the first run
         self._is_repeat = self._stem in _written
 
-    def compare(self, parts: dict[str, Any], new_walk: Callable[[str | None], Walk]) -> None:
+    def compare(self, parts: dict[str, Any], new_walk: NewWalk) -> None:
         """Compare each part with its last manifest, and replace that."""
         compared, digest = self._place.compared or tuple(parts), None
         values = [parts[part] for part in compared]
@@ -99,20 +99,35 @@ class Report:
                 return
         self._place.folder.mkdir(parents=True, exist_ok=True)
         for part in compared:
-            name = None if part == "function" else part
-            walk = functools.partial(new_walk, name)
-            now = Manifest.of(parts[part], new_walk=walk, digest=self._key)
-            now = now._replace(name=name or now.name)
+            now, found = self._differences(part, parts[part], new_walk, self._key)
             self._roots.append(now.name)
-            path = self._stem.with_name(f"{self._stem.name}-{part}{SUFFIX}")
-            try:
-                found = differences(Manifest.load(path), now)
-            except (FileNotFoundError, ValueError):  # a damaged one is as good as none
-                pass
-            else:
-                self._lines = (self._lines or []) + [x for x in found if not x.endswith(NO_PATH)]
-            now.save(path)
+            if found is not None:
+                self._lines = (self._lines or []) + found
+            now.save(self._path(part))
         _written[self._stem] = digest
+
+    def _path(self, part: str) -> Path:
+        return self._stem.with_name(f"{self._stem.name}-{part}{SUFFIX}")
+
+    def _differences(
+        self, part: str, value: object, new_walk: NewWalk, key: str
+    ) -> tuple[Manifest, list[str] | None]:
+        """Return a part's manifest, and how it differs from the stored one if there is one."""
+        name = None if part == "function" else part
+        now = Manifest.of(value, new_walk=functools.partial(new_walk, name), digest=key)
+        now = now._replace(name=name or now.name)
+        try:
+            found = differences(Manifest.load(self._path(part)), now)
+        except (FileNotFoundError, ValueError):  # a damaged one is as good as none
+            return now, None
+        return now, [line for line in found if not line.endswith(NO_PATH)]
+
+    def patterns_since(self, parts: dict[str, Any], new_walk: NewWalk) -> list[str]:
+        """Those that leave out what has changed since `compare`, if that wrote manifests."""
+        compared = (self._place.compared or tuple(parts)) if self._roots else ()
+        other_key = f"after {self._key}"  # manifests of one key are not compared
+        found = (self._differences(p, parts[p], new_walk, other_key)[1] or () for p in compared)
+        return self._patterns([line for lines in found for line in lines])
 
     def say_all(self) -> None:
         if self._lines is None:
@@ -154,7 +169,7 @@ class Report:
         has_new_input = len(lines) != len(self._lines or ())
         if not lines:
             # A loop over shards or subsets is no news.
-            if has_new_input and not self._is_repeat:
+            if has_new_input and self._place.tells_input and not self._is_repeat:
                 print(self._heading, "its input has changed", file=sys.stderr)
             return
         why = lines[0] + (f" (and {len(lines) - 1} more)" if len(lines) > 1 else "")

@@ -17,11 +17,11 @@ from .._fingerprint.unreadable import is_refusal
 from .._fingerprint.walks import Scope, reached_by
 from .._torch.names import is_global_mark
 from .._torch.parts import innermost
-from . import misses
-from .keys import KeyWalk, TensorDetails, may_use_torch
+from . import live_results, misses
+from .keys import KeyWalk, TensorDetails, may_use_torch, random_key
 from .lazy_state import Fill, Watch
 from .outside import declarations
-from .trails import Step
+from .skipping import Skipping, Stock
 
 if TYPE_CHECKING:
     from .outside.observation import Observation
@@ -56,8 +56,12 @@ class Call:
         #: With `num_proc`, the arguments that jobs are made from, and then the pool's `Shipment`.
         self.for_workers: Any = None
         self.shipment: Any = None
-        #: Returns the cache's own hash of the function, if that reads any of its state.
-        self.own_hash: Callable[[], str] = str
+        #: Whether its input has a key of ours, without which the cache might never have hit.
+        self.follows_ours = False
+        #: How the cache would key it without this package.
+        self.stock = Stock()
+        #: The names of the function's parameters that are the same for every row.
+        self.steady: set[str] = set()
         #: Is closed as the run ends, and as the call ends.
         self.running, self.ending = contextlib.ExitStack(), contextlib.ExitStack()
         self._reached: list[Any] | None = []
@@ -65,7 +69,12 @@ class Call:
         self._included: list[object] = []
         self._process = os.getpid()
         self._watch: Watch | None = None
-        self._step: Step | None = None
+        self._skipping: Skipping | None = None
+        self._report: misses.Report | None = None
+        self._refused: set[tuple[Fill, Any]] = set()
+        self._unobserved_key: str | None = None
+        self._result_key: str | None = None
+        self._reason: str | None = None
         self._warns, self._has_failed = True, False
 
     def decide(
@@ -92,13 +101,15 @@ class Call:
         self.key = compute_key()
         self._warns = False
         if self._has_failed:
-            self.is_ours, self._place = False, None
+            self.is_ours, self.follows_ours, self._place = False, False, None
         if self.is_ours and self.ignore and place is not None:
             self.key = place.earlier_key(self.key)
         return self.key
 
-    def new_walk(self, name: str | None, scope: Scope = Scope.ANY) -> KeyWalk:
-        walk = KeyWalk(scope, name=name, ignore=self.ignore, warns=self._warns)
+    def new_walk(
+        self, name: str | None, scope: Scope = Scope.ANY, kind: type[KeyWalk] = KeyWalk
+    ) -> KeyWalk:
+        walk = kind(scope, name=name, ignore=self.ignore, warns=self._warns)
         walk.details, walk.transform = self.details, _identity(self.function)
         return walk
 
@@ -109,6 +120,7 @@ class Call:
         if digest is not None:
             self.is_ours = True
             self.passed += walk.passed
+            self._refused |= walk.refused
         return digest
 
     def _declares_inputs(self) -> bool:
@@ -132,47 +144,67 @@ class Call:
                 walk.digest(function)
                 self.passed += walk.passed
 
+    @property
+    def _is_ours_to_check(self) -> bool:
+        return self.is_ours or self.follows_ours
+
+    @property
+    def name(self) -> str:
+        is_partial = type(self.function) is functools.partial
+        return f"{self.verb}({root_name(self.function.func if is_partial else self.function)})"
+
     def observe(self, key: str, cache: str | None) -> "Observation | None":
         """Call this after `decide`. `cache` is the folder of the results, if they are stored."""
         is_on = _settings.current.observe and _patches.is_on("outside_inputs")
-        if (
+        if self.follows_ours and not self.is_ours:
+            with _harmlessly():
+                self._reached = reached_by(list(self._parts.values()))
+        is_observed = (
             is_on
             and os.name == "posix"
-            and (self.is_ours or self._included or self._declares_inputs())
-        ):
-            from .outside import carried, observation
-
-            code, is_partial = _identity(self.function), type(self.function) is functools.partial
-            # `depends_on` may stand above joblib's decorator.
-            decorated = [self.owner] if any(declarations.declared_on(self.owner)) else []
-            details = (
-                cache,
-                f"{self.verb}({root_name(self.function.func if is_partial else self.function)})",
-                [*decorated, *(self._reached or ())],
-                [fill.inputs or carried.unobserved() for fill in filter(_is_loaded, self.passed)],
-                code.co_filename if isinstance(code, CodeType) else None,
-            )
-            self.observation = own = observation.Observation(key, *details)
-            if cache is not None and self.is_ours:
-                with _harmlessly():
-                    self._step = step = Step(code, folder_in(cache), self._state)
-                    own.may_skip = step.may_skip
-                    step.claim_state(self._reached or [])
-                    if due := step.follow(key, self._rest, self.own_hash):
-                        own.due = observation.Observation(due, *details)
-                        own.due.may_skip = step.may_skip
+            and (self._is_ours_to_check or self._included or self._declares_inputs())
+        )
+        if cache is not None and self._is_ours_to_check:
+            with _harmlessly():
+                self._skipping = Skipping(
+                    self,
+                    _identity(self.function),
+                    self._parts,
+                    self._reached or [],
+                    folder_in(cache),
+                )
+                self._skipping.claim_state(self._refused)
+        if is_observed:
+            self.observation = self._new_observation(key, cache)
+            with _harmlessly():
+                if self._skipping is not None and (due := self._skipping.follow(key)):
+                    self.observation.due = self._new_observation(due, cache)
         self._reached = None
         return self.observation
 
-    def _state(self) -> str:
-        return str(self.new_walk(None).digest(self.function))
+    def _new_observation(self, key: str, cache: str | None) -> "Observation":
+        from .outside import carried, observation
 
-    def _rest(self) -> str:
-        """Return a digest of all that the key depends on but the function."""
-        given = self._parts["arguments"].items()
-        arguments = {name: value for name, value in given if value is not self.function}
-        rest = self.verb, self._parts.get(misses.INPUT), arguments
-        return str(self.new_walk(None).digest(rest))
+        code = _identity(self.function)
+        # `depends_on` may stand above joblib's decorator.
+        decorated = [self.owner] if any(declarations.declared_on(self.owner)) else []
+        found = observation.Observation(
+            key,
+            cache,
+            self.name,
+            [*decorated, *(self._reached or ())],
+            [fill.inputs or carried.unobserved() for fill in filter(_is_loaded, self.passed)],
+            code.co_filename if isinstance(code, CodeType) else None,
+        )
+        if self._skipping is not None:
+            found.objection, found.would_hit = self._skipping.objection, self._skipping.would_hit
+        return found
+
+    def unobserved_key(self, key: str, is_stored: Callable[[str], bool]) -> str:
+        """Return the key to use if `observe` gave nothing. It is random if the run must be made."""
+        self._unobserved_key = key
+        self._reason = self._skipping.objection(key) if self._skipping else None
+        return random_key()[: len(key)] if self._reason and is_stored(key) else key
 
     def give_up(self) -> None:
         """A part has no fingerprint, so the key is random."""
@@ -187,7 +219,7 @@ class Call:
 
     def say_outside_reason(self) -> None:
         """Call this once a miss is certain."""
-        reason = self.observation.reason if self.observation else None
+        reason = self.observation.reason if self.observation else self._reason
         if reason and not self._has_reason and _settings.current.explain_misses is not False:
             self._has_reason = True
             print(f"compiled_pickle: {reason}", file=sys.stderr)
@@ -198,7 +230,9 @@ class Call:
             return
         if wanted or (is_miss and self.is_ours):
             try:
-                report = misses.Report(self.verb, self.function, self._place, self.key)
+                self._report = report = misses.Report(
+                    self.verb, self.function, self._place, self.key
+                )
                 report.compare(self._parts, self.new_walk)
                 if is_miss and not self._has_reason:
                     report.say_all() if wanted else report.say_one_line(self._key_ignoring)
@@ -214,15 +248,14 @@ class Call:
         self.has_begun = True
         self.say_outside_reason()
         self._explain(is_miss=True)
-        if self.observation is not None and self._step is not None and self._step.is_behind:
-            _say_behind(self.observation.name)
-        if self.key is not None and (self.is_ours or self._included):
+        if self.key is not None and (self._is_ours_to_check or self._included):
             with _harmlessly():
                 self._watch = Watch(
                     [*self._parts.values(), *self._included], _identity(self.function)
                 )
-                if self._step is not None:
-                    self._step.begin(self._watch.reached)
+        if self._skipping is not None:
+            with _harmlessly():
+                self._skipping.begin(self._watch.reached if self._watch else [])
         if self.observation is not None:
             self.running.enter_context(self.observation.watching())
 
@@ -241,13 +274,24 @@ class Call:
         for fill in filled:
             fill.inputs = None
         if self.observation is not None:
-            read = self.observation.settle()
+            read = self.observation.settle(has_loaded=any(map(_is_loaded, filled)))
             for fill, inputs in earlier:
                 fill.inputs = inputs.joined(read) if inputs else read
-            if self._step is not None:
-                with _harmlessly():
-                    self._step.ran(self.observation.final_key())
+            with _harmlessly():
+                self.observation.note_draws()
+        key = self._result_key = (
+            self.observation.final_key() if self.observation else self._unobserved_key
+        )
+        if self._skipping is not None and key is not None:
+            with _harmlessly():
+                self._skipping.ran(key, bool(filled), self._changed_paths)
         return self.observation is not None
+
+    def _changed_paths(self) -> list[str]:
+        with _harmlessly():
+            if self._report is not None:
+                return self._report.patterns_since(self._parts, self.new_walk)
+        return []
 
     def fail(self) -> None:
         self.running.close()
@@ -258,21 +302,23 @@ class Call:
     def finish(self) -> None:
         if not self.has_begun:
             self._explain(is_miss=False)
-            if self._step and self.observation and (key := self.observation.found_key):
+            key = self._result_key = (
+                self.observation.found_key if self.observation else self._unobserved_key
+            )
+            if self._skipping is not None and key is not None:
                 with _harmlessly():
-                    self._step.skipped(key)
+                    self._skipping.skipped(key)
+            if self.observation is not None:
+                with _harmlessly():
+                    self.observation.repeat_draws()
         self.end()
 
-
-@functools.cache
-def _say_behind(name: str) -> None:
-    if _settings.current.explain_misses is not False:
-        print(
-            f"compiled_pickle: {name} changes its own state as it runs, and now runs without the "
-            "changes of an earlier call that hit the cache; build that state beforehand, or "
-            "compute that call again",
-            file=sys.stderr,
-        )
+    def returned(self, result: Any) -> None:
+        """Call this last, for a cache that returns the function's own result."""
+        if self._skipping is not None and self._result_key is not None and "torch" in sys.modules:
+            with _harmlessly():
+                key, is_hit = self._result_key, not self.has_begun
+                live_results.watch(result, self._skipping, key, self.name, is_hit=is_hit)
 
 
 def _is_loaded(fill: Fill) -> bool:

@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import threading
+from collections.abc import Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +16,8 @@ from .._torch.rules.tensors import is_tensor_class
 
 #: A dict with more entries than this is data.
 _MAX_ENTRIES = 100_000
+
+_ATOMS = (int, float, str, bytes)
 
 CACHED_FUNCTION = type(functools.cache(len))
 
@@ -46,6 +49,11 @@ def slots_of(holder: Any) -> dict[Any, Any]:
         members = found.pop(table, None)
         found |= members if isinstance(members, dict) else {}
     return found
+
+
+def contents(values: Iterable[Any]) -> int:
+    """Tells which objects they are. A new number or text often has the address of the last."""
+    return hash(tuple((id(each), hash(each) if type(each) in _ATOMS else 0) for each in values))
 
 
 def _holders_in(value: Any) -> list[Any]:

@@ -17,8 +17,8 @@ _CONTAINERS = frozenset(
     | {"collections", "defaultdict", "deque", "Counter", "OrderedDict"}
 )
 _OWNERS = frozenset({"self", "cls"})
-_SHARED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+SHARED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _PREAMBLE = ("RESUME", "MAKE_CELL", "COPY_FREE_VARS", "JUMP", "NOT_TAKEN", "END_FOR", "POP_ITER")
 
 
@@ -31,21 +31,21 @@ class Store(NamedTuple):
     is_memo: bool = False  # for `table[key] = value`: the value depends on the key alone
 
 
-def _unconditional(statement: Instructions) -> Instructions:
+def unconditional(statement: Instructions) -> Instructions:
     jumps = [index for index, each in enumerate(statement) if each.opname.startswith("POP_JUMP")]
     rest = statement[jumps[-1] + 1 :] if jumps else statement
     return [each for each in rest if not each.opname.startswith(_PREAMBLE)]
 
 
-def _names(instructions: Instructions) -> list[str]:
-    return [each.argval for each in instructions if each.opname in _SHARED_LOADS + _ATTRIBUTE_LOADS]
+def names_in(instructions: Instructions) -> list[str]:
+    return [each.argval for each in instructions if each.opname in SHARED_LOADS + ATTRIBUTE_LOADS]
 
 
-def _has_call(instructions: Instructions) -> bool:
+def has_call(instructions: Instructions) -> bool:
     return any(each.opname.startswith("CALL") for each in instructions)
 
 
-class _Flow:
+class Flow:
     """Which parameters each local variable may depend on, whatever the order of the statements."""
 
     def __init__(self, code: CodeType) -> None:
@@ -60,7 +60,7 @@ class _Flow:
         for statement in self.statements:
             last = statement[-1]
             # The later targets of `a, b = ...` have no instructions of their own.
-            read = self.variables(_unconditional(statement)) if len(statement) > 1 else read
+            read = self.variables(unconditional(statement)) if len(statement) > 1 else read
             if last.opname.startswith(("STORE_FAST", "STORE_DEREF")):
                 targets = list(last.argval) if isinstance(last.argval, tuple) else [last.argval]
             else:  # `model.fit(x)` and `model.scale = x` change the model
@@ -79,33 +79,34 @@ class _Flow:
                 found += each.argval if isinstance(each.argval, tuple) else [each.argval]
         return [name for name in found if name not in _OWNERS]
 
-    def parameters_of(self, instructions: Instructions) -> frozenset[str]:
+    def parameters_of(self, instructions: Instructions, given: object = None) -> frozenset[str]:
+        """Those that they depend on other than through the variable that is `given`."""
         found = self.variables(instructions)
         for name in found:
-            found += self._sources[name].difference(found)
-        return self.parameters.intersection(found)
+            found += self._sources[name].difference(found) if name != given else ()
+        return self.parameters.intersection(found) - {given}
 
     def is_empty(self, value: Instructions) -> bool:
         constants = (
             each.argval for each in value if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
         )
         is_zero = all(each in (0, None, "", ()) for each in constants)
-        return is_zero and _CONTAINERS.issuperset(_names(value)) and not self.variables(value)
+        return is_zero and _CONTAINERS.issuperset(names_in(value)) and not self.variables(value)
 
     def store(self, name: str, value: Instructions) -> Store:
-        is_flag = bool(self.parameters) and not _has_call(value) and not self.variables(value)
+        is_flag = bool(self.parameters) and not has_call(value) and not self.variables(value)
         return Store(name, self.parameters_of(value), is_flag or self.is_empty(value))
 
     def item_store(self, statement: Instructions) -> Store:
         """The instructions give the value, the table and the key, in that order."""
         *value, key, _ = statement
-        names = _names(value) or [""]
+        names = names_in(value) or [""]
         found = self.store(f"{names[-1]}[]", value[:-1])
         is_memo = names.count(names[-1]) == 1 and found.parameters <= set(self.variables([key]))
         return found._replace(is_memo=is_memo)
 
     def stores(self) -> Iterator[Store]:
-        for statement in map(_unconditional, self.statements):
+        for statement in map(unconditional, self.statements):
             last, value = statement[-1], statement[:-1]
             if last.opname == "STORE_SUBSCR" and len(value) > 2:
                 yield self.item_store(statement)
@@ -114,15 +115,15 @@ class _Flow:
                 if [(each.opname, each.argval) for each in value] != [("LOAD_CONST", None)]:
                     yield self.store(last.argval, value)
             # What is fitted to the rows after it has been stored depends on them no less.
-            names = _names(statement)
+            names = names_in(statement)
             if any("fit" in name.split("_") for name in names) and self.parameters_of(statement):
                 yield from (Store(name, self.parameters_of(statement), True) for name in names)
 
-    def calls(self) -> Iterator[tuple[str, bool]]:
-        """The name of each callee, and whether its arguments depend on this code's own."""
+    def calls(self) -> Iterator[tuple[str, frozenset[str]]]:
+        """The name of each callee, and the parameters on which its arguments depend."""
         instructions = [each for statement in self.statements for each in statement]
         for start, load in enumerate(instructions):
-            if load.opname in _SHARED_LOADS + _ATTRIBUTE_LOADS:
+            if load.opname in SHARED_LOADS + ATTRIBUTE_LOADS:
                 depth, end = 0, len(instructions)
                 for index in range(start + 1, end):
                     each = instructions[index]
@@ -130,21 +131,21 @@ class _Flow:
                     if depth <= 0 and each.opname.startswith(("CALL", "STORE", "RETURN")):
                         end = index
                         break
-                yield load.argval, bool(self.parameters_of(instructions[start + 1 : end]))
+                yield load.argval, self.parameters_of(instructions[start + 1 : end])
 
 
 @functools.lru_cache(maxsize=1024)
 def stores_in(code: CodeType) -> list[Store]:
-    return [store for inner in nested_codes(code) for store in _Flow(inner).stores()]
+    return [store for inner in nested_codes(code) for store in Flow(inner).stores()]
 
 
 @functools.lru_cache(maxsize=1024)
-def calls_in(code: CodeType) -> list[tuple[str, bool]]:
-    return [call for inner in nested_codes(code) for call in _Flow(inner).calls()]
+def calls_in(code: CodeType) -> list[tuple[str, frozenset[str]]]:
+    return [call for inner in nested_codes(code) for call in Flow(inner).calls()]
 
 
 def returns_empty(code: CodeType) -> bool:
-    flow = _Flow(code)
+    flow = Flow(code)
     return all(map(flow.is_empty, flow.statements))
 
 
@@ -158,9 +159,9 @@ def _tally_of(statement: Instructions) -> str | None:
     if last.opname == "STORE_SUBSCR":
         is_augmented = any(each.opname in ("COPY", "DUP_TOP_TWO") for each in statement)
         table = first if is_augmented else statement[-3]
-        return table.argval if table.opname in _SHARED_LOADS else None
+        return table.argval if table.opname in SHARED_LOADS else None
     appends = last.opname == "POP_TOP" and statement[1].argval in ("append", "extend")
-    return first.argval if appends and first.opname in _SHARED_LOADS else None
+    return first.argval if appends and first.opname in SHARED_LOADS else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -169,9 +170,9 @@ def tallies_and_reads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     tallies, reads = set(), set()
     for inner in nested_codes(code):
         for statement in statements(dis.get_instructions(inner)):
-            own = _unconditional(statement)
+            own = unconditional(statement)
             tally = _tally_of(own)
             tallies.add(tally)
-            reads |= {name for name in _names(own) if name != tally}
-            reads.update(_names([each for each in statement if each not in own]))
+            reads |= {name for name in names_in(own) if name != tally}
+            reads.update(names_in([each for each in statement if each not in own]))
     return frozenset(filter(None, tallies)), frozenset(reads)

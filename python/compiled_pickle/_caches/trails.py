@@ -1,5 +1,7 @@
 """Keeps later calls right when a hit skips a run that changed the transform's state.
 
+This is for the runs that `effects.py` lets a hit skip.
+
 A vocabulary that grows with the first split is part of the second split's key. In the next process
 the first split hits and the vocabulary stays empty, so the second would miss, and be computed from
 the wrong state. So a run that changes its transform's fingerprint leaves the new one in a `.state`
@@ -20,48 +22,47 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from .. import _core
-from .._files import replacing
-from .._fingerprint.unreadable import is_refusal
 from .._fingerprint.walks import Walk
-from .changes import Changes, Snapshot
+from . import notes
+from .changes import Changes
+from .effects import attempt
 
-_MAX_TRAILS = 64
+_MAX_TRAILS = 256
 _DIGEST = re.compile(r"[0-9a-f]{16,32}")
 
 
-@dataclasses.dataclass
-class _Trail:
+@dataclasses.dataclass(eq=False)
+class Trail:
     """The fingerprints of one transform."""
 
+    transform: object
     first: str
     actual: str
     due: str  # had no run been skipped
+    #: Whether a skipped run would have changed more than what is harmless.
+    lacks_changes: bool = False
+    #: Whether its own later calls can follow it. They cannot if only the arguments changed.
+    can_be_followed: bool = True
     changes: Changes = dataclasses.field(default_factory=Changes)
     files: list[Path] = dataclasses.field(default_factory=list)  # of the runs that made those
 
+    def claim(self) -> None:
+        """Have its runs made again in each process."""
+        while self.files:
+            notes.write(self.files.pop(), "")
 
-#: By what tells one transform from another, oldest first.
-_trails: dict[object, _Trail] = {}
+
+#: Oldest first.
+trails: list[Trail] = []
 _calls = itertools.count()
 
 
 def _read(path: Path) -> str | None:
     """None if there is no such file, and "" if it holds no digest."""
-    try:
-        text = path.read_text("ascii", "replace")
-    except OSError:
-        return None
-    return text if _DIGEST.fullmatch(text) else ""
-
-
-def _write(path: Path, text: str) -> None:
-    if _read(path) != text:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(text.encode())
+    text = notes.read(path)
+    return text if text is None or _DIGEST.fullmatch(text) else ""
 
 
 def _digest(value: object) -> str:
@@ -90,42 +91,33 @@ class Step:
         self._transform, self._folder, self._state = transform, folder, state
         self._number = next(_calls)
         self._before: str | None = None
-        self._snapshot: Snapshot | None = None
-        self._trail: _Trail | None = None
-        if (trail := _trails.get(transform)) is not None and trail.actual == self._state_before():
-            self._trail = trail
+        self._after = ""
+        own = (trail for trail in reversed(trails) if trail.transform == transform)
+        self.trail = next((trail for trail in own if trail.actual == self.state_before()), None)
 
-    def _state_before(self) -> str:
+    def state_before(self) -> str:
         self._before = self._before or self._state()
         return self._before
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether the state lacks what a skipped run would have added."""
-        return self._trail is not None and self._trail.due != self._trail.actual
+    def others(self) -> list[Trail]:
+        """The trails whose runs this call would not find skipped in the same way."""
 
-    def claim_state(self, reached: list[Any]) -> None:
-        """Have the runs of other transforms made again, if this one reads what they changed."""
-        for transform, trail in list(_trails.items()):
-            is_own = trail is self._trail or (
-                transform == self._transform and trail.first == self._before
-            )
-            if not is_own and trail.files and trail.changes.are_among(reached):
-                while trail.files:
-                    _write(trail.files.pop(), "")
+        def is_own(trail: Trail) -> bool:
+            is_reset = trail.transform == self._transform and trail.first == self._before
+            return trail.can_be_followed and (trail is self.trail or is_reset)
 
-    def _links(self, rest: Callable[[], str], own_hash: Callable[[], str]) -> Iterator[Path]:
-        assert self._trail is not None
-        call = self._trail.due, rest()
+        return [trail for trail in trails if trail.files and not is_own(trail)]
+
+    def _links(self, rest: str, own_hash: Callable[[], str | None]) -> Iterator[Path]:
+        assert self.trail is not None
+        call = self.trail.due, rest
         yield self._folder / f"{_digest((call, _calling_code(), sys.argv, self._number))}.next"
-        try:
-            seen = own_hash()
-        except Exception as error:
-            is_refusal(error, False)
-        else:
+        if (seen := attempt(own_hash)) is not None:
             yield self._folder / f"{_digest((call, seen))}.next"
 
-    def follow(self, key: str, rest: Callable[[], str], own_hash: Callable[[], str]) -> str | None:
+    def follow(
+        self, key: str, rest: Callable[[], str], own_hash: Callable[[], str | None]
+    ) -> str | None:
         """Return the key that this call had when no run before it was skipped, if it has another.
 
         Args:
@@ -133,9 +125,12 @@ class Step:
             rest: Returns a digest of all that the key depends on but the transform.
             own_hash: Returns the cache's own hash of the transform.
         """
-        for link in self._links(rest, own_hash) if self._trail is not None else ():
-            if not self.is_behind:
-                _write(link, key)
+        trail = self.trail
+        if trail is None or trail.first == trail.due:
+            return None
+        for link in self._links(rest(), own_hash):
+            if trail.due == trail.actual:
+                notes.write(link, key)
             elif due := _read(link):
                 return due
         return None
@@ -143,33 +138,35 @@ class Step:
     def _file(self, key: str) -> Path:
         return self._folder / f"{key}.state"
 
-    def may_skip(self, key: str) -> bool:
-        """Whether the run whose result has this key need not be made again."""
-        return _read(self._file(key)) != ""
+    def state_after(self, key: str) -> str | None:
+        """That of the run with this key. None if it changed nothing, and "" if it must be made."""
+        return _read(self._file(key))
 
-    def _advance(self, actual: str, due: str) -> _Trail:
-        trail = self._trail or _Trail(self._state_before(), actual, due)
+    def _advance(self, actual: str, due: str) -> Trail:
+        trail = self.trail or Trail(self._transform, self.state_before(), actual, due)
         trail.actual, trail.due = actual, due
-        _trails.pop(self._transform, None)
-        if len(_trails) >= _MAX_TRAILS:
-            del _trails[next(iter(_trails))]
-        _trails[self._transform] = trail
+        trails[:] = [*(each for each in trails[1 - _MAX_TRAILS :] if each is not trail), trail]
         return trail
 
-    def skipped(self, key: str) -> None:
-        if due := _read(self._file(key)):
-            self._advance(self._state_before(), due)
+    def skipped(self, key: str, *, is_lasting: bool) -> None:
+        if (due := self.state_after(key)) or is_lasting:
+            before = self.state_before()
+            due = due or (self.trail.due if self.trail else before)
+            self._advance(before, due).lacks_changes |= is_lasting
 
-    def begin(self, reached: list[Any]) -> None:
-        self._state_before()
-        self._snapshot = Snapshot(reached)
+    def has_moved(self) -> bool:
+        """Call this once the run has ended."""
+        self._after = attempt(self._state) or ""
+        return self._after != self._before
 
-    def ran(self, key: str) -> None:
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot is not None and (after := self._state()) != self._before:
-            trail = self._advance(after, after)
-            snapshot.compare(trail.changes)
-            trail.files.append(self._file(key))
-            _write(self._file(key), after)
-        else:
+    def ran(self, key: str, *, is_of_note: bool) -> Trail | None:
+        """Call this after `has_moved`. Return the trail, if the run did what others may need."""
+        if self._after == self._before:
             self._file(key).unlink(missing_ok=True)
+            if not is_of_note:
+                return None
+        else:
+            notes.write(self._file(key), self._after)
+        trail = self._advance(self._after, self._after)
+        trail.files.append(self._file(key))
+        return trail

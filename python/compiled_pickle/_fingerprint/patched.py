@@ -175,9 +175,8 @@ def _is_added(owner: Any, name: str, value: object, definition: _Definition) -> 
 
 def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     is_module = isinstance(owner, ModuleType)
-    if is_dunder(name) or not (
-        _is_data(value) or callable(value) or type(value) is functools.partialmethod
-    ):
+    is_plain = not is_dunder(name) and (_is_data(value) or callable(value))
+    if not is_plain and type(value) is not functools.partialmethod:
         return False
     definition = _definition(dict_of(owner)["__name__"] if is_module else owner.__module__)
     if definition is None:

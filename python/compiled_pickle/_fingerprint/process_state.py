@@ -2,7 +2,8 @@
 
 They differ in every process, so they count no more than in Datasets' own hash: in full where that
 reads them directly, and not at all behind an imported function. In between, where it reads them
-only as part of a module, just the part counts that can be reproduced.
+only as part of a module, just the part counts that can be reproduced. So it is for joblib and dask,
+whose own keys read no globals.
 """
 
 import os
@@ -12,34 +13,8 @@ from types import FunctionType
 from typing import Any
 
 from .bytecode import globals_named, nested_codes
+from .generators import is_unseeded
 from .rules import Rule, Rules
-
-_WORDS = 624
-_MASK = 0xFFFFFFFF
-
-
-def _is_unseeded(generator: random.Random) -> bool:
-    """Whether it is just as the operating system's entropy left it.
-
-    Seeding mixes a key, repeated, into the Mersenne Twister's words, and that can be undone until a
-    number is drawn. A seed is a key of a few words. Entropy is one of 624, which does not repeat.
-    """
-    *words, position = generator.getstate()[1]
-    if position != _WORDS or words[0] != 1 << 31:
-        return False
-
-    def mixed(word: int, factor: int) -> int:
-        return (word ^ word >> 30) * factor & _MASK
-
-    first_pass = {
-        i: (words[i] + i & _MASK) ^ mixed(words[i - 1], 1566083941) for i in range(3, _WORDS)
-    }
-    base, key = 19650218, []
-    for i in range(1, _WORDS):
-        base = mixed(base, 1812433253) + i & _MASK
-        if i > 3:
-            key.append(first_pass[i] - (base ^ mixed(first_pass[i - 1], 1664525)) & _MASK)
-    return len(set(key)) > len(key) * 0.9
 
 
 def _texts_in(readers: list[Any]) -> set[str]:
@@ -51,13 +26,19 @@ def _texts_in(readers: list[Any]) -> set[str]:
     return {each for each in found if type(each) is str}
 
 
+def differs_by_process(value: Any) -> bool:
+    return isinstance(value, type(os.environ)) or is_unseeded(value)
+
+
 def read_by(value: Any, readers: list[Any]) -> dict[str, Any]:
     """What counts of a value that Datasets' own hash reads only as part of a module."""
     if isinstance(value, type(os.environ)):
         texts = _texts_in(readers)
         return {f"os.environ[{name!r}]": text for name, text in value.items() if name in texts}
+    if is_unseeded(value):
+        return {}
     if isinstance(value, random.Random):
-        return {} if _is_unseeded(value) else {"random.getstate()": value.getstate()}
+        return {"random.getstate()": value.getstate()}
     return {"numpy.random.get_state()": value.get_state()}
 
 

@@ -78,6 +78,10 @@ class Walk:
             message = f"cannot fingerprint what is patched onto libraries: {error!r}"
             raise _core.FingerprintError(message) from error
 
+    def reads_whole(self, state: object) -> bool:
+        """For the environment or a global generator, where Datasets' own hash would read it."""
+        return True
+
     def override(self, holder: object, **attributes: Any) -> None:
         """For a rule to call on the parts of its value. The first to name an attribute wins."""
         self.overrides[id(holder)] = attributes | self.overrides.get(id(holder), {})

@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _core, _settings
 from .._caches import keys, misses, runs
+from .._caches.skipping import Stock
 from .._fingerprint.rules import Rule, Rules
 from .._fingerprint.walks import Scope
 from .._torch.parts import innermost
@@ -22,6 +23,11 @@ Original = Callable[..., Any]
 _parts: contextvars.ContextVar[dict[int, tuple[str | None, Scope]]] = contextvars.ContextVar(
     "parts"
 )
+_AS_STOCK: dict[int, tuple[str | None, Scope]] = {}  # then no part gets a fingerprint
+
+#: The fingerprints of the data sets that were made under a key of ours, or from such a one.
+_ours: set[str] = set()
+_KEY_LENGTH = 16
 
 
 def _scope() -> Scope:
@@ -30,6 +36,8 @@ def _scope() -> Scope:
 
 def _fingerprint(value: object) -> str | None:
     """None if Datasets' own hash is to be kept."""
+    if _parts.get(None) is _AS_STOCK:
+        return None
     call, part = runs.current.get(), _parts.get({}).get(id(value))
     is_generating = call is not None and call.verb == "from_generator"
     if is_generating and type(value) is dict and "generator" in value:
@@ -72,11 +80,13 @@ def update_hasher(
         own_update(hasher, value, *args, **kwargs)
 
 
-def _hashing(values: dict[str | None, Any], compute: Callable[[], str]) -> Callable[[], str]:
-    """Datasets hashes a transform and each argument apart. If any of them uses PyTorch, the key is
-    ours to make complete, so the others get a fingerprint too wherever that sees more."""
+def _hashing(
+    call: runs.Call, values: dict[str | None, Any], compute: Callable[[], str]
+) -> Callable[[], str]:
+    """Datasets hashes the input, a transform and each argument apart. If any of them uses PyTorch,
+    the key is ours to make complete, so the others get a fingerprint too where that sees more."""
     wide = _scope() == Scope.CODE
-    is_ours = wide or any(map(keys.may_use_torch, values.values()))
+    is_ours = wide or call.follows_ours or any(map(keys.may_use_torch, values.values()))
     scope = Scope.CODE if wide else Scope.UNSEEN if is_ours else Scope.NONE
     parts = {id(value): (name, scope) for name, value in values.items()}
 
@@ -90,12 +100,39 @@ def _hashing(values: dict[str | None, Any], compute: Callable[[], str]) -> Calla
     return compute_key
 
 
-def _own_hash(function: Any) -> str:
-    token = _parts.set({id(function): (None, Scope.NONE)})
+def _stock_hash(value: object) -> str | None:
+    from .datasets_stock import stock_hash
+
+    token = _parts.set(_AS_STOCK)
     try:
-        return sys.modules["datasets.fingerprint"].Hasher.hash(function)
+        return stock_hash(value)
     finally:
         _parts.reset(token)
+
+
+def _describe(call: runs.Call, arguments: dict[str, Any], keywords: Any) -> None:
+    """Tell the call how Datasets would key it, and which of the function's arguments are fixed."""
+    key = functools.partial(_stock_hash, (call.function, arguments))
+    # Whether Datasets would have given the input the same key again is not known.
+    call.stock = Stock(
+        (lambda: None) if call.follows_ours else key, functools.partial(_stock_hash, call.function)
+    )
+    bound = call.function.keywords if isinstance(call.function, functools.partial) else ()
+    call.steady = {*bound, *(keywords if isinstance(keywords, dict) else ())}
+
+
+def _follows_ours(fingerprint: object) -> bool:
+    """`concatenate_datasets` joins those of its parts."""
+    if not _ours or type(fingerprint) is not str or _settings.current.datasets == "off":
+        return False
+    parts = (fingerprint[at : at + _KEY_LENGTH] for at in range(0, len(fingerprint), _KEY_LENGTH))
+    return fingerprint in _ours or not _ours.isdisjoint(parts)
+
+
+def _note_result(call: runs.Call, dataset: Any) -> Any:
+    if call.is_ours or call.follows_ours:
+        _ours.add(getattr(dataset, "_fingerprint", ""))
+    return dataset
 
 
 def _undecided(*verbs: str) -> runs.Call | None:
@@ -110,21 +147,26 @@ def _folder_of(dataset: Any, file_name: str | None) -> str | None:
     return None if file_name is None else os.path.dirname(os.path.abspath(file_name))
 
 
-def _place_of(dataset: Any, loads: bool | None) -> misses.Place | None:
+def _has_files(folder: str | None, key: str) -> bool:
+    return folder is not None and bool(glob.glob(f"{glob.escape(folder)}/cache-{key}*.arrow"))
+
+
+def _place_of(dataset: Any, loads: bool | None, tells_input: bool) -> misses.Place | None:
     if not dataset.cache_files or not sys.modules["datasets"].is_caching_enabled():
         return None
     folder = os.path.dirname(dataset.cache_files[0]["filename"])
 
     def has_entry(key: str) -> bool:
-        files = f"{glob.escape(folder)}/cache-{key}*.arrow"
-        return loads is not False and (runs.has_records(folder, key) or bool(glob.glob(files)))
+        return loads is not False and (runs.has_records(folder, key) or _has_files(folder, key))
 
-    return misses.Place(runs.folder_in(folder), has_entry, str(dataset.split))
+    return misses.Place(runs.folder_in(folder), has_entry, str(dataset.split), None, tells_input)
 
 
 def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **kwargs: Any) -> str:
     """Datasets may build on a result's key, to restore a format, before that key is final."""
     updated = own_update(fingerprint, *args, **kwargs)
+    if _follows_ours(fingerprint):
+        _ours.add(updated)
     if (call := runs.current.get()) and call.verb in ("map", "filter") and call.result:
         call.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
     return updated
@@ -139,6 +181,9 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
     dataset, given = call.owner
     others = {name: arguments[name] for name in sorted(arguments) if name != "function"}
     values: dict[str | None, Any] = {f"arguments[{key!r}]": each for key, each in others.items()}
+    values[None] = arguments["function"]
+    call.follows_ours = _follows_ours(dataset._fingerprint)
+    tells_input = not call.follows_ours or any(map(keys.may_use_torch, values.values()))
     key = call.decide(
         arguments["function"],
         {
@@ -146,16 +191,16 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
             "arguments": others,
             misses.INPUT: dataset._fingerprint,
         },
-        _hashing({**values, None: arguments["function"]}, compute),
-        _place_of(dataset, given.get("load_from_cache_file")),
+        _hashing(call, values, compute),
+        _place_of(dataset, given.get("load_from_cache_file"), tells_input),
     )
     formatter = dataset.format["format_kwargs"].get("transform")
     if formatter is not None and _settings.current.datasets != "off":
         call.include(formatter)
-    call.own_hash = functools.partial(_own_hash, call.function)
+    _describe(call, others, others.get("fn_kwargs"))
     folder = _folder_of(dataset, given.get("cache_file_name"))
     if (observation := call.observe(key, folder)) is None:
-        return key
+        return call.unobserved_key(key, lambda key: _has_files(folder, key))
     from .._caches.outside.map_results import MapResult
 
     call.result = MapResult(observation, folder, given)
@@ -182,7 +227,7 @@ def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -
         result = own(dataset, *args, **kwargs)
         if call.end():
             call.result.store(result)
-        return result
+        return _note_result(call, result)
 
 
 def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -203,8 +248,8 @@ def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
         call.for_workers = (args, kwargs) if given.get("num_proc") else None
         dataset = own(*args, **kwargs)
         if call.end() and call.result.store():
-            return own(*args, **kwargs)  # it now hits, under the final key
-        return dataset
+            dataset = own(*args, **kwargs)  # it now hits, under the final key
+        return _note_result(call, dataset)
 
 
 def create_config_id(
@@ -226,10 +271,12 @@ def create_config_id(
     place = None if "://" in folder else misses.Place(runs.folder_in(folder), has_entry)
     arguments = {name: config_kwargs[name] for name in sorted(config_kwargs)}
     name = call.decide(config_kwargs["generator"], {"arguments": arguments}, compute, place)
-    call.own_hash = functools.partial(_own_hash, call.function)
+    _describe(call, arguments, arguments.get("gen_kwargs"))
     prefix, dash, key = name.rpartition("-")
-    if place is None or (observation := call.observe(key, os.path.abspath(folder))) is None:
+    if place is None:
         return name
+    if (observation := call.observe(key, os.path.abspath(folder))) is None:
+        return prefix + dash + call.unobserved_key(key, lambda key: has_entry(prefix + dash + key))
     from .._caches.outside.generator_results import GeneratorResult
 
     call.result = GeneratorResult(observation, os.path.abspath(folder), prefix + dash, call.ending)

@@ -22,6 +22,9 @@ RULES: Rules = {
     "_wrappers.ObjectProxy": _PROXY,
     "builtins.ObjectProxy": _PROXY,  # its C class names no module in older versions
     "loguru:Logger": IGNORE,
+    **dict.fromkeys(["rich:Console", "rich:Progress"], IGNORE),
+    # A progress bar holds the time. What it goes through is all that can reach a result.
+    "tqdm:tqdm": Rule(Method.ATTRIBUTES, lambda bar: {"iterable": vars(bar).get("iterable")}),
 }
 
 

@@ -33,6 +33,21 @@ def modes() -> dict[str, str]:
     return found
 
 
+def switches() -> dict[str, str]:
+    """Return the settings that a run may leave changed, and that later code depends on."""
+    if (torch := sys.modules.get("torch")) is None:
+        return {}
+    return {"grad": str(torch.is_grad_enabled()), "dtype": str(torch.get_default_dtype())}
+
+
+def set_switches(switched: dict[str, str]) -> None:
+    torch = sys.modules["torch"]
+    if "grad" in switched:
+        torch.set_grad_enabled(switched["grad"] == "True")
+    if "dtype" in switched:
+        torch.set_default_dtype(getattr(torch, switched["dtype"].removeprefix("torch.")))
+
+
 def frame_callback_setter(torch: Any) -> Callable[[Any], Any]:
     """Return the function that swaps Dynamo's callback for new frames. Unlike
     `torch.compiler.disable`, it does not import Dynamo. Every version since 2.0 has it."""

@@ -3,6 +3,7 @@
 import builtins
 import re
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 ORIGINAL = "_orig_mod"  # a module wrapper's child, in every version
@@ -109,3 +110,16 @@ def without_marks(items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         return [item for item in items if item[0] not in COPIED_MARKS]
     kept = [item for item in items if not is_global_mark(item[0])]
     return kept if len(kept) == len(items) else list(map(_with_real_builtins, kept))
+
+
+def holds_marks(value: object) -> bool:
+    """Whether it is a namespace, or a decorator's attributes, to which Dynamo has added."""
+    if type(value) is not dict or TELLTALE_KEYS.isdisjoint(value):
+        return False
+    return len(without_marks(list(value.items()))) < len(value)
+
+
+def wrapped_once(value: object) -> object:
+    """What a compiled function says that it wraps, as it has since 2.0. Any other value stays."""
+    is_function = type(value) is FunctionType
+    return getattr(value, "_torchdynamo_orig_callable", value) if is_function else value

@@ -49,6 +49,11 @@ def compiled_methods(value: object) -> dict[str, Any]:
     return {k: v for k, v in methods.items() if wraps_compiled(v) and k not in vars(value)}
 
 
+def forward_hooks_of(module: Any) -> list[Any]:
+    tables = (vars(module).get(name) for name in ("_forward_pre_hooks", "_forward_hooks"))
+    return [hook for table in tables if isinstance(table, dict) for hook in table.values()]
+
+
 def is_module_call(method: MethodType) -> bool:
     return getattr(method, "__name__", "") in ("_wrapped_call_impl", CALL)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from ... import _outside
-from . import credentials, digests, inputs, limits, packages
+from . import credentials, digests, inputs, limits, outputs, packages, random_state
 from .digests import NO_STAMP, digest
 from .inputs import Ignored, Inputs, working_folder
 from .places import HUB_FOLDER, Place, Places
@@ -26,9 +26,13 @@ class Findings:
     unsure: list[bytes] = dataclasses.field(default_factory=list)
     # These wait for the parent, which knows what all workers wrote and how the environment was.
     written: set[bytes] = dataclasses.field(default_factory=set)
+    #: The data files that it wrote and did not read, as it would a scratch file, and its folders.
+    saved: set[bytes] = dataclasses.field(default_factory=set)
     listings: dict[bytes, Listing] = dataclasses.field(default_factory=dict)
     variables: set[bytes] = dataclasses.field(default_factory=set)
     lists_variables: bool = False
+    #: The global random generators that it drew from.
+    drawn: set[str] = dataclasses.field(default_factory=set)
     too_large: list[bytes] = dataclasses.field(default_factory=list)
     fault: str | None = None
 
@@ -57,6 +61,7 @@ class _Settler:
         self.watch, self.places = watch, watch.places
         self.found = Findings(lists_variables=watch.lists_variables)
         self.prefix = b"" if working_folder() == watch.start.folder else watch.start.folder
+        watch.hear_children()
         watch.bulk.finish(watch.reads, watch.probes)
         # Another thread may still be in the hook, so each table is copied in one step.
         self.reads, self.probes = self._here(watch.reads), self._here(watch.probes)
@@ -87,6 +92,10 @@ class _Settler:
                 written.append(path)
                 self.reads.pop(path, None)
         self.found.written = set(map(self.places.real, written))
+        if saved := outputs.among(self.found.written):
+            saved -= set(map(self.places.real, (*self.reads, *self.watch.appended)))
+        saved |= set(map(self.places.real, self.watch.folders))
+        self.found.saved = {path for path in saved if self.places.of(path) is Place.PLAIN}
 
     def _is_own(self, path: bytes) -> bool:
         return _is_within(self.places.real(path), self.found.written)
@@ -162,6 +171,7 @@ class _Settler:
 
     def settle(self) -> Findings:
         found, watch = self.found, self.watch
+        found.drawn = random_state.drawn_since(watch.positions)
         self._find_written()
         self._settle_files()
         for path, path_type in self.probes.items():
@@ -174,6 +184,8 @@ class _Settler:
             if self._is_plain(path):
                 found.inputs[inputs.LINK + path] = digest(target) + NO_STAMP
                 found.unsure.append(inputs.LINK + path)
+        for name, value in watch.lookups.items():
+            found.inputs[inputs.LOOKUP + name] = value + NO_STAMP
         found.listings = self._here(watch.listings)
         variables = watch.variables.copy()
         found.variables = variables.keys() - watch.own_variables

@@ -9,10 +9,11 @@ import functools
 import glob
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 
 from ... import _outside, _settings
-from . import credentials, limits, packages
+from . import credentials, limits, lookups, packages, random_state
 from .digests import NO_STAMP, digest, digest_in, file_digests, unknown
 from .places import is_noisy_name
 
@@ -35,6 +36,15 @@ MATCHES = b"G"
 VARIABLE = b"E"
 VARIABLE_NAMES = b"N"
 PACKAGE = b"K"
+#: Of a global random generator: its seed, and how far it has got from there.
+SEED, RANDOM_STATE = b"S", b"R"
+#: How many calls of one key have come before in this process, for a run that drew without a seed.
+#: The generator's name is followed by a zero byte and that key.
+TURN = b"T"
+#: A class, function or other global of the user's that the run found by name, as `module.name`.
+LOOKUP = b"C"
+#: One of `sys.argv` by its index, or all of them.
+ARGUMENT = b"A"
 #: An `ignore` pattern that kept something out of the record, which holds only under that pattern.
 IGNORED = b"I"
 #: A whole key, which says that some inputs are not known. It never holds.
@@ -96,6 +106,10 @@ def pattern_for(key: bytes) -> str | None:
         return f"file:{shown(name)}"
     if kind in (VARIABLE, VARIABLE_NAMES):
         return f"env:{os.fsdecode(name) or '*'}"
+    if kind in (SEED, RANDOM_STATE, TURN, LOOKUP):
+        return os.fsdecode(name)
+    if kind == ARGUMENT:
+        return "sys.argv"
     return f"package:{os.fsdecode(name)}" if kind == PACKAGE else None
 
 
@@ -114,9 +128,11 @@ class Ignored:
             prefix, _, rest = pattern.partition(":")
             if prefix == "file":
                 rest = os.path.normpath(os.path.expanduser(rest))
+            elif prefix == pattern:
+                prefix, rest = "", pattern
             self._patterns.setdefault(prefix, []).append((pattern, matcher(rest)))
         self.has_files = "file" in self._patterns
-        self.has_any = not self._patterns.keys().isdisjoint(("file", "env", "package"))
+        self.has_any = bool(self._patterns)
         self.used: set[str] = set()
 
     def _matches(self, prefix: str, *names: str) -> bool:
@@ -139,6 +155,8 @@ class Ignored:
             return self.path(name, is_folder=kind == FOLDER)
         if kind in (VARIABLE, VARIABLE_NAMES):
             return self._matches("env", os.fsdecode(name))
+        if kind in (SEED, RANDOM_STATE, TURN, LOOKUP, ARGUMENT):
+            return self._matches("", str(pattern_for(key)))
         if kind != PACKAGE or "package" not in self._patterns:
             return False
         text = os.fsdecode(name)
@@ -206,6 +224,15 @@ def measure(key: bytes) -> bytes:
             # Without their common folder, so that the project can move.
             start = len(os.path.dirname(re.split(rb"[*?[]", name)[0]))
             return digest_of_names(match[start:] for match in matches_of(name))
+        if kind in (SEED, RANDOM_STATE) and os.fsdecode(name) in random_state.GENERATORS:
+            position = random_state.position_of(os.fsdecode(name))
+            return position.seed_digest if kind == SEED else position.state_digest
+        if kind == TURN:
+            return digest(b"%d" % random_state.turns[name.partition(b"\0")[2].decode()])
+        if kind == LOOKUP:
+            return lookups.digest_of(name)
+        if kind == ARGUMENT:
+            return digest(ascii(sys.argv[int(name) :][:1] if name else sys.argv[1:]).encode())
         if kind == IGNORED and os.fsdecode(name) in _settings.current.ignore:
             return digest(b"")
     return digest_in(unknown())

@@ -12,9 +12,10 @@ from typing import Any
 
 from ... import _core, _outside
 from ..._fingerprint.origins import Origin, file_origin
-from . import credentials, digests, held_files, inputs, packages
+from . import credentials, digests, held_files, inputs, lookups, packages
 from .declarations import Declared, declared_on
 from .digests import NO_STAMP, digest
+from .indirect import Indirect
 from .inputs import Inputs
 from .places import is_dotenv
 from .watch import Watch
@@ -59,12 +60,14 @@ class Named:
         for declared in filter(any, map(declared_on, self._reached)):
             self.declared |= declared
         self._held = held_files.among(self._reached)
+        self.indirect = Indirect(self._users_functions())
 
     def context(self) -> dict[str, str]:
         """A record that was made for other declarations or open files is of no use."""
         lists = {
             "depends_on": [repr(self.declared)] if any(self.declared) else [],
             "open files": sorted({inputs.shown(held.path) for held in self._held}),
+            "subclasses": self.indirect.subclasses(self._reached),
         }
         return {name: digest(repr(each).encode()).hex() for name, each in lists.items() if each}
 
@@ -130,6 +133,9 @@ class Named:
                 _warn_of_credential(name)
         for name in (*self.declared.env, *self._compiled_variables()):
             watch.variables.setdefault(os.fsencode(name), False)
+        watch.look_up(
+            name for each in self._users_functions() for name in lookups.of_function(each)
+        )
         for held in self._held:
             path = os.fsencode(inputs.shown(held.path))
             if held.is_current:

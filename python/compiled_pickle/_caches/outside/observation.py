@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import os
 import secrets
-import socket
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -18,7 +17,21 @@ from typing import Any, NamedTuple
 from ... import _outside, _settings
 from ..._fingerprint.unreadable import is_refusal
 from ..._torch import ambient
-from . import carried, digests, findings, inputs, limits, moves, reasons, records
+from . import (
+    carried,
+    digests,
+    draws,
+    findings,
+    inputs,
+    limits,
+    moves,
+    outputs,
+    random_state,
+    reasons,
+    records,
+    repeats,
+    shards,
+)
 from .carried import Carried
 from .digests import NO_STAMP, digest
 from .findings import Findings
@@ -81,8 +94,16 @@ class Observation:
         self.inputs: Inputs = {}
         #: The same call under the key that it has when no earlier run is skipped. It goes first.
         self.due: Observation | None = None
-        #: Whether the result of a key may stand in for its run.
-        self.may_skip: Callable[[str], bool] = lambda key: True
+        #: Says why the result of a key may not stand in for its run, if it may not.
+        self.objection: Callable[[str], str | None] = lambda key: None
+        #: Whether the cache's own key might be the same in another process.
+        self.would_hit: Callable[[], bool] = lambda: True
+        #: Returns the arguments that the cache's own key knows by their addresses, if it does.
+        self.by_address: Callable[[], list[Any]] | None = None
+        self._repeated: str | None = None
+        #: That of the stored result which `find` chose.
+        self.found_key: str | None = None
+        self._found_moves: list[draws.Move] = []
         self._named = Named(())
         self._anchors = moves.anchors(cache, code_file)
         self._context: dict[str, str] = {}
@@ -90,12 +111,12 @@ class Observation:
         self._environment: dict[str, str] = {}
         self._watch: Watch | None = None
         self._all_found: list[Findings] = []
-        self._found_key: str | None = None
         self._found_inputs: Inputs = {}
         self._fault: str | None = None
-        self._shards: list[tuple[Path, Record]] = []
+        self._shards = shards.Shards(self.folder) if self.folder else None
         self._modes: dict[str, str] = {}
         self._outdated: Inputs = {}
+        self._moved: set[str] = set()
         #: Our own error must not become the program's. The run is then made, and not reused.
         self._error: Exception | None = None
         try:
@@ -128,7 +149,8 @@ class Observation:
         differing = {name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)}
         if _LOADED not in theirs and self._outdated and self._outdated.keys().isdisjoint(current):
             differing.discard(_LOADED)  # that run had no use for what has changed since
-        changes = Changes(current, _ENOUGH_CHANGES)
+        checked = draws.without_draws(current) if record.key == self._repeated else current
+        changes = Changes(checked, _ENOUGH_CHANGES)
         found = [reasons.of_input(key, current) for key in changes.counted]
         found += map(reasons.of_context, sorted(differing - {_LOADED} if found else differing))
         is_news = changes.restamped or current is not record.inputs
@@ -163,10 +185,13 @@ class Observation:
         if self.folder is None or self._error is not None:
             return None
         if self.due is not None and self.due.find(is_stored) is not None:
-            self._found_key, self._found_inputs = self.due._found_key, self.due._found_inputs
-            return self._found_key
+            self.found_key, self._found_inputs = self.due.found_key, self.due._found_inputs
+            self._found_moves = self.due._found_moves
+            return self.found_key
         try:
+            self._repeated = self.by_address and repeats.result_of(self.key, self.by_address)
             best = _nearest(self._matches(self.folder, is_stored))
+            drawn = draws.read_moves(self._moves_file(best.record.key)) if best else []
         except Exception as error:
             is_refusal(error, False)
             self.reason = f"{self.name} misses the cache; its inputs cannot be checked ({error!r})"
@@ -176,20 +201,13 @@ class Observation:
         if best.changes:
             self.reason = reasons.line(self.name, best.changes)
             return None
-        if not self.may_skip(best.record.key):
-            self.reason = (
-                f"{self.name} runs again, since it changes state that a later transform reads; "
-                "if no result depends on that state, name it in configure(ignore=[...])"
-            )
+        if objection := self.objection(best.record.key):
+            self.reason = objection
             return None
-        self.reason, self._found_key = None, best.record.key
-        self._found_inputs = best.inputs
+        self.reason, self.found_key = None, best.record.key
+        self._found_inputs, self._found_moves = best.inputs, drawn
         self._pass_up(best.inputs)
         return best.record.key
-
-    @property
-    def found_key(self) -> str | None:
-        return self._found_key
 
     def last_key(self) -> str:
         """Return the key of the latest run, whether or not its inputs have changed."""
@@ -201,7 +219,7 @@ class Observation:
         for outer in list(_under_way):
             if outer is not self:
                 nested = inputs.rebased(found, self._start.folder, outer._start.folder)
-                outer._all_found.append(Findings(dict(nested)))
+                outer._all_found.append(Findings(dict(draws.without_draws(nested))))
 
     def new_key(self) -> str:
         """Return a key for the run to write under until its inputs are known."""
@@ -242,15 +260,41 @@ class Observation:
             if outer is not self and outer._start.folder == self._start.folder:
                 outer._all_found.append(found)
 
-    def _combine(self, all_found: list[Findings]) -> Inputs:
+    def _combine(self, all_found: list[Findings], of_draws: Callable[[], bytes]) -> Inputs:
         all_found = [Findings(self.inputs), *all_found]
+        drawn = self._named.indirect.generators().union(*(each.drawn for each in all_found))
+        if drawn and self._watch:
+            all_found.append(Findings(draws.as_inputs(self._watch.positions, drawn, of_draws())))
         return findings.combine(all_found, self._start.folder, self._environment)
 
-    def settle(self) -> Carried:
-        """Work out the inputs once the run has ended."""
+    def _outputs(self, all_found: list[Findings]) -> Inputs:
+        saved = set().union(*(each.saved for each in all_found))
+        paths = outputs.outside_of(self.folder.parents[1], saved) if self.folder else []
+        return outputs.as_inputs(paths) if paths and not self.would_hit() else {}
+
+    def _unless_it_would_hit(self) -> Inputs:
+        """The inputs that a program can rely on only if the cache alone never hits."""
+        assert self._watch is not None
+        found = self._named.indirect.arguments() | self._named.indirect.sources(self._watch)
+        found |= draws.turn_of(self._watch.positions, self._moved, self.key)
+        return found if found and self.folder and not self.would_hit() else {}
+
+    def settle(self, *, has_loaded: bool = False) -> Carried:
+        """Work out the inputs once the run has ended.
+
+        A model draws its first weights as it is built, mostly to load others over them. So a run
+        that has loaded something depends on a seed only if the cache alone would never hit.
+        """
+
+        def of_draws() -> bytes:
+            if self.would_hit():
+                return b"" if has_loaded else inputs.SEED
+            return inputs.SEED if has_loaded else inputs.SEED + inputs.RANDOM_STATE
+
         assert self._watch is not None
         own = findings.settle(self._watch)
-        self.inputs = self._combine([*self._all_found, own])
+        self._moved = set() if has_loaded else own.drawn
+        self.inputs = self._combine([*self._all_found, own], of_draws)
         self._fault = next(filter(None, (each.fault for each in (*self._all_found, own))), None)
         kept = {key: self.inputs[key] for key in findings.kept_keys(own, self.inputs)}
         carried.keep(kept, self._start.folder)
@@ -261,6 +305,8 @@ class Observation:
             )
         everything = self.inputs.copy() if self._outdated else self.inputs
         inputs.merge(everything, self._outdated)
+        if more := self._outputs([*self._all_found, own]) | self._unless_it_would_hit():
+            self.inputs = more | self.inputs
         return Carried(everything, self._start.folder, self._modes)
 
     def abandon(self) -> None:
@@ -268,18 +314,44 @@ class Observation:
         if self._watch is not None:
             self._watch.forget_unkept()
             self._all_found.clear()
-            self.settle()
+            self.settle(has_loaded=True)
 
     def final_key(self) -> str:
         """Return the key of the result, after `settle`."""
-        if self._found_key is not None:  # a part was missing, such as a shard
+        if self.found_key is not None:  # a part was missing, such as a shard
             inputs.merge(self.inputs, self._found_inputs)
             if not any(map(digests.is_unknown, self.inputs.values())):
-                return self._found_key
+                return self.found_key
         if not self.inputs and not self._context:
             return self.key
         head = repr((self.key, sorted(self._context.items()))).encode()
         return digest(head + _outside.summarise(self.inputs)).hex()[: len(self.key)]
+
+    def _moves_file(self, key: str) -> Path:
+        assert self.folder is not None
+        return self.folder.parent / f"{key}.random"
+
+    def note_draws(self) -> None:
+        """Call this after `settle`."""
+        draws.end_turn(self.inputs, self.key)
+        if self._moved and self._named.indirect.may_seed():
+            random_state.note_seeded(self._moved)
+        if self._moved and self._watch is not None and self.folder is not None:
+            draws.note_moves(self._moves_file(self.final_key()), self._watch.positions, self._moved)
+            self._note_call(self.final_key())
+
+    def _note_call(self, result_key: str) -> None:
+        if self.by_address is not None:
+            repeats.note(self.key, self.by_address(), result_key)
+
+    def repeat_draws(self) -> None:
+        """Call this on a hit."""
+        if self.found_key is None or self.found_key == self._repeated:
+            return
+        draws.repeat(self._found_moves)
+        draws.end_turn(self._found_inputs, self.key)
+        if draws.are_among(self._found_inputs, self.key):
+            self._note_call(self.found_key)
 
     def _save(self, record: Record, path: Path | None = None) -> OSError | None:
         assert self.folder is not None
@@ -291,7 +363,7 @@ class Observation:
 
     def record(self, key: str) -> None:
         """Call this once the result is stored under `key`."""
-        if self.folder is None:
+        if self.folder is None or self._shards is None:
             return
         if inputs.INCOMPLETE in self.inputs:
             fault = self._fault or "it uses what an earlier run loaded from inputs that are unknown"
@@ -308,65 +380,36 @@ class Observation:
                     f"{self.name} has results for more than {limits.MAX_RECORDS} states of its "
                     "outside inputs, so the oldest will no longer be found"
                 )
-        self._remove_shards()
+        self._shards.remove()
 
     def record_shard(self, key: str, file: str, found: Findings) -> None:
         """Let a later run use this shard if the present one is cut short."""
-        if self.folder is not None and self._found_key is None:
-            shard = {"file": os.path.basename(file), "host": _host(), "pid": str(os.getpid())}
-            record = Record(key, self._context, self._anchors, self._combine([found]), shard)
-            path = self.folder / f"{shard['file']}{records.SHARD}"
-            self._shards.append((path, record))
-            self._save(record, path)
+        if self._shards is not None and self.found_key is None:
+            read = self._outputs([found]) | self._combine([found], lambda: inputs.SEED)
+            self._shards.add(Record(key, self._context, self._anchors, read, shards.describe(file)))
 
     def finished_shards(self) -> Iterator[tuple[str, str]]:
         """Yield the key and file name of each shard of an earlier run that still holds. Their
         inputs become this run's."""
-        for path in records.newest_first(self.folder, records.SHARD) if self.folder else ():
-            if (record := records.load(path)) is None or "file" not in record.shard:
-                continue
-            if _has_ended(record.shard):
-                self._shards.append((path, record))
+        for record in self._shards.of_earlier_runs(is_idle=not _under_way) if self._shards else ():
             match = self._compare(record, None)
             if not match.changes:
                 self._all_found.append(Findings(match.inputs))
                 yield record.key, record.shard["file"]
 
-    def _remove_shards(self) -> None:
-        for path, record in self._shards:
-            records.remove(path)
-            if record.shard["file"].startswith(f"cache-{record.key}"):
-                records.remove(path.parents[2] / record.shard["file"])
-        if self._shards and self.folder:
-            with contextlib.suppress(OSError):
-                self.folder.rmdir()
-                self.folder.parent.rmdir()
+
+def _prepare_fork() -> None:
+    for each in list(_under_way):
+        if each._watch is not None:
+            each._watch.prepare_fork()
 
 
-def _forget_parents_runs() -> None:
+def _report_to_parent() -> None:
     while _under_way:
         if (watch := _under_way.pop()._watch) is not None:
             watch.turn_off()
+            if watch.relay is not None:
+                watch.relay.start()
 
 
-os.register_at_fork(after_in_child=_forget_parents_runs)
-
-
-def _host() -> str:
-    """Processes of one machine that are in different containers cannot see each other."""
-    with contextlib.suppress(OSError):
-        return digest(f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}".encode()).hex()
-    return digest(socket.gethostname().encode()).hex()
-
-
-def _has_ended(shard: dict[str, str]) -> bool:
-    """Whether the run that wrote this shard is known to need it no more."""
-    if shard.get("host") != _host() or not shard.get("pid", "").isdigit():
-        return False
-    if int(shard["pid"]) == os.getpid():
-        return not _under_way
-    try:
-        os.kill(int(shard["pid"]), 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+os.register_at_fork(before=_prepare_fork, after_in_child=_report_to_parent)

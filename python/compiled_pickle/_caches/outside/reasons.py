@@ -12,6 +12,7 @@ _CONTEXT = {
     "torch.autocast": "autocast",
     "torch.default_dtype": "the default dtype",
     "depends_on": "what depends_on declares",
+    "subclasses": "a class that it finds by __subclasses__",
     "open files": "the files that it holds open",
 }
 _NOUNS = {
@@ -20,6 +21,9 @@ _NOUNS = {
     inputs.LINK: "the link",
     inputs.VARIABLE: "the environment variable",
     inputs.PACKAGE: "the package",
+    inputs.LOOKUP: "the definition of",
+    inputs.SEED: "the seed of",
+    inputs.RANDOM_STATE: "the state of",
 }
 
 
@@ -40,6 +44,10 @@ def of_input(key: bytes, recorded: Inputs) -> Change:
     shown = shown if shown.isprintable() else ascii(shown)
     if kind == inputs.IGNORED:
         text = f"{shown} is no longer ignored"
+    elif kind == inputs.TURN:
+        text = f"it draws from {shown}, and this call needs a sample of its own"
+    elif kind == inputs.ARGUMENT:
+        text = "the command line changed"
     elif kind == inputs.VARIABLE_NAMES:
         text = "the names of the environment variables changed"
     elif kind == inputs.PROBE and recorded[key][0] == _outside.PATH_MISSING:

@@ -5,17 +5,23 @@ import os
 import sys
 import time
 import urllib.parse
+from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ... import _outside
 from ..._fingerprint.origins import Origin, file_origin
+from ..._fingerprint.rules import dict_of
 from ..._fingerprint.unreadable import is_refusal
-from . import limits, packages, readers
+from . import limits, lookups, packages, random_state, readers
 from .bulk import Bulk
+from .children import Relay
 from .digests import size_and_write_time_in, size_in
 from .inputs import Ignored, working_folder
 from .places import Place, Places
+
+_IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
+_FOLDER_MAKERS = ("os", "pathlib")
 
 
 class Listing(NamedTuple):
@@ -55,13 +61,12 @@ def database_log_stamp(path: bytes) -> bytes | None:
     return size_and_write_time_in(stamp) if size_in(stamp) else None
 
 
-def _importer() -> FrameType | None:
+def _users_frame(between: tuple[str, ...]) -> FrameType | None:
+    """The frame that caused the event, if it is the user's. `between` names modules to pass."""
     frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).startswith(
-        (__name__, "importlib", "_frozen_importlib", "wrapt.importer")
-    ):
+    while frame and str(frame.f_globals.get("__name__")).startswith((__name__, *between)):
         frame = frame.f_back
-    return frame
+    return frame if frame and file_origin(frame.f_code.co_filename) <= Origin.USER else None
 
 
 class Watch:
@@ -78,6 +83,12 @@ class Watch:
         self.kept: set[bytes] = set()
         self.bulk = Bulk(self.places, self.ignored, start.folder, start.time)
         self.written: set[bytes] = set()
+        self.appended: set[bytes] = set()
+        #: The folders that the user's own code made, or made sure of.
+        self.folders: set[bytes] = set()
+        #: The digests of what it found by name.
+        self.lookups: dict[bytes, bytes] = {}
+        self.relay: Relay | None = None
         #: Paths that were opened to be read or written, with their stamps then.
         self.updated: dict[bytes, bytes | None] = {}
         self.databases: dict[bytes, bytes | None] = {}
@@ -90,6 +101,11 @@ class Watch:
         #: Why not all of the run's inputs are known.
         self.fault: str | None = None
         self._log: Any = None
+        self.positions: dict[str, random_state.Position] = {}
+        try:
+            self.positions = random_state.positions()
+        except Exception as error:
+            self.fail(error)
 
     def turn_on(self) -> None:
         if fault := readers.prepare():
@@ -110,6 +126,27 @@ class Watch:
             _outside.set_watched(self._log, False)
             self._log = None
 
+    def prepare_fork(self) -> None:
+        try:
+            self.relay = self.relay or Relay(self.start.folder)
+        except OSError as error:
+            self.fail(error)
+
+    def hear_children(self) -> None:
+        """Call this once the watch is off."""
+        relay, self.relay = self.relay, None
+        for event, path_type, stamp, subject in relay.close() if relay else ():
+            if event == _outside.FAILURE:
+                self.fault = "what one of its workers read could not be observed"
+            elif event == _outside.READ and path_type == _outside.PATH_FILE:
+                self.reads.setdefault(subject, stamp)
+            elif event in (_outside.READ, _outside.PROBE):
+                self.probes.setdefault(subject, path_type)
+            elif event == _outside.READ_VARIABLE:
+                self.variables.setdefault(subject, False)
+            else:
+                self.note(event, subject)
+
     def note(self, event: int, subject: Any, kept: bool = False) -> None:
         if kept and isinstance(subject, bytes):
             self.kept.add(subject)
@@ -125,9 +162,29 @@ class Watch:
             self.probes.setdefault(path, path_type)
 
     def _write(self, path: bytes, _: bool) -> None:
+        if path in self.written and path.endswith(b".json"):  # it keeps the run's progress there
+            self.appended.add(path)
         # `tempfile` reports the folder as the file that it opens.
         if path not in self.written and _outside.stamp(path)[0] != _outside.PATH_FOLDER:
             self.written.add(path)
+
+    def _append(self, path: bytes, kept: bool) -> None:
+        self.appended.add(path)
+        self._write(path, kept)
+
+    def _make_folder(self, path: bytes, kept: bool) -> None:
+        self._write(path, kept)
+        if _users_frame(_FOLDER_MAKERS) is not None:
+            self.folders.add(path)
+
+    def look_up(self, names: Iterable[bytes]) -> None:
+        for name in set(names) - self.lookups.keys():
+            self.lookups[name] = lookups.digest_of(name)
+
+    def _find_class(self, names: tuple[Any, Any], _: bool) -> None:
+        source = dict_of(sys.modules.get(names[0])).get("__file__")
+        if not (isinstance(source, str) and os.fsencode(source) in self.kept):
+            self.look_up(lookups.of_pickle(*names))
 
     def _update(self, path: bytes, kept: bool) -> None:
         if path in self.updated and path in self.reads:
@@ -169,15 +226,15 @@ class Watch:
 
     def _execute(self, code: CodeType, _: bool) -> None:
         """A module's source counts even when its bytecode is what was read."""
+        if code.co_filename == "<string>" and (caller := _users_frame(())) is not None:
+            self.look_up(lookups.of_eval(code, caller))
         if code.co_name != "<module>" or code.co_filename.startswith("<"):
             return
         if file_origin(code.co_filename) <= Origin.USER:
             if os.path.isfile(code.co_filename):
                 self.read(os.fsencode(code.co_filename), kept=True)
             return
-        importer = _importer()
-        is_users = importer and file_origin(importer.f_code.co_filename) <= Origin.USER
-        if is_users and (name := packages.name_of_file(code.co_filename)):
+        if _users_frame(_IMPORTERS) and (name := packages.name_of_file(code.co_filename)):
             self.packages.add(name)
 
     def _set_variable(self, name: bytes, _: bool) -> None:
@@ -222,7 +279,9 @@ class Watch:
 
 _HANDLERS: dict[int, Any] = {
     _outside.WRITE: Watch._write,
-    _outside.MAKE_FOLDER: Watch._write,
+    _outside.APPEND: Watch._append,
+    _outside.MAKE_FOLDER: Watch._make_folder,
+    _outside.FIND_CLASS: Watch._find_class,
     _outside.UPDATE: Watch._update,
     _outside.UPDATE_TREE: Watch._update_tree,
     _outside.LIST: Watch._list,

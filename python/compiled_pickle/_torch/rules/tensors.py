@@ -10,6 +10,8 @@ from ..names import TENSOR_MARKS
 from ..storages import as_byte_tensor
 
 _PIECE_BYTES = 2 * 1024 * 1024
+#: In the metadata of a stored result's `grad_fn`, the name of the one that it had when computed.
+STANDS_FOR = "compiled_pickle.stands_for"
 
 #: Tensor attributes that do not count. Integrations add their libraries' own.
 ignored_attributes = {
@@ -130,13 +132,19 @@ def is_tensor_class(cls: type) -> bool:
     return issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def node_name(tensor: Any) -> str:
+    return str(tensor.grad_fn.metadata.get(STANDS_FOR) or tensor.grad_fn.name())
+
+
 def autograd_and_layout(tensor: Any) -> dict[str, Any]:
     """What a function can see of a tensor argument besides its values. Empty for most."""
-    found = {}
+    found: dict[str, Any] = {}
     if tensor.grad_fn is not None:
-        found["grad_fn"] = tensor.grad_fn.name()
+        found["grad_fn"] = node_name(tensor)
     elif tensor.grad is not None:
         found["grad"] = tensor.grad
+    if tensor._backward_hooks:  # where `register_hook` has always put them
+        found["hooks"] = tuple(tensor._backward_hooks.values())
     if tensor.device.type != "cpu":
         found["device"] = tensor.device
     is_strided = type(tensor).__name__ in ("Tensor", "Parameter") and "strided" in str(

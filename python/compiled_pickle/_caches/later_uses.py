@@ -1,0 +1,93 @@
+"""Finds the variables that the program goes on to use once the cache's call has returned.
+
+A model that a transform loads on first use stays unloaded after a hit. That is harmless, unless the
+script then takes it from its variable without a check. A name is all that is known of a variable,
+and an attribute's begins with a dot.
+"""
+
+import dis
+import itertools
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from .._fingerprint.bytecode import nested_codes
+from .._fingerprint.origins import Origin, file_origin, is_users_function
+from .._fingerprint.rules import dict_of
+from .stores import ATTRIBUTE_LOADS, Instructions
+from .writes import loaded_by
+
+_TESTS = ("POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT")
+
+
+def _calling_frames() -> list[FrameType]:
+    """In a pool's thread, it is the main thread that goes on."""
+    tops = {sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)}
+    frames = {frame for top in filter(None, tops) for frame, _ in traceback.walk_stack(top)}
+    return [frame for frame in frames if file_origin(frame.f_code.co_filename) <= Origin.USER]
+
+
+def _uses(instructions: Instructions) -> tuple[set[str], set[str]]:
+    """Return the names that are used, and those that are tested."""
+    used, tested = set[str](), set[str]()
+    for each, following in itertools.pairwise(instructions):
+        if following.opname in ATTRIBUTE_LOADS and following.argval == "clear":
+            continue
+        is_none = following.opname == "LOAD_CONST" and following.argval is None
+        is_test = is_none or following.opname.startswith(_TESTS)
+        dot = "." if each.opname in ATTRIBUTE_LOADS else ""
+        (tested if is_test else used).update(dot + name for name in loaded_by(each))
+    return used, tested
+
+
+class LaterUses:
+    """
+    Args:
+        root: The transform's own code, which the cache may skip again.
+        functions: The user's functions that the transform reaches, methods among them.
+        loaders: By each name that is asked about, those of the functions that assign to it.
+    """
+
+    def __init__(
+        self, root: CodeType | None, functions: list[FunctionType], loaders: Mapping[str, set[str]]
+    ) -> None:
+        self._functions, self._loaders = functions, loaders
+        self._seen = {(root, name) for name in loaders}
+
+    def _callees(self, instructions: Instructions, namespace: dict[str, Any]) -> Iterator[Any]:
+        value = None
+        for each in instructions:
+            if each.opname in ATTRIBUTE_LOADS:
+                value = dict_of(value).get(each.argval) if type(value) is ModuleType else None
+                yield from (f for f in self._functions if f.__name__ == each.argval)
+            elif each.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+                value = namespace.get(each.argval)
+                yield from (f for f in self._functions if f.__name__ == f"__{each.argval}__")
+            else:
+                value = each.argval
+            if type(value) is CodeType or (
+                type(value) is FunctionType and is_users_function(value)
+            ):
+                yield value
+
+    def _unchecked(self, frame: FrameType) -> Iterator[str]:
+        rest = [each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti]
+        pending = [(rest, frame.f_globals, set(self._loaders))]
+        for instructions, namespace, names in pending:
+            used, tested = _uses(instructions)
+            called = {name.lstrip(".") for name in used}
+            left = {name for name in names - tested if called.isdisjoint(self._loaders[name])}
+            yield from left & used
+            for callee in self._callees(instructions, namespace) if left else ():
+                code = getattr(callee, "__code__", callee)
+                if new := {name for name in left if (code, name) not in self._seen}:
+                    self._seen.update((code, name) for name in new)
+                    body = [i for inner in nested_codes(code) for i in dis.get_instructions(inner)]
+                    pending.append((body, getattr(callee, "__globals__", namespace), new))
+
+    def find(self) -> list[str]:
+        """Return the names that are used where no test and no call of a loader guards them."""
+        return sorted({name for frame in _calling_frames() for name in self._unchecked(frame)})
