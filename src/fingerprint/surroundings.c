@@ -79,6 +79,12 @@ static int surround(Graph *graph, PyObject *found)
     return 0;
 }
 
+static bool is_next(PyObject *values, Py_ssize_t *count, const PyObject *value)
+{
+    Py_ssize_t index = (*count)++;
+    return index < PyTuple_GET_SIZE(values) && value == PyTuple_GET_ITEM(values, index);
+}
+
 int holds_same(const State *state, PyObject *owner, PyObject *values)
 {
     bool is_class =
@@ -93,10 +99,16 @@ int holds_same(const State *state, PyObject *owner, PyObject *values)
         if (name == state->name.__slotnames__) {
             continue;
         }
-        if (count == PyTuple_GET_SIZE(values) || value != PyTuple_GET_ITEM(values, count)) {
+        if (!is_next(values, &count, value)) {
             return 0;
         }
-        count++;
+        if (!PyFunction_Check(value)) {
+            continue;
+        }
+        PyObject *defaults = PyFunction_GET_DEFAULTS(value);
+        if (!is_next(values, &count, defaults == NULL ? Py_None : defaults)) {
+            return 0;
+        }
     }
     return count == PyTuple_GET_SIZE(values);
 }

@@ -12,8 +12,9 @@
 /* Queues whatever the nodes so far call for. *asked is how many of `named` have been seen to. */
 int add_surroundings(Graph *graph, Py_ssize_t *asked);
 
-/* Whether the values in a module or class are those of the tuple, in order. The __slotnames__ that
- * comes and goes with a walk is passed over. -1 on error. */
+/* Whether the values in a module or class are those of the tuple, in order, each function followed
+ * by its defaults. The __slotnames__ that comes and goes with a walk is passed over. -1 on error.
+ */
 int holds_same(const State *state, PyObject *owner, PyObject *values);
 
 /* Fills the new root. */

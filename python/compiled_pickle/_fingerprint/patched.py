@@ -4,100 +4,24 @@ The user's code is known by its file. A value, or another library's function, is
 it with the bytecode that defines the class or module.
 """
 
-import dis
+import enum
 import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._torch.parts import is_tensor_or_module
-from .bytecode import Instruction, body_instructions, nested_codes, statements
+from .library_code import Binding, Definition, definition_of
 from .origins import Origin, is_standard, is_users_class, is_users_function, module_origin
 from .rules import dict_of, is_dunder
 
 _ATOMS = (str, bytes, int, float, bool, type(None))
+#: The classes of settings that are more than Python's own data, by their dotted names.
+_SETTINGS = frozenset({"torch.dtype", "torch.device", "numpy.generic", "numpy.ndarray"})
 _MAX_WRAPPERS = 4
 _MAX_SCANS = 4096
-
-
-class _Binding(NamedTuple):
-    """One statement that gives a name its value."""
-
-    mentions: frozenset[str]
-    constant: tuple[object, ...]  # holds the constant, if the statement assigns just that
-    line: int | None  # of the function, if the statement is a def without decorators
-    is_import: bool
-    is_decorated: bool
-
-
-def _binding(instructions: list[Instruction]) -> _Binding:
-    *before, store = instructions
-    arguments = [each.argval for each in before]
-    codes = [each for each in arguments if isinstance(each, CodeType)]
-    names = {each.opname for each in before}
-    is_constant = (
-        bool(before)
-        and before[-1].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
-        and "JUMP_FORWARD" not in names  # a conditional expression has two values
-    )
-    calls = [each.opname for each in before if each.opname != "PRECALL"][-2:]
-    is_def = codes and codes[-1].co_name == store.argval and "FUNCTION" in before[-1].opname
-    return _Binding(
-        frozenset(each for each in arguments if isinstance(each, str)),
-        (arguments[-1],) if is_constant else (),
-        codes[-1].co_firstlineno if is_def and not before[-1].opname.startswith("CALL") else None,
-        not names.isdisjoint({"IMPORT_FROM", "IMPORT_NAME"}),
-        [name[:4] for name in calls] == ["CALL", "CALL"],
-    )
-
-
-class _Definition:
-    """The bytecode of a library's module."""
-
-    def __init__(self, code: CodeType) -> None:
-        self.code = code
-        self._bindings: dict[str, dict[str, list[_Binding]]] = {}
-
-    def bindings(self, qualname: str) -> dict[str, list[_Binding]]:
-        """Those in the body of a class, or of the module if the name is empty."""
-        if qualname not in self._bindings:
-            bodies = [self.code]
-            for name in filter(None, qualname.split(".")):
-                constants = (each for body in bodies for each in body.co_consts)
-                bodies = [c for c in constants if isinstance(c, CodeType) and c.co_name == name]
-            found = self._bindings[qualname] = {}
-            for each in (each for body in bodies for each in statements(body_instructions(body))):
-                if each[-1].opname in ("STORE_NAME", "STORE_GLOBAL"):
-                    found.setdefault(each[-1].argval, []).append(_binding(each))
-        return self._bindings[qualname]
-
-    def _mentioning(self, name: str) -> Iterator[CodeType]:
-        codes = nested_codes(self.code)
-        return (code for code in codes if name in code.co_names or name in code.co_consts)
-
-    def mentions(self, name: str) -> bool:
-        return any(self._mentioning(name))
-
-    def changes(self, name: str) -> bool:
-        """Whether the library itself assigns to a global or an attribute of this name."""
-        return any(
-            (each.argval == name and each.opname in ("STORE_GLOBAL", "STORE_ATTR"))
-            or (each.argval == "setattr" and name in code.co_consts)
-            for code in self._mentioning(name)
-            for each in dis.get_instructions(code)
-        )
-
-
-@functools.lru_cache(maxsize=256)
-def _definition(module: str) -> _Definition | None:
-    loader = getattr(dict_of(sys.modules.get(module)).get("__spec__"), "loader", None)
-    try:
-        code = None if is_standard(module) or loader is None else loader.get_code(module)
-    except (AttributeError, ImportError, OSError, SyntaxError):  # it has no source to compare with
-        return None
-    return code and _Definition(code)
 
 
 def wrapped_by(value: Any) -> Iterable[Any]:
@@ -113,13 +37,32 @@ def wrapped_by(value: Any) -> Iterable[Any]:
     return [dict_of(value).get("__wrapped__")] if callable(value) else []
 
 
+def _is_mock(value: object) -> bool:
+    mock = dict_of(sys.modules.get("unittest.mock")).get("NonCallableMock", ())
+    return issubclass(type(value), mock)
+
+
+def mock_answers(value: object) -> dict[str, Any]:
+    """What a mock was told to answer a call with. The rest of it cannot be read."""
+    if not _is_mock(value):
+        return {}
+    unset = sys.modules["unittest.mock"].DEFAULT
+    names = ("return_value", "side_effect", "wraps")
+    given = {name: dict_of(value).get(f"_mock_{name}") for name in names}
+    return {name: each for name, each in given.items() if each is not unset and not _is_mock(each)}
+
+
+def _is_users_instance(value: object) -> bool:
+    return is_users_class(type(value)) or _is_mock(value)
+
+
 def users_code_in(value: Any, depth: int = _MAX_WRAPPERS) -> Iterator[Any]:
-    """The user's functions, classes and instances that the value is, or that it wraps."""
+    """The user's functions, classes, instances and mocks that the value is, or that it wraps."""
     if type(value) in _ATOMS or issubclass(type(value), ModuleType):
         return
     if issubclass(type(value), type):
         yield from [value] if is_users_class(value) else ()
-    elif is_users_function(value) if type(value) is FunctionType else is_users_class(type(value)):
+    elif is_users_function(value) if type(value) is FunctionType else _is_users_instance(value):
         yield value
     elif depth > 0:
         for part in wrapped_by(value):
@@ -134,7 +77,32 @@ def _is_data(value: object) -> bool:
     return type(value) in (*_ATOMS, tuple, list, dict) or is_tensor_or_module(value)
 
 
-def _is_swapped(name: str, value: Any, bindings: list[_Binding], names: Mapping[str, Any]) -> bool:
+def _is_setting(value: object) -> bool:
+    names = (f"{base.__module__}.{base.__name__}" for base in type(value).__mro__)
+    return issubclass(type(value), enum.Enum) or not _SETTINGS.isdisjoint(names)
+
+
+def _differs(value: Any, literal: Any) -> bool:
+    """Added entries are no difference, since a library's other modules may register them."""
+    if type(value) is not type(literal):
+        return True
+    if type(literal) is dict:
+        return any(key not in value or _differs(value[key], each) for key, each in literal.items())
+    if type(literal) in (list, tuple):
+        compared = value[: len(literal)] if type(literal) is list else value
+        return len(compared) != len(literal) or any(map(_differs, compared, literal))
+    return repr(value) != repr(literal) if type(literal) in _ATOMS else bool(value != literal)
+
+
+def _is_other_setting(value: object, path: tuple[str, ...], namespace: Mapping[str, Any]) -> bool:
+    """Whether it has taken the place of a dotted name's value, such as `torch.float32`."""
+    found = namespace.get(path[0])
+    for name in path[1:]:
+        found = dict_of(found).get(name) if issubclass(type(found), ModuleType) else None
+    return _is_setting(found) and found is not value
+
+
+def _is_swapped(name: str, value: Any, bindings: list[Binding], names: Mapping[str, Any]) -> bool:
     """Whether another library function has taken the place of the one that was defined."""
     if type(value) in (functools.partial, functools.partialmethod):
         return not any(type(value).__name__ in each.mentions for each in bindings) and all(
@@ -155,7 +123,7 @@ def _is_swapped(name: str, value: Any, bindings: list[_Binding], names: Mapping[
     )
 
 
-def _is_added(owner: Any, name: str, value: object, definition: _Definition) -> bool:
+def _is_added(owner: Any, name: str, value: object, definition: Definition) -> bool:
     """Whether the library never gives this class or module a value of this name."""
     if name.startswith("_") or not _is_data(value):
         return False
@@ -169,16 +137,22 @@ def _is_added(owner: Any, name: str, value: object, definition: _Definition) -> 
     )
     if is_decorated and not any(map(holds_users_code, vars(owner).values())):
         return False
-    definitions = filter(None, (_definition(str(base.__module__)) for base in owner.__mro__))
+    definitions = filter(None, (definition_of(str(base.__module__)) for base in owner.__mro__))
     return not any(each.changes(name) for each in definitions)
+
+
+def _home_of(owner: Any) -> Any:
+    return dict_of(owner)["__name__"] if isinstance(owner, ModuleType) else owner.__module__
 
 
 def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     is_module = isinstance(owner, ModuleType)
-    is_plain = not is_dunder(name) and (_is_data(value) or callable(value))
+    is_setting = _is_setting(value) and type(value) is not owner  # an enum makes its own members
+    is_plain = not is_dunder(name) and (_is_data(value) or callable(value) or is_setting)
     if not is_plain and type(value) is not functools.partialmethod:
         return False
-    definition = _definition(dict_of(owner)["__name__"] if is_module else owner.__module__)
+    home = _home_of(owner)
+    definition = definition_of(home)
     if definition is None:
         return False
     everything = definition.bindings("" if is_module else owner.__qualname__)
@@ -197,7 +171,29 @@ def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
             return False
         # The library's own changes are its memos, unless the user's code reads them.
         return is_read or not (name.startswith("_") or definition.changes(name))
-    return _is_swapped(name, value, bindings, dict_of(owner)) and not definition.changes(name)
+    if all(each.literal for each in bindings):
+        is_other = all(each.literal[0] and _differs(value, each.literal[0]) for each in bindings)
+        is_other = is_other and (is_read or not name.startswith("_")) and not definition.edits(name)
+    elif all(each.path for each in bindings) and is_setting:
+        namespace = dict_of(sys.modules.get(home))
+        is_other = all(_is_other_setting(value, each.path, namespace) for each in bindings)
+    else:
+        is_other = _is_swapped(name, value, bindings, dict_of(owner))
+    return is_other and not definition.changes(name)
+
+
+def _has_other_defaults(owner: Any, function: object) -> bool:
+    """Whether it is a function of the owner's module whose constant defaults were replaced."""
+    if type(function) is not FunctionType or not function.__defaults__:
+        return False
+    home, code = _home_of(owner), function.__code__
+    definition = definition_of(home) if function.__globals__.get("__name__") == home else None
+    holder, _, name = function.__qualname__.rpartition(".")
+    bindings = definition.bindings(holder).get(name, ()) if definition else ()
+    written = next((each.defaults for each in bindings if each.line == code.co_firstlineno), ())
+    # Where a later default is computed, the tuple that was found is only the first of them.
+    given = function.__defaults__
+    return bool(written) and _differs(given, written) and _differs(given[0], written)
 
 
 def _is_imported(owner: Any, value: object) -> bool:
@@ -205,7 +201,7 @@ def _is_imported(owner: Any, value: object) -> bool:
     module = getattr(value, "__module__", None) if callable(value) else None
     if not isinstance(owner, ModuleType) or not isinstance(module, str):
         return False
-    definition = _definition(dict_of(owner)["__name__"])
+    definition = definition_of(dict_of(owner)["__name__"])
     names = definition.code.co_names if definition else ()
     return any(name.partition(".")[0] == module.partition(".")[0] for name in names)
 
@@ -224,8 +220,9 @@ def _is_public(module: str) -> bool:
 
 
 class _Scan(NamedTuple):
-    values: tuple[Any, ...]
+    values: tuple[Any, ...]  # each function is followed by its defaults
     patched: list[str]
+    redefaulted: list[str]
     modules: list[ModuleType]  # the libraries' public modules among the values
 
 
@@ -256,6 +253,13 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     ]
     if len(_scans) >= _MAX_SCANS:
         _scans.clear()
-    found = _Scan(tuple(value for _, value in items), patched, modules)
+    compared = items if compares_values else ()
+    redefaulted = [name for name, value in compared if _has_other_defaults(owner, value)]
+    values = (
+        part
+        for _, value in items
+        for part in ((value, value.__defaults__) if type(value) is FunctionType else (value,))
+    )
+    found = _Scan(tuple(values), patched, redefaulted, modules)
     _scans[id(owner), compares_values] = found
     return found

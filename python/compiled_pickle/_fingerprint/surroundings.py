@@ -58,6 +58,8 @@ class _Search:
         scan = patched.scan(owner, compares_values=compares_values)
         for name in scan.patched:
             self.found[f"{_name_of(owner)}.{name}"] = vars(owner).get(name)
+        for name in scan.redefaulted:
+            self.found[f"{_name_of(owner)}.{name}.__defaults__"] = vars(owner)[name].__defaults__
         return scan.modules
 
     def add_home(self, name: object) -> None:
@@ -153,6 +155,8 @@ def of(named: list[Any], replaced: list[tuple[str, Any]]) -> dict[str, Any]:
         search.add(entry)
     if any(_LOADER.search(name) for entry in named for name in dotted_names(entry)):
         search.add_loaded_models()
+    for path, value in list(search.found.items()):
+        search.found |= {f"{path}.{k}": v for k, v in patched.mock_answers(value).items()}
     for package in search.packages & configurations.keys():
         search.found |= configurations[package]()
     for index, (name, value) in enumerate(replaced):

@@ -507,6 +507,163 @@ class Scale(torch.nn.Module):
         return x * self.factor
 
 
+# program: a list patched onto an installed module
+import vendor
+
+vendor.MEAN = [K, 0.5]
+
+
+def value(x):
+    return vendor.centre(x)
+
+
+# file: site-packages/vendor.py
+MEAN = [0.5, 0.5, 0.5]
+
+
+def centre(x):
+    return x - MEAN[0]
+
+
+# program: a table patched onto an installed class
+import vendor
+
+vendor.Scale.factors = {"small": 1, "large": K}
+
+
+def value(x):
+    return vendor.Scale().apply(x)
+
+
+# file: site-packages/vendor.py
+class Scale:
+    factors = {"small": 1, "large": 9}
+
+    def apply(self, x):
+        return x * self.factors["large"]
+
+
+# program: a table that an installed module edits itself
+import os
+
+import vendor
+
+vendor.note(os.getpid())
+
+
+def value(x):
+    return vendor.scale(x) * K
+
+
+# file: site-packages/vendor.py
+STATISTICS = {"last": 0}
+
+
+def note(caller):
+    STATISTICS["last"] = caller
+
+
+def scale(x):
+    return x * 2
+
+
+# program: a dtype patched onto an installed module
+import vendor
+
+vendor.DTYPE = {2: torch.float16, 5: torch.bfloat16}[K]
+
+
+def value(x):
+    return vendor.rounded(x / 3) * 3000
+
+
+# file: site-packages/vendor.py
+import torch
+
+DTYPE = torch.float32
+
+
+def rounded(x):
+    return torch.tensor(x).to(DTYPE).item()
+
+
+# program: a NumPy number patched onto an installed module
+import numpy
+import vendor
+
+vendor.SCALE = numpy.float32(K)
+
+
+def value(x):
+    return vendor.scale(x)
+
+
+# file: site-packages/vendor.py
+SCALE = 1
+
+
+def scale(x):
+    return x * SCALE
+
+
+# program: a layer in the place of torch's function
+nn.functional.mish = nn.Hardtanh(K, 9)
+
+
+def value(x):
+    return nn.functional.mish(torch.tensor(x))
+
+
+# program: other defaults for torch's function
+nn.functional.hardtanh.__defaults__ = (float(K), 9.0, False)
+
+
+def value(x):
+    return nn.functional.hardtanh(torch.tensor(x))
+
+
+# program: other defaults for torch's class between two maps
+def value(x):
+    return run(nn.LeakyReLU(), -x)
+
+
+def between():
+    nn.LeakyReLU.__init__.__defaults__ = (float(K), False)
+
+
+# program: a mock on torch's class
+from unittest import mock
+
+mock.patch.object(nn.Identity, "forward", return_value=torch.tensor([float(K)])).start()
+model = nn.Identity()
+
+
+def value(x):
+    return run(model, x) * x
+
+
+# program: a mock with a signature on torch's module
+from unittest import mock
+
+mock.patch("torch.nn.functional.silu", autospec=True, side_effect=lambda x, inplace: x * K).start()
+model = nn.SiLU()
+
+
+def value(x):
+    return run(model, x)
+
+
+# program: a mock on the standard library
+import time
+from unittest import mock
+
+mock.patch("time.process_time", return_value=float(K)).start()
+
+
+def value(x):
+    return x * time.process_time()
+
+
 # program: a value added to torch's class
 nn.Identity.factor = K
 model = nn.Identity()
