@@ -109,6 +109,51 @@ def needed_beside_a_counter():
     return splits(add), total.item()
 
 
+def needed_count_as_a_divisor():
+    count = 0
+
+    def score(row):
+        nonlocal count
+        count += 1
+        return row_of(row["x"] * NUMBER)
+
+    return sum(map(sum, splits(score))) / count
+
+
+def needed_count_in_a_table_as_a_divisor():
+    counts = {"rows": 0}
+
+    def score(row):
+        counts["rows"] += 1
+        return row_of(row["x"] * NUMBER)
+
+    return sum(map(sum, splits(score))) // counts["rows"]
+
+
+def needed_length_of_a_log_as_a_divisor():
+    class Log:
+        pass
+
+    log = Log()
+    log.rows = []
+
+    def score(row):
+        log.rows.append(row)
+        return row_of(row["x"] * NUMBER)
+
+    return sum(map(sum, splits(score))) / len(log.rows)
+
+
+def needed_log_that_is_stacked():
+    inputs = []
+
+    def score(x):
+        inputs.append(x)
+        return row_of(x)
+
+    return cached(score)(torch.arange(float(NUMBER))), torch.stack(inputs).tolist()
+
+
 def needed_batch_norm():
     norm = nn.BatchNorm1d(1)
 
@@ -240,6 +285,19 @@ def harmless_model_behind_a_check():
     embedder = Embedder()
     rows = splits(embedder)
     embedder.close()
+    return rows
+
+
+def harmless_count_that_is_checked_before_a_division():
+    count = 0
+
+    def score(row):
+        nonlocal count
+        count += 1
+        return row_of(row["x"] * NUMBER)
+
+    rows = splits(score)
+    print(count / 2, 1 / count if count > 0 else 0, 1 / max(count, 1), file=sys.stderr)
     return rows
 
 

@@ -8,6 +8,7 @@ the same.
 
 import contextlib
 import json
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -154,7 +155,8 @@ class Effects:
     def _outlines(self) -> set[tuple[str, int]]:
         def outline(value: Any) -> int:
             is_dict = issubclass(type(value), dict)
-            return contents((value, *(dict.values(value) if is_dict else ())))
+            size = len(value) if type(value) in (list, set, deque) else 0
+            return size + contents((value, *(dict.values(value) if is_dict else ())))
 
         return {(name, outline(value)) for name, value in self.harmless.assigned()}
 

@@ -16,7 +16,7 @@ from .. import _core
 from .._fingerprint.bytecode import nested_codes
 from .._fingerprint.origins import is_users_class, is_users_function
 from .._torch.parts import forward_hooks_of, is_module
-from .later_uses import LaterUses
+from .later_uses import LaterUses, bare
 from .lazy_loads import changes_with_use
 from .slots import cells_of, holders_among, is_globals, slots_of
 from .stores import calls_in
@@ -131,22 +131,24 @@ class Harmless:
         return name in self._names
 
     def assigned(self) -> Iterator[tuple[str, Any]]:
-        """Yield each variable that the code writes to, other than a tally, with its value. It is
-        named as in `later_uses.py`."""
-        names = self._writes.keys() - self._tallies
+        """Yield each variable that the code writes to, with its value. It is named as in
+        `later_uses.py`."""
+        names = self._writes.keys()
         for holder in filter(_belongs_to_user, self.holders if names else ()):
             # Another module reads a global as an attribute.
             is_variable = type(holder) in (dict, CellType)
             dots = ("", ".") if is_globals(holder) else ("",) if is_variable else (".",)
             for slot, value in slots_of(holder).items():
                 if (name := self._cells.get(id(holder), slot)) in names:
-                    yield from ((dot + name, value) for dot in dots)
+                    slash = "/" if name in self._tallies else ""
+                    yield from ((slash + dot + name, value) for dot in dots)
 
     def needed_later(self, names: Collection[str]) -> list[str]:
         """Return those that the program goes on to use, and does not load by itself."""
         if not names:
             return []
-        writes = {name: self._writes.get(name.lstrip("."), ()) for name in names}
+        # No function loads a tally, though a helper may be the one that keeps it.
+        writes = {n: () if n.startswith("/") else self._writes.get(bare(n), ()) for n in names}
         loaders = {
             name: {each.code.co_name for each in found if each.code is not self._root}
             for name, found in writes.items()

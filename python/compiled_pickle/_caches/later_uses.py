@@ -1,8 +1,9 @@
 """Finds the variables that the program goes on to use once the cache's call has returned.
 
 A model that a transform loads on first use stays unloaded after a hit. That is harmless, unless the
-script then takes it from its variable without a check. A name is all that is known of a variable,
-and an attribute's begins with a dot.
+script then takes it from its variable without a check. A tally stays at zero or empty, which is
+harmless unless the script would fail on that. A name is all that is known of a variable. An
+attribute's begins with a dot, and a tally's has a slash before all that.
 """
 
 import dis
@@ -21,6 +22,16 @@ from .stores import ATTRIBUTE_LOADS, Instructions
 from .writes import loaded_by
 
 _TESTS = ("POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT")
+_FILLERS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG", "NOP")
+_DIVISIONS = ("/", "//", "/=", "//=")
+#: The functions that have no result for an empty list.
+_REDUCTIONS = frozenset(
+    {"max", "min", "mean", "fmean", "median", "stack", "cat", "concat", "concatenate", "vstack"}
+)
+
+
+def bare(name: str) -> str:
+    return name.lstrip("/.")
 
 
 def _calling_frames() -> list[FrameType]:
@@ -30,9 +41,46 @@ def _calling_frames() -> list[FrameType]:
     return [frame for frame in frames if file_origin(frame.f_code.co_filename) <= Origin.USER]
 
 
+def _sole_callee(instructions: Instructions, index: int) -> str | None:
+    """The name of the function whose only argument ends with the load at this index."""
+    call = instructions[index + 1]
+    if not call.opname.startswith("CALL") or call.arg != 1:
+        return None
+    while index > 0 and instructions[index].opname in ATTRIBUTE_LOADS:
+        index -= 1
+    return next(iter(loaded_by(instructions[index - 1])), None)
+
+
+def _is_division(each: dis.Instruction) -> bool:
+    return each.opname.endswith("_DIVIDE") or (
+        each.opname == "BINARY_OP" and each.argrepr in _DIVISIONS
+    )
+
+
+def _tally_uses(instructions: Instructions) -> tuple[set[str], set[str]]:
+    """Return the names that must not be zero or empty, and those that are tested for it."""
+    used, tested = set[str](), set[str]()
+    kept = [each for each in instructions if each.opname not in _FILLERS]
+    for index, each in enumerate(kept[:-1]):
+        callee, rest = _sole_callee(kept, index), kept[index + 1 : index + 5]
+        is_item = len(rest) > 1 and (rest[1].opname == "BINARY_SUBSCR" or rest[1].argrepr == "[]")
+        rest = rest[1:] if callee == "len" else rest[2:] if is_item else rest
+        dot = "/." if each.opname in ATTRIBUTE_LOADS else "/"
+        names = [dot + name for name in loaded_by(each)[-1:]]
+        if callee in _REDUCTIONS or any(map(_is_division, rest[:1])):
+            used.update(names)
+        elif rest and (rest[0].opname.startswith(_TESTS) or _is_guard(rest)):
+            tested.update(names)
+    return used, tested
+
+
+def _is_guard(rest: Instructions) -> bool:
+    return len(rest) > 1 and rest[0].argval == 0 and rest[1].opname == "COMPARE_OP"
+
+
 def _uses(instructions: Instructions) -> tuple[set[str], set[str]]:
     """Return the names that are used, and those that are tested."""
-    used, tested = set[str](), set[str]()
+    used, tested = _tally_uses(instructions)
     for each, following in itertools.pairwise(instructions):
         if following.opname in ATTRIBUTE_LOADS and following.argval == "clear":
             continue
@@ -78,7 +126,7 @@ class LaterUses:
         pending = [(rest, frame.f_globals, set(self._loaders))]
         for instructions, namespace, names in pending:
             used, tested = _uses(instructions)
-            called = {name.lstrip(".") for name in used}
+            called = {bare(name) for name in used}
             left = {name for name in names - tested if called.isdisjoint(self._loaders[name])}
             yield from left & used
             for callee in self._callees(instructions, namespace) if left else ():

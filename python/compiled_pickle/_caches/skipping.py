@@ -19,6 +19,7 @@ from . import effects, misses
 from .changes import Snapshot
 from .effects import Effects, Note, attempt
 from .harmless import Harmless
+from .later_uses import bare
 from .lazy_state import Fill, note_switched
 from .trails import Step
 
@@ -125,7 +126,7 @@ class Skipping:
     def _needed_later(self, assigned: Iterable[str]) -> list[str]:
         """Only a variable's name is known, so any pattern that ends in that name leaves it out."""
         ignored = {word for each in self._call.ignore for word in re.findall(r"\w+", each)[-1:]}
-        names = [name for name in assigned if name.lstrip(".") not in ignored]
+        names = [name for name in assigned if bare(name) not in ignored]
         return self._effects.harmless.needed_later(names) if names else []
 
     def objection(self, key: str) -> str | None:
@@ -151,7 +152,7 @@ class Skipping:
         if note.other:
             return f"{self._call.name} runs again, since {note.other}"
         if not note.is_lasting:
-            return f"{heading} {needed[0].lstrip('.')}, which the program goes on to use"
+            return f"{heading} {bare(needed[0])}, which the program goes on to use"
         if not changed:
             return f"{heading} its arguments or its own state, which a hit would skip"
         return f"{heading} {changed}, which a hit would skip. If nothing depends on that: {way_out}"
