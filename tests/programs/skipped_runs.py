@@ -15,6 +15,7 @@ import py_compile
 import random
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import datasets
@@ -47,6 +48,8 @@ def split(*numbers):
 
 
 def mapped(rows, function, **options):
+    if IS_DIRECT:  # Datasets takes a second to hash a compiled function
+        options = {"new_fingerprint": uuid.uuid4().hex, **options}
     return rows.map(function, load_from_cache_file=not IS_DIRECT, **options)
 
 

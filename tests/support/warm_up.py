@@ -11,6 +11,6 @@ with tempfile.TemporaryDirectory() as _folder:
     datasets.load_from_disk(_folder).map(
         lambda row, layer: row, fn_kwargs={"layer": torch.nn.Linear(1, 1)}
     )
-torch.compile(lambda x: x.sin(), backend="eager")(torch.ones(1))
+torch.compile(lambda x: x.sin() * 2, backend="eager")(torch.ones(1))
 torch._dynamo.reset()
 gc.freeze()
