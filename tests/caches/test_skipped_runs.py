@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import shutil
+import zlib
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,16 @@ pytestmark = pytest.mark.ecosystem
 SCRIPT = Path(__file__).parents[1] / "programs" / "skipped_runs.py"
 
 
+def marks_of(name):
+    """Half of the programs, the same ones as others are added, run only with --exhaustive."""
+    if "gpu" in name:
+        return [pytest.mark.cuda]
+    return [pytest.mark.exhaustive] * (zlib.crc32(name.encode()) % 2)
+
+
 def programs(*prefixes):
     names = re.findall(rf"^def ((?:{'|'.join(prefixes)})_\w+)", SCRIPT.read_text(), flags=re.M)
-    return [pytest.param(name, marks=[pytest.mark.cuda] * ("gpu" in name)) for name in names]
+    return [pytest.param(name, marks=marks_of(name)) for name in names]
 
 
 @pytest.fixture
