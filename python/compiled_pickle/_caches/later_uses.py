@@ -15,10 +15,10 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from .._fingerprint.bytecode import nested_codes
+from .._fingerprint.bytecode import ATTRIBUTE_LOADS, nested_codes
 from .._fingerprint.origins import Origin, file_origin, is_users_function
 from .._fingerprint.rules import dict_of
-from .stores import ATTRIBUTE_LOADS, Instructions
+from .stores import Instructions
 from .writes import loaded_by
 
 _TESTS = ("POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT")
@@ -62,15 +62,16 @@ def _tally_uses(instructions: Instructions) -> tuple[set[str], set[str]]:
     used, tested = set[str](), set[str]()
     kept = [each for each in instructions if each.opname not in _FILLERS]
     for index, each in enumerate(kept[:-1]):
+        if not (loaded := loaded_by(each)):
+            continue
         callee, rest = _sole_callee(kept, index), kept[index + 1 : index + 5]
         is_item = len(rest) > 1 and (rest[1].opname == "BINARY_SUBSCR" or rest[1].argrepr == "[]")
         rest = rest[1:] if callee == "len" else rest[2:] if is_item else rest
-        dot = "/." if each.opname in ATTRIBUTE_LOADS else "/"
-        names = [dot + name for name in loaded_by(each)[-1:]]
+        name = ("/." if each.opname in ATTRIBUTE_LOADS else "/") + loaded[-1]
         if callee in _REDUCTIONS or any(map(_is_division, rest[:1])):
-            used.update(names)
+            used.add(name)
         elif rest and (rest[0].opname.startswith(_TESTS) or _is_guard(rest)):
-            tested.update(names)
+            tested.add(name)
     return used, tested
 
 

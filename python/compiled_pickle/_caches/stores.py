@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .._fingerprint.bytecode import nested_codes, statements
+from .._fingerprint.bytecode import ATTRIBUTE_LOADS, CONSTANT_LOADS, nested_codes, statements
 
 Instructions = list[dis.Instruction]
 
@@ -18,7 +18,6 @@ _CONTAINERS = frozenset(
 )
 _OWNERS = frozenset({"self", "cls"})
 SHARED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
-ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _PREAMBLE = ("RESUME", "MAKE_CELL", "COPY_FREE_VARS", "JUMP", "NOT_TAKEN", "END_FOR", "POP_ITER")
 
 
@@ -87,9 +86,7 @@ class Flow:
         return self.parameters.intersection(found) - {given}
 
     def is_empty(self, value: Instructions) -> bool:
-        constants = (
-            each.argval for each in value if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
-        )
+        constants = (each.argval for each in value if each.opname in CONSTANT_LOADS)
         is_zero = all(each in (0, None, "", ()) for each in constants)
         return is_zero and _CONTAINERS.issuperset(names_in(value)) and not self.variables(value)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .._fingerprint.bytecode import nested_codes
-from .stores import ATTRIBUTE_LOADS, SHARED_LOADS, Flow, Instructions, has_call, unconditional
+from .._fingerprint.bytecode import ATTRIBUTE_LOADS, nested_codes
+from .stores import SHARED_LOADS, Flow, Instructions, has_call, unconditional
 
 _ADDING = ("append", "extend", "add", "update")
 _LOADS = (*SHARED_LOADS, *ATTRIBUTE_LOADS, "LOAD_NAME")

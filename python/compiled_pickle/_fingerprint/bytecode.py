@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+
 _OPERATIONS = {
     "CACHE": _core.OP_PADDING,
     "NOP": _core.OP_PADDING,

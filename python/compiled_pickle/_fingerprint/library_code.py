@@ -8,11 +8,17 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .bytecode import Instruction, body_instructions, nested_codes, statements
+from .bytecode import (
+    ATTRIBUTE_LOADS,
+    CONSTANT_LOADS,
+    Instruction,
+    body_instructions,
+    nested_codes,
+    statements,
+)
 from .origins import is_standard
 from .rules import dict_of
 
-_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 #: The methods of lists and dicts that replace, move or remove entries.
 _EDITING_METHODS = frozenset(
     {"clear", "insert", "pop", "popitem", "remove", "reverse", "sort", "update"}
@@ -40,7 +46,7 @@ def _literal(instructions: list[Instruction]) -> tuple[object, ...]:
 
     with contextlib.suppress(IndexError):  # a part of it was computed
         for opname, argument in instructions:
-            if opname in _CONSTANT_LOADS:
+            if opname in CONSTANT_LOADS:
                 stack.append(argument)
             elif opname == "BUILD_LIST":
                 stack.append(pop(argument))
@@ -74,7 +80,7 @@ def _binding(instructions: list[Instruction]) -> Binding:
     codes = [each for each in arguments if isinstance(each, CodeType)]
     names = {each.opname for each in before}
     is_single = bool(before) and "JUMP_FORWARD" not in names  # or it is a conditional expression
-    is_constant = is_single and before[-1].opname in _CONSTANT_LOADS
+    is_constant = is_single and before[-1].opname in CONSTANT_LOADS
     is_display = is_single and before[-1].opname.startswith(("BUILD_", "LIST_", "MAP_", "DICT_"))
     loads = [each for each in before if each.opname != "RESUME"]
     calls = [each.opname for each in before if each.opname != "PRECALL"][-2:]
@@ -95,7 +101,7 @@ def _binding(instructions: list[Instruction]) -> Binding:
 
 def _is_edit(instruction: Instruction) -> bool:
     opname, argument = instruction
-    if opname in ("LOAD_ATTR", "LOAD_METHOD"):
+    if opname in ATTRIBUTE_LOADS:
         return argument in _EDITING_METHODS
     return opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
 

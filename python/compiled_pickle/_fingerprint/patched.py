@@ -146,9 +146,11 @@ def _home_of(owner: Any) -> Any:
 
 
 def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
+    def is_setting() -> bool:
+        return type(value) is not owner and _is_setting(value)  # an enum makes its own members
+
     is_module = isinstance(owner, ModuleType)
-    is_setting = _is_setting(value) and type(value) is not owner  # an enum makes its own members
-    is_plain = not is_dunder(name) and (_is_data(value) or callable(value) or is_setting)
+    is_plain = not is_dunder(name) and (_is_data(value) or callable(value) or is_setting())
     if not is_plain and type(value) is not functools.partialmethod:
         return False
     home = _home_of(owner)
@@ -174,7 +176,7 @@ def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     if all(each.literal for each in bindings):
         is_other = all(each.literal[0] and _differs(value, each.literal[0]) for each in bindings)
         is_other = is_other and (is_read or not name.startswith("_")) and not definition.edits(name)
-    elif all(each.path for each in bindings) and is_setting:
+    elif all(each.path for each in bindings) and is_setting():
         namespace = dict_of(sys.modules.get(home))
         is_other = all(_is_other_setting(value, each.path, namespace) for each in bindings)
     else:
@@ -201,7 +203,7 @@ def _is_imported(owner: Any, value: object) -> bool:
     module = getattr(value, "__module__", None) if callable(value) else None
     if not isinstance(owner, ModuleType) or not isinstance(module, str):
         return False
-    definition = definition_of(dict_of(owner)["__name__"])
+    definition = definition_of(_home_of(owner))
     names = definition.code.co_names if definition else ()
     return any(name.partition(".")[0] == module.partition(".")[0] for name in names)
 
