@@ -28,6 +28,7 @@ def extension(name: str, files: list[str]) -> Extension:
         include_dirs=["src", numpy.get_include()],
         extra_compile_args=compile_flags,
         extra_link_args=link_flags,
+        libraries=["dl"] if name == "_outside" and sys.platform == "linux" else [],
     )
 
 

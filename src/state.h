@@ -33,8 +33,8 @@
     X(digest) X(dtype) X(element_size) X(forward) X(nbytes) X(requires_grad) X(shape) \
     X(storage_offset) X(untyped_storage) X(update) X(items) X(numel) X(str) X(__getattr__) \
     X(cell_contents) X(scope) X(overrides) X(omitted) X(reached) X(plan_for) X(import_for) \
-    X(namespace_of) X(unfill) X(omit) X(tolerate) X(surroundings) X(config) X(unpatched_tensor) \
-    X(reads_whole)
+    X(namespace_of) X(entries_of) X(omit) X(tolerate) X(surroundings) X(config) X(unpatched_tensor) \
+    X(reads_whole) X(ordered) X(counted) X(digests)
 
 /* What the core creates or imports for itself. */
 #define OWNED(X) \

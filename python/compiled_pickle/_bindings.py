@@ -5,6 +5,7 @@ from importlib import import_module
 import xxhash
 
 from . import _core, _patches
+from ._caches.state import random_state
 from ._fingerprint import (
     array_rules,
     bytecode,
@@ -31,6 +32,7 @@ def _prepare_when_imported(library: str, module: str) -> None:
 
 
 def bind() -> None:
+    _patches.when_imported("torch", "seeds", random_state.note_torch)
     _core.bind(
         # Recognising modules and wrappers.
         module_types=recognition.module_types,

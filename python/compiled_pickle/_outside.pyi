@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import FrameType
 from typing import Any, TypeAlias, final
 
@@ -10,7 +10,7 @@ PROBE: int  # asks whether it exists
 WRITE: int
 APPEND: int
 UPDATE: int  # reads a file or writes it, and we cannot tell which
-UPDATE_TREE: int  # the same, for a file or for all that is in a folder
+WRITE_ASIDE: int  # writes a log, a lock or a library's own cache
 LIST: int
 FOLLOW_LINK: int
 MAKE_FOLDER: int
@@ -20,6 +20,8 @@ CONNECT: int  # the subject is SQLite's name for a database
 READ_VARIABLE: int
 SET_VARIABLE: int
 LIST_VARIABLES: int
+RUN_PROGRAM: int  # the subject is the arguments of an audit event
+IMPORTED: int  # the subject is the time at which the import began, or None for `ctypes`
 LOG_FULL: int
 BATCH_FULL: int  # the subject is a copy of the log's latest paths
 FAILURE: int  # the subject is an exception that a hook met
@@ -33,6 +35,7 @@ KEEPER: int  # it may keep what it reads where no fingerprint looks
 LOADER: int  # it may read, in native code, any file that it finds
 RESOLVER: int  # it probes each folder of a path, only to find links
 BOUNDARY: int  # the run starts beneath it
+SETTINGS: int  # it reads the variables that its user names
 
 PATH_MISSING: int
 PATH_FILE: int
@@ -42,6 +45,7 @@ KIND_FILE: int
 KIND_MADE: int
 KIND_PROBE: int
 KIND_FOLDER: int
+KIND_OUTPUT: int
 DIGEST_SIZE: int
 STAMP_SIZE: int
 
@@ -66,10 +70,27 @@ class Tap:
     @property
     def __wrapped__(self) -> Callable[..., Any]: ...
 
-def tap_constructor(cls: type, tapped: bool, /) -> None:
-    """Note the file that each new instance opens: its first argument, or `filename`."""
+def bind(
+    role_of: Callable[[FrameType], int] = ...,
+    set_eval_frame: Callable[[Any], Any] = ...,
+    mapped_inodes: Callable[[], Container[int]] = ...,
+) -> None: ...
+def hook_libraries() -> None:
+    """Have native code add its paths to the journals. Raises OSError."""
 
-def bind(role_of: Callable[[FrameType], int], set_eval_frame: Callable[[Any], Any]) -> None: ...
+def open_journal(descriptor: int, is_own: bool, /) -> None: ...
+def inherit_journals(keeps_parents: bool, /) -> None:
+    """Call this in a fork, whose parent's journal is not its own."""
+
+def watch_journal(change: int, /) -> int:
+    """Add to the number of this process's watchers, and return the journal's position. Events
+    that it has already are written again from here on."""
+
+def read_journal(position: int, /) -> tuple[list[tuple[int, bytes, bytes, int, bytes | None]], int]:
+    """Return the entries from here on, and the position after them. Each has an event, the folder
+    of a relative path, the path, the time, and the stamp then of a path that was to be written."""
+
+def tell_ancestors(event: int, path: bytes, /) -> None: ...
 def add_hook() -> bool:
     """Add the audit hook if it is not there yet. False if another hook refused it."""
 
@@ -96,7 +117,12 @@ def find_changes(
     the kinds that are not files. Return how many unchanged files were given a new stamp."""
 
 def digest_batch(
-    paths: tuple[bytes, ...], inputs: dict[bytes, bytes], base: bytes, started: int, /
+    paths: tuple[bytes, ...],
+    inputs: dict[bytes, bytes],
+    base: bytes,
+    started: int,
+    mapped: Container[int],
+    /,
 ) -> list[bytes]:
     """Add to `inputs` the small files that last changed before `started`, and return the rest."""
 

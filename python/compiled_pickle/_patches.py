@@ -33,7 +33,7 @@ class Event(enum.Enum):
 
     COMPILED_OBJECT = "Dynamo is imported, or a compiled object is loaded"
     KERNELS_LOADED = "kernels are first loaded"
-    OBSERVED_RUN = "a cache first computes a result under our fingerprint"
+    OBSERVED_RUN = "a cache first computes a result"
     PLAIN_KEYS = "plain keys are first loaded"
     PORTABLE = "`portable_state_dicts` is first on"
     WORKER = "a process first runs a job of `num_proc`"
@@ -459,38 +459,32 @@ TABLE: dict[str, list[Patch]] = {
     ],
     "native_readers": [
         _OBSERVING(
+            "importlib._bootstrap:_load_unlocked",
+            "Points each new library's calls of `open`, `stat` and their kin at hooks that note "
+            "the path, as is done for those that are loaded already",
+            make=f"{_READERS}:after_import",
+        ),
+    ],
+    "onnxruntime": [
+        Patch(
+            "onnxruntime:InferenceSession.__init__",
+            "Notes which state of its file a session has loaded",
+            wrap="_integrations.handles:create_session",
+        ),
+    ],
+    "seeds": [
+        Patch(
             target,
-            "Notes a file that native code opens, which raises no audit event",
-            is_optional=True,
-            **{how: f"{_READERS}:{hook}"},  # type: ignore[arg-type]
+            "Notes that a global random generator has been seeded",
+            wrap=f"_caches.state.random_state:{function}",
         )
-        for target, how, hook in (
-            ("torch:from_file", "wrap", "read_first"),
-            ("torch:UntypedStorage.from_file", "wrap", "read_first"),
-            ("torch:_C.import_ir_module", "wrap", "read_second"),
-            ("torch:_C.PyTorchFileReader.__init__", "wrap", "read_second"),
-            ("torch:_C.PyTorchFileWriter.__init__", "wrap", "write_second"),
-            ("torch:_C.ScriptModule.save", "wrap", "write_second"),
-            ("safetensors:safe_open", "run", "tap_safetensors"),
-            ("safetensors.torch:serialize_file", "wrap", "write_second"),
-            ("safetensors.numpy:serialize_file", "wrap", "write_second"),
-            ("tokenizers:Tokenizer.from_file", "wrap", "read_first"),
-            *(
-                (f"tokenizers:models.{model}.{name}", how, hook)
-                for model in ("BPE", "WordPiece", "WordLevel")
-                for name, how, hook in (
-                    ("__init__", "make", "opened_vocabulary"),
-                    ("from_file", "make", "vocabulary_loader"),
-                    ("read_file", "wrap", "read_vocabulary"),
-                )
-            ),
-            ("pyarrow.lib:encode_file_path", "wrap", "update_first"),
-            ("pyarrow._dataset:_stringify_path", "wrap", "update_first"),
-            ("pyarrow._fs:_stringify_path", "wrap", "update_first"),
-            ("pyarrow._fs:FileSystem.open_input_file", "wrap", "read_second"),
-            ("pyarrow._fs:FileSystem.open_input_stream", "wrap", "read_second"),
-            ("pyarrow.fs:_stringify_path", "wrap", "update_tree"),
-            ("pyarrow.dataset:_stringify_path", "wrap", "update_tree"),
+        for target, function in (
+            ("random:seed", "seed_python"),
+            ("numpy.random:seed", "seed_numpy"),
+            ("torch:seed", "pick_seed"),
+            ("torch:random.seed", "pick_seed"),
+            ("torch:cuda.manual_seed", "seed_cuda"),
+            ("torch:cuda.manual_seed_all", "seed_cuda"),
         )
     ],
     "dropped_keys": [
@@ -694,13 +688,13 @@ TABLE: dict[str, list[Patch]] = {
         ),
         *(
             _DATASETS(
-                target,
+                f"datasets.{target}",
                 "Tells that the cache has missed, and the transform is about to run",
-                wrap="_integrations.datasets:begin_run",
+                wrap=f"_integrations.datasets:{function}",
             )
-            for target in (
-                "datasets.arrow_dataset:Dataset._map_single",
-                "datasets.builder:GeneratorBasedBuilder._prepare_split",
+            for target, function in (
+                ("arrow_dataset:Dataset._map_single", "map_shard"),
+                ("builder:GeneratorBasedBuilder._prepare_split", "prepare_split"),
             )
         ),
         *(
@@ -746,9 +740,39 @@ TABLE: dict[str, list[Patch]] = {
             _JOBLIB(
                 f"joblib.memory:MemorizedFunc.{name}",
                 "Follows the call, to note what it loads and to say why it misses",
-                wrap="_integrations.joblib:call_cached",
+                wrap=f"_integrations.joblib:{function}",
             )
-            for name in ("_cached_call", "call")
+            for name, function in (("_cached_call", "call_cached"), ("call", "call_anew"))
+        ),
+        _JOBLIB(
+            "joblib.memory:MemorizedFunc.check_call_in_cache",
+            "Answers for such a call without changing the cache or the program",
+            wrap="_integrations.joblib:is_in_cache",
+        ),
+        *(
+            _JOBLIB(
+                f"joblib.{target}",
+                "Counts and removes a result's records with it",
+                wrap=f"_integrations.joblib:{function}",
+            )
+            for target, function in (
+                ("_store_backends:FileSystemStoreBackend.get_items", "list_items"),
+                ("_store_backends:StoreBackendMixin.enforce_store_limits", "enforce_limits"),
+                ("memory:MemorizedResult.clear", "clear_result"),
+            )
+        ),
+        *(
+            _JOBLIB(
+                f"joblib.{target}",
+                "Has `Parallel`'s workers import this package, if they may call a cached function",
+                wrap=f"_integrations.joblib:{function}",
+                is_optional=True,  # `submit` was `apply_async` before joblib 1.5
+            )
+            for target, function in (
+                ("memory:MemorizedFunc.__init__", "note_cached_function"),
+                ("_parallel_backends:LokyBackend.submit", "submit_job"),
+                ("_parallel_backends:LokyBackend.apply_async", "submit_job"),
+            )
         ),
         _JOBLIB(
             "joblib.memory:MemorizedFunc._call",

@@ -41,7 +41,7 @@ static PyObject *in_view(const Graph *graph, PyObject *dict)
         return PyErr_Format(PyExc_TypeError, "its attributes are a %s, not a dict",
                             Py_TYPE(dict)->tp_name);
     }
-    PyObject *earlier = before_runs(graph, node_at(graph, graph->current)->object, dict);
+    PyObject *earlier = in_place_of(graph, node_at(graph, graph->current)->object, dict);
     if (earlier == NULL) {
         return NULL;
     }

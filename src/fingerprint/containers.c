@@ -114,7 +114,10 @@ int walk_sequence(Graph *graph, PyObject *sequence)
 {
     int status = PyList_Check(sequence) ? begin_mutable(graph, TAG_LIST, PyList_GET_SIZE(sequence))
                                         : begin(graph, TAG_TUPLE, NODE_VALUE);
-    return status < 0 ? -1 : put_sequence(graph, sequence);
+    PyObject *items = status < 0 ? NULL : in_place_of(graph, sequence, sequence);
+    status = items == NULL ? -1 : put_sequence(graph, items);
+    Py_XDECREF(items);
+    return status;
 }
 
 int walk_dict(Graph *graph, PyObject *dict)
@@ -123,7 +126,7 @@ int walk_dict(Graph *graph, PyObject *dict)
     if (begin_mutable(graph, tag, PyDict_GET_SIZE(dict)) < 0) {
         return -1;
     }
-    PyObject *items = before_runs(graph, dict, dict);
+    PyObject *items = in_place_of(graph, dict, dict);
     if (items == NULL) {
         return -1;
     }

@@ -1,9 +1,10 @@
 #include "fingerprint/data.h"
 
 #include "fingerprint/failures.h"
+#include "fingerprint/memory.h"
 #include "fingerprint/threads.h"
 
-enum { CHUNK_SIZE = 4 * 1024 * 1024, THREADED_SIZE = 64 * 1024 };
+enum { CHUNK_SIZE = 4 * 1024 * 1024, MAX_ATTEMPTS = 5 };
 
 /* A node whose chunks wait for the threads. */
 typedef struct {
@@ -15,6 +16,7 @@ struct Data {
     Graph *graph;
     size_t node;
     bool in_place;
+    bool may_move;  /* there are other threads: see memory.h */
     uint64_t size;  /* of the pieces so far */
     Buffer staged;  /* the last of them, at most a chunk */
     Buffer digests; /* of the chunks before that */
@@ -48,7 +50,7 @@ static int fill_slot(const Data *data, size_t node, const uint8_t *digests, size
 int data_in_place(Data *data, PyObject *owner, const void *bytes, size_t size)
 {
     data->in_place = true;
-    if (size < THREADED_SIZE) {
+    if (size == 0 || (size < RELEASE_GIL_SIZE && !data->may_move)) {
         uint8_t digest[DIGEST_SIZE];
         return digest_of(data->graph->state, bytes, size, digest) < 0
                    ? -1
@@ -124,19 +126,64 @@ static int finish_waiting(Data *data, const Waiting *waiting)
     return fill_slot(data, waiting->node, data->digests.data, data->digests.size, waiting->size);
 }
 
-int hash_data(Graph *graph)
+static bool has_data(const Graph *graph, const Node *node)
 {
-    Data data = {.graph = graph};
+    return node->read != NULL && !(graph->has_orphans && node->reach == REACH_NONE);
+}
+
+/* Fills the slot from the Walk's `digests`. 0 if they lack the object. */
+static int recall(const Data *data, size_t index)
+{
+    if (data->graph->digests == NULL) {
+        return 0;
+    }
+    PyObject *address = PyLong_FromVoidPtr(node_at(data->graph, index)->object);
+    PyObject *entry =
+        address == NULL ? NULL : PyDict_GetItemWithError(data->graph->digests, address);
+    Py_XDECREF(address);
+    PyObject *object, *slot;
+    if (entry == NULL || !PyArg_ParseTuple(entry, "OS", &object, &slot)) {
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    memcpy(slot_of(data, index), PyBytes_AS_STRING(slot),
+           (size_t)Py_MIN(PyBytes_GET_SIZE(slot), (Py_ssize_t)DATA_SLOT_SIZE));
+    return 1;
+}
+
+static int remember_all(const Data *data)
+{
+    const Graph *graph = data->graph;
+    int status = 0;
+    for (size_t i = 0; status == 0 && graph->digests != NULL && i < node_count(graph); i++) {
+        const Node *node = node_at(graph, i);
+        if (has_data(graph, node)) {
+            PyObject *address = PyLong_FromVoidPtr(node->object);
+            PyObject *entry =
+                Py_BuildValue("Oy#", node->object, slot_of(data, i), (Py_ssize_t)DATA_SLOT_SIZE);
+            status = address == NULL || entry == NULL
+                         ? -1
+                         : PyDict_SetItem(graph->digests, address, entry);
+            Py_XDECREF(address);
+            Py_XDECREF(entry);
+        }
+    }
+    return status;
+}
+
+/* 1 if some memory was gone by the time that it was read. */
+static int hash_once(Graph *graph)
+{
+    Data data = {.graph = graph, .may_move = has_other_threads()};
     int status = 0;
     for (size_t i = 0; status == 0 && i < node_count(graph); i++) {
-        const Node *node = node_at(graph, i);
-        if (node->read != NULL && !(graph->has_orphans && node->reach == REACH_NONE)) {
-            status = PyErr_CheckSignals() < 0 ? -1 : read_node(&data, i);
+        if (has_data(graph, node_at(graph, i))) {
+            int known = PyErr_CheckSignals() < 0 ? -1 : recall(&data, i);
+            status = known == 0 ? read_node(&data, i) : Py_MIN(known, 0);
         }
     }
     if (status == 0) {
         status = hash_chunks(graph->state, BUFFER_ITEMS(data.chunks, Chunk),
-                             BUFFER_COUNT(data.chunks, Chunk));
+                             BUFFER_COUNT(data.chunks, Chunk), data.may_move);
     }
     for (size_t i = 0; i < BUFFER_COUNT(data.waiting, Waiting); i++) {
         Waiting *waiting = BUFFER_ITEMS(data.waiting, Waiting) + i;
@@ -149,5 +196,19 @@ int hash_data(Graph *graph)
     buffer_free(&data.digests);
     buffer_free(&data.chunks);
     buffer_free(&data.waiting);
-    return status;
+    return status == 0 ? remember_all(&data) : status;
+}
+
+int hash_data(Graph *graph)
+{
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        int status = hash_once(graph);
+        if (status <= 0) {
+            return status;
+        }
+    }
+    PyErr_Format(graph->state->fingerprint_error,
+                 "cannot fingerprint this %s: another thread keeps moving its tensors",
+                 Py_TYPE(node_at(graph, 0)->object)->tp_name);
+    return -1;
 }

@@ -1,8 +1,5 @@
 #include "fingerprint/digest.h"
 
-/* Below this, handing the GIL over costs more than the hashing. */
-enum { RELEASE_GIL_SIZE = 64 * 1024 };
-
 /* Before version 4, xxhash releases the GIL in update() alone. */
 static PyObject *hash_without_gil(const State *state, PyObject *view)
 {

@@ -15,4 +15,7 @@ int short_digest_of(const State *state, const void *bytes, size_t size, uint64_t
 /* Replaces all that follows `start` with a marker and its digest. */
 int collapse(const State *state, Buffer *buffer, size_t start);
 
+/* Below this size, handing the GIL over costs more than the hashing. */
+enum { RELEASE_GIL_SIZE = 64 * 1024 };
+
 #endif

@@ -13,6 +13,7 @@ typedef struct {
     uint32_t text_size; /* 0 until it is settled */
     uint32_t number;    /* of a mutable node, from 1 */
     uint32_t frame;     /* its innermost place on the stack, from 1 */
+    bool is_listed;     /* in the graph's `ordered` */
 } Progress;
 
 typedef struct {
@@ -82,6 +83,11 @@ static int open_node(Encoder *encoder, uint32_t index)
         sort_members(encoder, node) < 0) {
         return -1;
     }
+    if (graph->ordered != NULL && !progress->is_listed &&
+        PyList_Append(graph->ordered, node->object) < 0) {
+        return -1;
+    }
+    progress->is_listed = true;
     Frame frame = {encoder->output.size, index, 0, encoder->numbered, progress->frame};
     if (node->sharing == NODE_IDENTITY) {
         progress->number = ++encoder->numbered;

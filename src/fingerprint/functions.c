@@ -26,7 +26,7 @@ static int read_cell(const Graph *graph, PyObject *cell, PyObject **value)
     if (entries == NULL) {
         return -1;
     }
-    Py_SETREF(entries, before_runs(graph, cell, entries));
+    Py_SETREF(entries, in_place_of(graph, cell, entries));
     if (entries == NULL) {
         return -1;
     }

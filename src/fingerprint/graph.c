@@ -22,7 +22,10 @@ int open_graph(Graph *graph, const State *state, PyObject *walk)
     graph->state = state;
     graph->walk = walk;
     if (read_option(walk, state->name.overrides, &graph->overrides) < 0 ||
-        read_option(walk, state->name.omitted, &graph->omitted) < 0) {
+        read_option(walk, state->name.omitted, &graph->omitted) < 0 ||
+        read_option(walk, state->name.ordered, &graph->ordered) < 0 ||
+        read_option(walk, state->name.counted, &graph->counted) < 0 ||
+        read_option(walk, state->name.digests, &graph->digests) < 0) {
         return -1;
     }
     return read_option(walk, state->name.reached, &graph->reached);
@@ -44,7 +47,8 @@ void free_graph(Graph *graph)
     buffer_free(&graph->deferred);
     PyMem_Free(graph->table);
     PyObject *owned[] = {graph->overrides, graph->omitted, graph->reached, graph->plans,
-                         graph->unslotted, graph->named,   graph->opened,  graph->labels};
+                         graph->unslotted, graph->named,   graph->opened,  graph->labels,
+                         graph->ordered,   graph->counted, graph->digests};
     for (size_t i = 0; i < sizeof owned / sizeof owned[0]; i++) {
         Py_XDECREF(owned[i]);
     }
@@ -218,12 +222,28 @@ int put_edge(Graph *graph, PyObject *object, Label label)
     return graph->omitted == NULL ? 0 : note_label(graph, label, node);
 }
 
+/* Items are left out, as all of a container's count. */
+static int note_counted(const Graph *graph, Label label)
+{
+    if (graph->counted == NULL || label.name == NULL || label.step == STEP_KEY) {
+        return 0;
+    }
+    PyObject *holder = node_at(graph, graph->current)->object;
+    PyObject *entry = Py_BuildValue("NO", PyLong_FromVoidPtr(holder), label.name);
+    int status = entry == NULL ? -1 : PySet_Add(graph->counted, entry);
+    Py_XDECREF(entry);
+    return status;
+}
+
 int put_value(Graph *graph, PyObject *object, Label label)
 {
     bool may_be_omitted = graph->omitted != NULL && label.step != STEP_HIDDEN;
     int omitted = may_be_omitted ? is_omitted(graph, label) : 0;
     if (omitted != 0) {
         return omitted < 0 ? -1 : buffer_add_byte(&graph->payloads, TAG_IGNORED);
+    }
+    if (note_counted(graph, label) < 0) {
+        return -1;
     }
     if (!is_atom(object) || (graph->describing && label.step != STEP_HIDDEN)) {
         return buffer_add_byte(&graph->payloads, '>') < 0 ? -1 : put_edge(graph, object, label);

@@ -106,8 +106,8 @@ enum { DATA_SLOT_SIZE = DIGEST_SIZE + sizeof(uint64_t) };
 typedef struct {
     const State *state;
     PyObject *walk; /* borrowed: the Walk of `walks.py`, which says what the caller wants */
-    /* Three of its attributes, owned. The last two are NULL where it has None. */
-    PyObject *overrides, *omitted, *reached;
+    /* Its attributes, owned. All but the first are NULL where it has None. */
+    PyObject *overrides, *omitted, *reached, *ordered, *counted, *digests;
     bool counts_arguments;
     bool describing;  /* atoms become nodes too, so that each has a path */
     bool unseen;      /* given to the edges that are added */

@@ -8,7 +8,7 @@ typedef struct {
     Graph *graph;
     Reads *reads;
     PyObject *globals;
-    PyObject *own_globals; /* the same, unless before_runs() has changed them */
+    PyObject *own_globals; /* the same, unless in_place_of() has changed them */
     PyObject *code, *names, *constants;
     const uint8_t *next, *end;
 } Scan;
@@ -122,7 +122,7 @@ static int narrow(Scan *scan, PyObject **value, PyObject **path)
         return PyErr_Occurred() ? -1 : 0;
     }
     PyObject *globals = PyModule_GetDict(*value);
-    PyObject *names = before_runs(scan->graph, globals, globals);
+    PyObject *names = in_place_of(scan->graph, globals, globals);
     if (names == NULL) {
         return -1;
     }
@@ -328,7 +328,7 @@ int find_reads(Graph *graph, PyObject *function, Reads *reads)
         return -1;
     }
     Scan scan = {.graph = graph, .reads = reads, .own_globals = PyFunction_GET_GLOBALS(function)};
-    scan.globals = before_runs(graph, scan.own_globals, scan.own_globals);
+    scan.globals = in_place_of(graph, scan.own_globals, scan.own_globals);
     if (scan.globals == NULL) {
         return -1;
     }

@@ -3,6 +3,7 @@
 #include "fingerprint/attributes.h"
 #include "fingerprint/containers.h"
 #include "fingerprint/origins.h"
+#include "fingerprint/views.h"
 
 enum { PROTOCOL = 4 };
 
@@ -37,7 +38,12 @@ static int put_state_part(Graph *graph, PyObject *object, PyObject *part, PyObje
 {
     /* No state and no attributes are the same thing. */
     if (part == Py_None) {
-        return put_number(graph, 'A') < 0 ? -1 : put_number(graph, 0);
+        PyObject *empty = PyDict_New();
+        int status = empty == NULL || put_number(graph, 'A') < 0
+                         ? -1
+                         : put_attributes(graph, empty, ignored);
+        Py_XDECREF(empty);
+        return status;
     }
     if (!PyDict_CheckExact(part)) {
         return put_number(graph, 'V') < 0 ? -1 : put_value(graph, part, HIDDEN);
@@ -77,11 +83,14 @@ static int put_iterated(Graph *graph, PyObject *iterator, bool pairs)
         status = PyList_Append(items, item) < 0 ? -1 : check_interrupt(graph);
         Py_DECREF(item);
     }
-    if (PyErr_Occurred()) {
+    PyObject *holder = node_at(graph, graph->current)->object;
+    PyObject *viewed = PyErr_Occurred() ? NULL : in_place_of(graph, holder, items);
+    if (viewed == NULL) {
         status = -1;
-    } else if (items != NULL) {
-        status = pairs ? put_pairs(graph, items, STEP_KEY) : put_sequence(graph, items);
+    } else {
+        status = pairs ? put_pairs(graph, viewed, STEP_KEY) : put_sequence(graph, viewed);
     }
+    Py_XDECREF(viewed);
     Py_XDECREF(items);
     return status;
 }

@@ -1,5 +1,7 @@
 #include "fingerprint/threads.h"
 
+#include "fingerprint/memory.h"
+
 enum { MAX_THREADS = 16, BYTES_PER_THREAD = 4 * 1024 * 1024 };
 
 /* Guarded by the GIL, which a thread holds except while xxhash reads a chunk. */
@@ -7,7 +9,7 @@ typedef struct {
     const State *state;
     Chunk *chunks;
     size_t count, next;
-    bool failed;
+    bool may_move, has_moved, failed;
 } Work;
 
 typedef struct {
@@ -15,17 +17,33 @@ typedef struct {
     PyThread_type_lock running;
 } Worker;
 
+static int hash_copy(Work *work, Chunk *chunk, Buffer *copy)
+{
+    if (buffer_reserve(copy, chunk->size + 1) < 0) {
+        return -1;
+    }
+    PyThreadState *saved = chunk->size < RELEASE_GIL_SIZE ? NULL : PyEval_SaveThread();
+    bool is_copied = copy_if_mapped(copy->data, chunk->bytes, chunk->size);
+    if (saved != NULL) {
+        PyEval_RestoreThread(saved);
+    }
+    work->has_moved |= !is_copied;
+    return is_copied ? digest_of(work->state, copy->data, chunk->size, chunk->digest) : 0;
+}
+
 static int take_chunks(Work *work)
 {
-    while (work->next < work->count && !work->failed) {
+    Buffer copy = {0};
+    int status = 0;
+    while (status == 0 && work->next < work->count && !work->failed) {
         Chunk *chunk = &work->chunks[work->next++];
-        if (digest_of(work->state, chunk->bytes, chunk->size, chunk->digest) < 0 ||
-            PyErr_CheckSignals() < 0) {
-            work->failed = true;
-            return -1;
-        }
+        status = work->may_move ? hash_copy(work, chunk, &copy)
+                                : digest_of(work->state, chunk->bytes, chunk->size, chunk->digest);
+        status = status < 0 ? -1 : PyErr_CheckSignals();
     }
-    return 0;
+    work->failed |= status < 0;
+    buffer_free(&copy);
+    return status;
 }
 
 static void run_worker(void *argument)
@@ -72,9 +90,9 @@ static Py_ssize_t helpers_for(const Work *work)
     return PyErr_Occurred() ? -1 : Py_MAX(Py_MIN(useful, available), 1) - 1;
 }
 
-int hash_chunks(const State *state, Chunk *chunks, size_t count)
+int hash_chunks(const State *state, Chunk *chunks, size_t count, bool may_move)
 {
-    Work work = {state, chunks, count, 0, false};
+    Work work = {.state = state, .chunks = chunks, .count = count, .may_move = may_move};
     Py_ssize_t wanted = helpers_for(&work), started = 0;
     if (wanted < 0) {
         return -1;
@@ -95,5 +113,5 @@ int hash_chunks(const State *state, Chunk *chunks, size_t count)
         PyErr_SetString(PyExc_RuntimeError, "a hashing thread failed");
         return -1;
     }
-    return status;
+    return status < 0 ? -1 : work.has_moved;
 }

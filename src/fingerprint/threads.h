@@ -11,7 +11,9 @@ typedef struct {
 } Chunk;
 
 /* Fills in every digest. Call with the GIL. The threads end before it returns, even on Ctrl-C,
- * so there is no pool for a fork to break. */
-int hash_chunks(const State *state, Chunk *chunks, size_t count);
+ * so there is no pool for a fork to break.
+ *
+ * If `may_move`, each chunk is first copied as memory.h describes. 1 if one was gone. */
+int hash_chunks(const State *state, Chunk *chunks, size_t count, bool may_move);
 
 #endif

@@ -1,6 +1,6 @@
 #include "fingerprint/views.h"
 
-PyObject *before_runs(const Graph *graph, PyObject *holder, PyObject *entries)
+PyObject *in_place_of(const Graph *graph, PyObject *holder, PyObject *entries)
 {
     if (PyDict_GET_SIZE(graph->overrides) == 0) {
         return Py_NewRef(entries);
@@ -9,13 +9,19 @@ PyObject *before_runs(const Graph *graph, PyObject *holder, PyObject *entries)
     if (address == NULL) {
         return NULL;
     }
-    bool is_filled = PyDict_GetItem(graph->overrides, address) != NULL;
+    bool is_replaced = PyDict_GetItem(graph->overrides, address) != NULL;
     Py_DECREF(address);
-    if (!is_filled) {
+    if (!is_replaced) {
         return Py_NewRef(entries);
     }
-    return PyObject_CallMethodObjArgs(graph->walk, graph->state->name.unfill, holder, entries,
-                                      NULL);
+    PyObject *viewed = PyObject_CallMethodObjArgs(graph->walk, graph->state->name.entries_of,
+                                                  holder, entries, NULL);
+    if (viewed != NULL && viewed != entries &&
+        !(PyDict_Check(entries) ? PyDict_Check(viewed) : PyList_Check(viewed))) {
+        PyErr_SetString(PyExc_SystemError, "the walk replaced entries with another type");
+        Py_CLEAR(viewed);
+    }
+    return viewed;
 }
 
 PyObject *without_omitted(const Graph *graph, PyObject *entries, Step step)

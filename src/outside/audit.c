@@ -1,7 +1,5 @@
 #include "outside/audit.h"
 
-#include <fcntl.h>
-
 #include "outside/logs.h"
 
 #define SELF_TEST "compiled_pickle.observe"
@@ -38,13 +36,7 @@ static Event event_of_open(PyObject *args)
         }
         return letter == 'a' ? EVENT_APPEND : EVENT_WRITE;
     }
-    if ((flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND)) {
-        return EVENT_APPEND;
-    }
-    if ((flags & O_ACCMODE) == O_WRONLY || (flags & (O_TRUNC | O_EXCL))) {
-        return EVENT_WRITE;
-    }
-    return (flags & O_ACCMODE) == O_RDWR ? EVENT_UPDATE : EVENT_READ;
+    return event_of_opening(flags);
 }
 
 static int note_paths(State *state, const PathEvent *row, PyObject *args)
@@ -87,6 +79,13 @@ static int dispatch(State *state, const char *name, PyObject *args)
     if (strcmp(name, "os.putenv") == 0 && PyTuple_GET_SIZE(args) == 2) {
         return note_event(state, EVENT_SET_VARIABLE, PyTuple_GET_ITEM(args, 0));
     }
+    if (strcmp(name, "subprocess.Popen") == 0 || strcmp(name, "os.system") == 0 ||
+        strcmp(name, "os.posix_spawn") == 0 || strcmp(name, "os.exec") == 0) {
+        return note_event(state, EVENT_RUN_PROGRAM, args);
+    }
+    if (strncmp(name, "ctypes.dlsym", strlen("ctypes.dlsym")) == 0) {
+        return note_event(state, EVENT_IMPORTED, Py_None);
+    }
     if (strcmp(name, "os.chdir") == 0) {
         state->folder_changed = true;
         return 0;
@@ -104,7 +103,7 @@ static int hook(const char *name, PyObject *args, void *data)
 {
     State *state = data;
     state->hook_ran = true;
-    if (!state->watching || strchr("oesp", name[0]) == NULL) {
+    if (!state->watching || strchr("oespc", name[0]) == NULL) {
         return 0;
     }
     if (PyInterpreterState_Get() != state->interpreter || !PyTuple_Check(args)) {

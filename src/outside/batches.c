@@ -19,6 +19,7 @@ typedef struct {
     char *arena;
     Item *items;
     Py_ssize_t count;
+    PyObject *mapped; /* borrowed: see may_change_unstamped() */
 } Batch;
 
 /* Reads a small regular file that has not changed since before the run. Needs no GIL. */
@@ -83,8 +84,11 @@ static int digest_items(const State *state, const Batch *batch, PyObject *inputs
     for (Py_ssize_t next = 0; next < batch->count;) {
         for (Py_ssize_t end = fill_arena(batch, next); next < end; next++) {
             const Item *item = &batch->items[next];
-            if ((item->bytes == NULL ? PyList_Append(others, item->path)
-                                     : add_item(state, item, inputs)) < 0) {
+            PyObject *mapped = batch->mapped;
+            int is_left =
+                item->bytes == NULL ? 1 : may_change_unstamped(state, &item->stamp, &mapped);
+            if (is_left < 0 ||
+                (is_left ? PyList_Append(others, item->path) : add_item(state, item, inputs)) < 0) {
                 return -1;
             }
         }
@@ -105,17 +109,17 @@ static bool holds_bytes(PyObject *tuple)
 
 static PyObject *digest_batch(PyObject *module, PyObject *args)
 {
-    PyObject *paths, *inputs;
+    PyObject *paths, *inputs, *mapped;
     const char *base;
     long long started;
-    if (!PyArg_ParseTuple(args, "O!O!yL:digest_batch", &PyTuple_Type, &paths, &PyDict_Type, &inputs,
-                          &base, &started) ||
+    if (!PyArg_ParseTuple(args, "O!O!yLO:digest_batch", &PyTuple_Type, &paths, &PyDict_Type,
+                          &inputs, &base, &started, &mapped) ||
         !holds_bytes(paths)) {
         return NULL;
     }
     Py_ssize_t count = PyTuple_GET_SIZE(paths);
-    Batch batch = {base, started, PyMem_Malloc(ARENA_SIZE), PyMem_Calloc(count, sizeof(Item)),
-                   count};
+    Batch batch = {base,  started, PyMem_Malloc(ARENA_SIZE), PyMem_Calloc(count, sizeof(Item)),
+                   count, mapped};
     PyObject *others =
         batch.arena == NULL || batch.items == NULL ? PyErr_NoMemory() : PyList_New(0);
     for (Py_ssize_t i = 0; batch.items != NULL && i < count; i++) {

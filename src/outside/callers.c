@@ -69,12 +69,12 @@ int find_callers(const State *state, bool only_direct, Callers *callers)
             break;
         }
         if (!(seen & ROLE_USER)) {
-            callers->direct = thin && (role & ROLE_USER);
+            callers->direct = thin && (role & (ROLE_USER | ROLE_SETTINGS));
             callers->noise = role & ROLE_NOISE;
             callers->loader |= (role & ROLE_LOADER) != 0;
             callers->resolving |= (role & ROLE_RESOLVER) != 0;
             thin = thin && (role & (ROLE_THIN | ROLE_USER));
-            if (callers->noise || (only_direct && !thin)) {
+            if (callers->noise || (only_direct && (!thin || callers->direct))) {
                 break;
             }
         }

@@ -49,7 +49,8 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *inputs)
     return packed;
 }
 
-/* The sum of the entries' digests, which does not depend on the order in which threads read. */
+/* The sum of the entries' digests, which does not depend on the order in which threads read.
+ * What a run wrote is left out. */
 static PyObject *summarise(PyObject *module, PyObject *inputs)
 {
     if (!PyDict_Check(inputs)) {
@@ -60,6 +61,9 @@ static PyObject *summarise(PyObject *module, PyObject *inputs)
     for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &key, &value);) {
         if (!check_entry(key, value)) {
             return NULL;
+        }
+        if (PyBytes_AS_STRING(key)[0] == KIND_OUTPUT) {
+            continue;
         }
         uint8_t *entry = PyMem_Malloc(LENGTH_SIZE + (size_t)PyBytes_GET_SIZE(key) + DIGEST_SIZE);
         if (entry == NULL) {

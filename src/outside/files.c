@@ -10,7 +10,7 @@
 #define st_ctim st_ctimespec
 #endif
 
-enum { MAX_LARGE_DIGESTS = 4096 };
+enum { MAX_LARGE_DIGESTS = 4096, WRITEBACK_SECONDS = 120, MAX_UNSTAMPED = 8 };
 static const int64_t SECOND = 1000000000;
 
 /* What reads files, one after another. */
@@ -19,6 +19,8 @@ typedef struct {
     int64_t max_size; /* a larger file counts by its size and modification time */
     int64_t began;
     char *piece;
+    PyObject *mapped; /* see may_change_unstamped() */
+    int unstamped;
 } Reader;
 
 static int64_t nanoseconds(struct timespec time)
@@ -63,6 +65,37 @@ bool changed_before(const Stamp *stamp, int64_t moment)
 {
     int64_t tick = stamp->changed % SECOND == 0 ? 2 * SECOND : SECOND / 50;
     return stamp->changed < moment - tick;
+}
+
+static bool is_recent(const Stamp *stamp)
+{
+    return stamp->changed > time_now() - (WRITEBACK_SECONDS * SECOND);
+}
+
+int may_change_unstamped(const State *state, const Stamp *stamp, PyObject **mapped)
+{
+    if (!is_recent(stamp)) {
+        return 0;
+    }
+    if (*mapped == NULL && (*mapped = PyObject_CallNoArgs(state->mapped_inodes)) == NULL) {
+        return -1;
+    }
+    PyObject *inode = PyLong_FromUnsignedLongLong((unsigned long long)stamp->inode);
+    int found = inode == NULL ? -1 : PySequence_Contains(*mapped, inode);
+    Py_XDECREF(inode);
+    return found;
+}
+
+/* Whether the next write is sure to change the stamp; -1 on error. It is quicker to read a few
+ * small files again than to find out who has mapped them. */
+static int stamp_lasts(Reader *reader, const Stamp *stamp)
+{
+    if (!changed_before(stamp, reader->began) ||
+        (is_recent(stamp) && stamp->size <= PIECE_SIZE && reader->unstamped++ < MAX_UNSTAMPED)) {
+        return 0;
+    }
+    int may_change = may_change_unstamped(reader->state, stamp, &reader->mapped);
+    return may_change < 0 ? -1 : !may_change;
 }
 
 Py_ssize_t read_piece(int file, char *piece, int64_t wanted)
@@ -138,7 +171,7 @@ done:
 }
 
 /* A checkpoint is read once in a process, however many records name it. */
-static PyObject *hash_large_file(const Reader *reader, int file, const Stamp *stamp, int64_t device)
+static PyObject *hash_large_file(Reader *reader, int file, const Stamp *stamp, int64_t device)
 {
     int64_t identity[] = {stamp->size, stamp->modified, stamp->changed, stamp->inode, device};
     if (stamp->size > reader->max_size) {
@@ -155,8 +188,8 @@ static PyObject *hash_large_file(const Reader *reader, int file, const Stamp *st
         if (PyDict_GET_SIZE(known) >= MAX_LARGE_DIGESTS) {
             PyDict_Clear(known);
         }
-        bool lasts = digest != NULL && digest != Py_None && changed_before(stamp, reader->began);
-        if (lasts && PyDict_SetItem(known, key, digest) < 0) {
+        int lasts = digest == NULL || digest == Py_None ? 0 : stamp_lasts(reader, stamp);
+        if (lasts < 0 || (lasts && PyDict_SetItem(known, key, digest) < 0)) {
             Py_CLEAR(digest);
         }
     }
@@ -166,7 +199,7 @@ static PyObject *hash_large_file(const Reader *reader, int file, const Stamp *st
 
 /* Gives the digest of a regular file, and its stamp after it was read.
  * Returns 1, or 0 if there is no such file to read, or -1 with an exception. */
-static int read_value(const Reader *reader, const char *path, int64_t expected_size, Value *value)
+static int read_value(Reader *reader, const char *path, int64_t expected_size, Value *value)
 {
     struct stat status;
     PyThreadState *thread = PyEval_SaveThread();
@@ -204,7 +237,7 @@ static int read_value(const Reader *reader, const char *path, int64_t expected_s
 
 static int open_reader(Reader *reader, PyObject *module, int64_t max_size)
 {
-    *reader = (Reader){state_of(module), max_size, time_now(), PyMem_Malloc(PIECE_SIZE)};
+    *reader = (Reader){state_of(module), max_size, time_now(), PyMem_Malloc(PIECE_SIZE), NULL, 0};
     if (reader->piece == NULL) {
         PyErr_NoMemory();
         return -1;
@@ -212,15 +245,23 @@ static int open_reader(Reader *reader, PyObject *module, int64_t max_size)
     return 0;
 }
 
-static int store_value(const Reader *reader, PyObject *inputs, PyObject *key, Value value)
+static void close_reader(Reader *reader)
 {
-    if (!changed_before(&value.stamp, reader->began)) {
+    PyMem_Free(reader->piece);
+    Py_XDECREF(reader->mapped);
+}
+
+/* 1 if it kept the stamp. */
+static int store_value(Reader *reader, PyObject *inputs, PyObject *key, Value value)
+{
+    int lasts = stamp_lasts(reader, &value.stamp);
+    if (lasts == 0) {
         value.stamp = (Stamp){0};
     }
-    PyObject *packed = PyBytes_FromStringAndSize((char *)&value, sizeof value);
+    PyObject *packed = lasts < 0 ? NULL : PyBytes_FromStringAndSize((char *)&value, sizeof value);
     int status = packed == NULL ? -1 : PyDict_SetItem(inputs, key, packed);
     Py_XDECREF(packed);
-    return status;
+    return status < 0 ? -1 : lasts;
 }
 
 static bool check_pair(PyObject *key, PyObject *value, Py_ssize_t size)
@@ -244,7 +285,7 @@ PyObject *file_key(PyObject *path)
 }
 
 /* Adds one file to `inputs` if it still has the stamp that it was read with. */
-static int digest_file(const Reader *reader, PyObject *path, const Stamp *stamp, PyObject *inputs)
+static int digest_file(Reader *reader, PyObject *path, const Stamp *stamp, PyObject *inputs)
 {
     Value value;
     int found = read_value(reader, PyBytes_AS_STRING(path), stamp->size, &value);
@@ -286,7 +327,7 @@ static PyObject *digest_files(PyObject *module, PyObject *args)
         }
         Py_DECREF(path);
     }
-    PyMem_Free(reader.piece);
+    close_reader(&reader);
     return unusual;
 }
 
@@ -316,8 +357,9 @@ static int file_holds(Check *check, PyObject *key, const Value *recorded)
     if (found <= 0 || memcmp(value.digest, recorded->digest, DIGEST_SIZE) != 0) {
         return Py_MIN(found, 0);
     }
-    check->restamped += changed_before(&value.stamp, check->reader.began);
-    return store_value(&check->reader, check->inputs, key, value) < 0 ? -1 : 1;
+    int is_stamped = store_value(&check->reader, check->inputs, key, value);
+    check->restamped += is_stamped > 0;
+    return is_stamped < 0 ? -1 : 1;
 }
 
 static int holds_in_python(const Check *check, PyObject *key, const Value *recorded)
@@ -336,6 +378,7 @@ static int input_holds(Check *check, PyObject *key, const Value *recorded)
     switch (text[0]) {
     case KIND_FILE:
     case KIND_MADE:
+    case KIND_OUTPUT:
         return file_holds(check, key, recorded);
     case KIND_PROBE:
         return stamp_path(text + 1, &stamp) == recorded->digest[0];
@@ -376,7 +419,7 @@ static PyObject *find_changes(PyObject *module, PyObject *args)
         }
         Py_DECREF(key);
     }
-    PyMem_Free(check.reader.piece);
+    close_reader(&check.reader);
     return go_on < 0 ? NULL : PyLong_FromSsize_t(check.restamped);
 }
 

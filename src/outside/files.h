@@ -23,7 +23,7 @@ typedef struct {
 typedef enum { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_SPECIAL } PathType;
 
 /* The first byte of an input's key, for the kinds that are checked without Python's help. */
-enum { KIND_FILE = 'F', KIND_MADE = 'M', KIND_PROBE = 'P', KIND_FOLDER = 'D' };
+enum { KIND_FILE = 'F', KIND_MADE = 'M', KIND_PROBE = 'P', KIND_FOLDER = 'D', KIND_OUTPUT = 'O' };
 
 /* Follows links. Call with the GIL, which it lets go of meanwhile. */
 PathType stamp_path(const char *path, Stamp *stamp);
@@ -35,6 +35,12 @@ bool same_stamp(const Stamp *one, const Stamp *other);
 /* File systems keep time in ticks, and a second write within one tick leaves the same stamp. This
  * is true only if the file last changed more than a tick before `moment`. */
 bool changed_before(const Stamp *stamp, int64_t moment);
+
+/* Linux sets a file's times when a page that is mapped becomes dirty, and not for further writes
+ * until it has written that page back, which it does within about half a minute. So this is 1 for
+ * a file that changed lately and that a process has mapped for writing, and -1 on error.
+ * `*mapped` keeps the inodes of such files for the next call, and the caller releases it. */
+int may_change_unstamped(const State *state, const Stamp *stamp, PyObject **mapped);
 
 /* In nanoseconds, as in a stamp. */
 int64_t time_now(void);

@@ -4,6 +4,7 @@
 
 #include "outside/callers.h"
 #include "outside/files.h"
+#include "outside/libraries.h"
 
 /* A log is a tuple of these. See `Log` in _outside.pyi. */
 enum { READS, PROBES, VARIABLES, KEPT, DEFERRED, BATCH, FOLDER, LIMIT, NOTIFY, LOG_SIZE };
@@ -129,7 +130,8 @@ static int log_event(const State *state, PyObject *log, Event event, PyObject *s
         return log_variable(log, subject, callers);
     }
     if (event == EVENT_EXECUTE || event == EVENT_SET_VARIABLE || event == EVENT_LIST_VARIABLES ||
-        event == EVENT_CONNECT || event == EVENT_FIND_CLASS || event == EVENT_READ_VARIABLE) {
+        event == EVENT_CONNECT || event == EVENT_FIND_CLASS || event == EVENT_READ_VARIABLE ||
+        event == EVENT_RUN_PROGRAM || event == EVENT_IMPORTED) {
         return notify(state, log, event, subject, callers);
     }
     PyObject *path = path_for_log(state, log, subject);
@@ -163,23 +165,29 @@ static PyObject *as_path(PyObject *subject)
 }
 
 /* The name of a variable is encoded as a path is. */
-static int deliver(const State *state, PyObject *logs, Event event, PyObject *subject)
+static int deliver(State *state, PyObject *logs, Event event, PyObject *subject)
 {
     bool of_variables = event == EVENT_READ_VARIABLE || event == EVENT_LIST_VARIABLES;
     Callers callers = {0};
-    /* Whoever writes a file, it is no longer an input. The importer is noise, but not what it runs.
-     */
-    bool writes = event == EVENT_WRITE || event == EVENT_APPEND || event == EVENT_MAKE_FOLDER;
-    if (!writes && event != EVENT_EXECUTE && event != EVENT_SET_VARIABLE &&
-        find_callers(state, of_variables, &callers) < 0) {
+    /* The importer is noise, but not what it runs. */
+    bool is_anyones = event == EVENT_MAKE_FOLDER || event == EVENT_EXECUTE ||
+                      event == EVENT_SET_VARIABLE || event == EVENT_IMPORTED;
+    if ((event == EVENT_IMPORTED && hook_new_libraries(state) < 0) ||
+        (!is_anyones && find_callers(state, of_variables, &callers) < 0)) {
         return -1;
+    }
+    /* Whoever writes a file, it is no longer an input. */
+    if (callers.noise && (event == EVENT_WRITE || event == EVENT_APPEND)) {
+        event = EVENT_WRITE_ASIDE;
+        callers.noise = false;
     }
     if (callers.noise || (callers.resolving && event == EVENT_PROBE) ||
         (of_variables && !callers.direct)) {
         return 0;
     }
-    bool as_given =
-        event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES || event == EVENT_FIND_CLASS;
+    bool as_given = event == EVENT_EXECUTE || event == EVENT_LIST_VARIABLES ||
+                    event == EVENT_FIND_CLASS || event == EVENT_RUN_PROGRAM ||
+                    event == EVENT_IMPORTED;
     PyObject *name = as_given ? Py_NewRef(subject) : as_path(subject);
     if (name == NULL) {
         return PyErr_Occurred() ? -1 : 0;

@@ -5,17 +5,22 @@
 #include "outside/batches.h"
 #include "outside/entries.h"
 #include "outside/files.h"
+#include "outside/journal.h"
+#include "outside/libraries.h"
 #include "outside/logs.h"
 #include "outside/tap.h"
 
 static PyObject *bind(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"role_of", "set_eval_frame", NULL};
-    PyObject *role_of, *set_eval_frame;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO:bind", names, &role_of, &set_eval_frame)) {
+    static char *names[] = {"role_of", "set_eval_frame", "mapped_inodes", NULL};
+    State *state = state_of(module);
+    PyObject *role_of = state->role_of, *set_eval_frame = state->set_eval_frame;
+    PyObject *mapped_inodes = state->mapped_inodes;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OOO:bind", names, &role_of, &set_eval_frame,
+                                     &mapped_inodes)) {
         return NULL;
     }
-    State *state = state_of(module);
+    Py_SETREF(state->mapped_inodes, Py_NewRef(mapped_inodes));
     Py_SETREF(state->role_of, Py_NewRef(role_of));
     Py_SETREF(state->set_eval_frame, Py_NewRef(set_eval_frame));
     Py_RETURN_NONE;
@@ -33,11 +38,11 @@ static int add_constants(PyObject *module)
     static const struct {
         const char *name;
         long value;
-    } constants[] = {{"PATH_MISSING", PATH_MISSING}, {"PATH_FILE", PATH_FILE},
-                     {"PATH_FOLDER", PATH_FOLDER},   {"KIND_FILE", KIND_FILE},
-                     {"KIND_MADE", KIND_MADE},       {"KIND_PROBE", KIND_PROBE},
-                     {"KIND_FOLDER", KIND_FOLDER},   {"DIGEST_SIZE", DIGEST_SIZE},
-                     {"STAMP_SIZE", sizeof(Stamp)},  EVENTS(EVENT) ROLES(ROLE)};
+    } constants[] = {
+        {"PATH_MISSING", PATH_MISSING}, {"PATH_FILE", PATH_FILE},     {"PATH_FOLDER", PATH_FOLDER},
+        {"KIND_FILE", KIND_FILE},       {"KIND_MADE", KIND_MADE},     {"KIND_PROBE", KIND_PROBE},
+        {"KIND_FOLDER", KIND_FOLDER},   {"KIND_OUTPUT", KIND_OUTPUT}, {"DIGEST_SIZE", DIGEST_SIZE},
+        {"STAMP_SIZE", sizeof(Stamp)},  EVENTS(EVENT) ROLES(ROLE)};
 #undef EVENT
 #undef ROLE
     for (size_t i = 0; i < sizeof constants / sizeof constants[0]; i++) {
@@ -52,20 +57,22 @@ static int fill_state(State *state)
 {
     state->role_of = Py_NewRef(Py_None);
     state->set_eval_frame = Py_NewRef(Py_None);
+    state->mapped_inodes = Py_NewRef(Py_None);
     PyObject *xxhash = PyImport_ImportModule("xxhash");
     bool filled = xxhash != NULL &&
                   (state->hasher_type = PyObject_GetAttrString(xxhash, "xxh3_128")) != NULL &&
                   (state->hash_bytes = PyObject_GetAttrString(xxhash, "xxh3_128_digest")) != NULL &&
                   (state->logs = PyTuple_New(0)) != NULL && (state->roles = PyDict_New()) != NULL &&
-                  (state->large_digests = PyDict_New()) != NULL;
+                  (state->large_digests = PyDict_New()) != NULL &&
+                  (state->hooked = PySet_New(NULL)) != NULL;
     Py_XDECREF(xxhash);
     return filled ? 0 : -1;
 }
 
 static int exec_module(PyObject *module)
 {
-    PyMethodDef *tables[] = {audit_methods, batch_methods, entry_methods,
-                             file_methods,  log_methods,   tap_methods};
+    PyMethodDef *tables[] = {audit_methods,   batch_methods,   entry_methods, file_methods,
+                             journal_methods, library_methods, log_methods};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return -1;

@@ -2,6 +2,7 @@
 
 #include <structmember.h>
 
+#include "outside/files.h"
 #include "outside/logs.h"
 
 typedef struct {
@@ -29,10 +30,27 @@ static PyObject *path_among(const Tap *tap, PyObject *const *args, Py_ssize_t co
     return path;
 }
 
+/* The event comes after the import, and its subject is the time at which that began. */
+static PyObject *call_importer(State *state, const Tap *tap, PyObject *const *args, size_t count,
+                               PyObject *keywords)
+{
+    int64_t began = time_now();
+    PyObject *result = PyObject_Vectorcall(tap->original, args, count, keywords);
+    PyObject *time = result == NULL ? NULL : PyLong_FromLongLong(began);
+    if (time == NULL || note_event(state, EVENT_IMPORTED, time) < 0) {
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(time);
+    return result;
+}
+
 static PyObject *call_tap(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords)
 {
     Tap *tap = (Tap *)self;
     State *state = PyType_GetModuleState(Py_TYPE(self));
+    if (state->watching && tap->event == EVENT_IMPORTED) {
+        return call_importer(state, tap, args, count, keywords);
+    }
     PyObject *path =
         state->watching ? path_among(tap, args, PyVectorcall_NARGS(count), keywords) : NULL;
     if (path != NULL && note_event(state, (Event)tap->event, path) < 0) {
@@ -50,7 +68,7 @@ static PyObject *new_tap(PyTypeObject *type, PyObject *args, PyObject *keywords)
                                      &keyword)) {
         return NULL;
     }
-    if (event < 0 || event >= EVENT_EXECUTE) {
+    if (event < 0 || (event >= EVENT_EXECUTE && event != EVENT_IMPORTED)) {
         return PyErr_Format(PyExc_ValueError, "event %d does not take a path", event);
     }
     Tap *tap = (Tap *)type->tp_alloc(type, 0);
@@ -161,39 +179,3 @@ int add_tap_type(PyObject *module)
     Py_XDECREF(type);
     return status;
 }
-
-/* A slot takes no closure. This is set once, and its module is never freed. */
-static State *constructors_state;
-
-static int note_constructed(PyObject *Py_UNUSED(self), PyObject *args, PyObject *keywords)
-{
-    PyObject *path = keywords == NULL ? NULL : PyDict_GetItemString(keywords, "filename");
-    if (PyTuple_GET_SIZE(args) > 0) {
-        path = PyTuple_GET_ITEM(args, 0);
-    }
-    return path == NULL ? 0 : note_event(constructors_state, EVENT_READ, path);
-}
-
-/* Sets the slot alone. An `__init__` in the class's namespace would be part of its fingerprint. */
-static PyObject *tap_constructor(PyObject *module, PyObject *args)
-{
-    PyTypeObject *type;
-    int tapped;
-    if (!PyArg_ParseTuple(args, "O!p:tap_constructor", &PyType_Type, &type, &tapped)) {
-        return NULL;
-    }
-    bool is_plain = type->tp_init == PyBaseObject_Type.tp_init || type->tp_init == note_constructed;
-    if (!is_plain || type->tp_vectorcall != NULL || type->tp_new == PyBaseObject_Type.tp_new) {
-        return PyErr_Format(PyExc_TypeError, "%s is not made by __new__ alone", type->tp_name);
-    }
-    if (constructors_state == NULL) {
-        constructors_state = state_of(Py_NewRef(module));
-    }
-    type->tp_init = tapped ? note_constructed : PyBaseObject_Type.tp_init;
-    Py_RETURN_NONE;
-}
-
-PyMethodDef tap_methods[] = {
-    {"tap_constructor", tap_constructor, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
-};

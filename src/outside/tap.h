@@ -6,6 +6,4 @@
 
 int add_tap_type(PyObject *module);
 
-extern PyMethodDef tap_methods[];
-
 #endif

@@ -4,14 +4,20 @@ An optimizer over the model's weights is one. A tensor with an autograd graph is
 programs never follow that graph, so its call is made again only once a gradient has reached it.
 """
 
+import dataclasses
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import _core
+from .._fingerprint.bytecode import nested_codes
+from .._fingerprint.paths import root_name
 from .._torch.parts import is_module
-from .._torch.rules.tensors import STANDS_FOR, node_name
-from .skipping import Skipping
+from .._torch.rules.tensors import STANDS_FOR, has_graph, node_name
+from . import records
+from .calls import Call
 
 _MAX_DEPTH, _MAX_ITEMS = 4, 100
 
@@ -26,7 +32,7 @@ def _parts(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
 
 def _hook(amend: Callable[..., None], lost_by: str | None) -> Callable[[Any], None]:
     def on_gradient(_: Any) -> None:
-        amend(other="the program takes gradients through its result")
+        amend(refusal="the program takes gradients through its result")
         if lost_by is not None:
             warnings.warn(
                 f"compiled_pickle: {lost_by} hit the cache, so this gradient does not reach the "
@@ -45,26 +51,56 @@ def _give_node(tensor: Any, name: str, hook: Callable[[Any], None]) -> None:
         tensor.grad_fn.register_prehook(hook)
 
 
-def watch(result: Any, skipping: Skipping, key: str, name: str, *, is_hit: bool) -> None:
-    """Call this with what the call returns."""
-    torch, parts = sys.modules["torch"], list(_parts(result))
+def check_arguments(call: Call) -> None:
+    """Raises FingerprintError if the function may follow the autograd graph of an argument."""
+    reading = call.readings.whole
+    codes = (code for each in reading.functions for code in nested_codes(each.__code__))
+    if any(map(has_graph, reading.objects)) and any(
+        "backward" in code.co_names or {"autograd", "grad"} <= {*code.co_names} for code in codes
+    ):
+        raise _core.FingerprintError(
+            f"cannot fingerprint {root_name(call.transform.function)}: it takes gradients, and is "
+            "given a tensor with an autograd graph; detach that tensor"
+        )
+
+
+def _amend(folder: str, key: str, **fields: Any) -> None:
+    """A record that cannot be amended is removed."""
+    for path in records.by_result(folder).get(key, ()):
+        try:
+            if (record := records.load(path)) is not None:
+                records.save(dataclasses.replace(record, **fields), path)
+        except OSError:
+            records.remove(path)
+
+
+def _live_parts(result: Any) -> tuple[list[Any], list[Any]]:
+    """The tensors that require grad, and the optimizers that came without their model."""
+    if (torch := sys.modules.get("torch")) is None:
+        return [], []
+    parts = list(_parts(result))
     tensors = [each for each in parts if type(each) is torch.Tensor and each.requires_grad]
     optimizers = [each for each in parts if issubclass(type(each), torch.optim.Optimizer)]
-    if not (tensors or optimizers):
-        return
-    amend = skipping.amender(key)
-    if is_hit:
-        for tensor, node in zip(tensors, skipping.nodes_of(key), strict=False):
-            if node and tensor.is_leaf:
-                _give_node(tensor, node, _hook(amend, name))
-        return
-    if skipping.would_hit():
-        return
-    if any(nodes := tuple(node_name(each) if each.grad_fn else "" for each in tensors)):
-        amend(nodes=nodes)
-    for node in filter(None, (each.grad_fn for each in tensors)):
-        node.register_prehook(_hook(amend, None))
+    return tensors, [] if any(map(is_module, parts)) else optimizers
+
+
+def fields_for(result: Any, call: Call) -> dict[str, Any]:
+    """Return what the record of a run is to say of its result."""
+    tensors, optimizers = _live_parts(result)
     groups = (group for each in optimizers for group in each.param_groups)
-    weights = [weight for group in groups for weight in group["params"]]
-    if weights and not any(map(is_module, parts)) and skipping.reaches_any(weights):
-        amend(other="it returns an optimizer over the weights that it is given")
+    weights = {id(weight) for group in groups for weight in group["params"]}
+    if not weights.isdisjoint(map(id, call.readings.whole.objects)):
+        return {"refusal": "it returns an optimizer over the weights that it is given"}
+    return {"nodes": [node_name(each) if each.grad_fn else "" for each in tensors]}
+
+
+def watch(result: Any, call: Call, key: str) -> None:
+    """Call this with what the call returns, which is stored under `key`."""
+    tensors, amend = _live_parts(result)[0], functools.partial(_amend, str(call.cache.folder), key)
+    if call.hit is None:
+        for node in filter(None, (each.grad_fn for each in tensors)):
+            node.register_prehook(_hook(amend, None))
+        return
+    for tensor, name in zip(tensors, call.hit.record.nodes, strict=False):
+        if name and tensor.is_leaf:
+            _give_node(tensor, name, _hook(amend, call.transform.name))

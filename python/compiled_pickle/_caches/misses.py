@@ -1,179 +1,184 @@
-"""Says why a transform misses its cache, from manifests that its last run left."""
+"""Says why a transform misses its cache, from the manifests that its last runs left."""
 
 import dataclasses
 import functools
 import os
-import re
-import sys
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
-import xxhash
-
-from .. import _core, _settings
-from .._fingerprint.explain import NO_PATH, differences
+from .. import _settings
+from .._fingerprint.explain import NO_PATH, Difference, located_differences
 from .._fingerprint.manifest import SUFFIX, Manifest
-from .._fingerprint.paths import root_name
-from .._fingerprint.walks import Walk, reached_by
-from . import notes
+from .._fingerprint.paths import Together, join, root_name
+from .._fingerprint.unreadable import is_refusal
+from .._torch.parts import innermost
+from . import advice, limits, records
+from .lookup import Hit, Miss
+from .state.readings import KeyWalk, Reading
+from .transforms import Cache, Transform
 
-_MAX_LINES = 20
-_MAX_PATTERNS = 5
-_KEY = re.compile(r"[\w=-]{1,128}", re.ASCII)
-
-#: The start of a path after its root, up to the last variable, or else to the first name or key.
-_HOLDER = re.compile(r".*\.__(globals|closure)__\['\w+'\]|(\['\w+'\])+|\.?[^.[]*")
-
-NewWalk = Callable[[str | None], Walk]
-
-#: The name of the part that stands for the rows.
-INPUT = "input"
+_MAX_LINES, _MAX_MANIFESTS = 20, 6
 
 #: A transform with more objects than this is not explained unless the user asks, as a manifest
 #: of it would take seconds.
 _MAX_OBJECTS = 100_000
 
-#: By its stem, the digest of what this process last wrote a manifest of.
-_written: dict[Path, str | None] = {}
+#: By the folder of a transform's manifests, the digests that it has had in this process.
+_met: dict[Path, set[str]] = {}
 
 
-@dataclasses.dataclass
-class Place:
-    """A cache on disk."""
-
-    folder: Path  # for this package's own files
-    has_entry: Callable[[str], bool]
-    split: str = ""
-    #: The parts to compare, if not all of them.
-    compared: tuple[str, ...] | None = None
-    #: Whether a changed input is news. It is not after a step that has said why it changed.
-    tells_input: bool = True
-
-    def _link(self, key: str) -> Path:
-        return self.folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.link"
-
-    def link(self, key: str, earlier: str) -> None:
-        """Note that an entry is also right for a key that ignores more."""
-        notes.write(self._link(key), earlier)
-
-    def earlier_key(self, key: str) -> str:
-        """So that the first run with a suggested pattern hits already."""
-        earlier = notes.read(self._link(key)) or ""
-        return earlier if _KEY.fullmatch(earlier) and self.has_entry(earlier) else key
+def function_of(value: Any) -> Any:
+    while isinstance(value := innermost(value), functools.partial):
+        value = value.func
+    return value.__func__ if type(value) is MethodType else value
 
 
-def _pattern(paths: list[str]) -> str:
-    """The narrowest one that matches them all."""
-    if len(paths) == 1:
-        return paths[0]
-    common = os.path.commonprefix(paths)  # noqa: RUF071 - these are not file names
-    return common[: max(common.rfind("."), common.rfind("[")) + 1] + "*"
+def _manifest_of(reading: Reading) -> Manifest:
+    """It shows what runs have loaded, and reads no tensor that the reading has."""
+    view = dataclasses.replace(reading.view, follows_loads=False, warns=False)
+    new_walk = functools.partial(KeyWalk, view, digests=reading.walk.digests)
+    return Manifest.of(reading.value, new_walk=new_walk, digest=reading.digest)
+
+
+def _closest(now: Manifest, paths: list[Path]) -> Manifest | None:
+    """The one that shares the most parts with it, and of those the smallest and latest."""
+    own = Counter(node.own for node in now.nodes)
+    found, best = None, (-1, 0)
+    for path in paths:
+        try:
+            earlier = Manifest.load(path)
+        except (OSError, ValueError):  # a damaged one is as good as none
+            continue
+        score = (own & Counter(node.own for node in earlier.nodes)).total(), -len(earlier.nodes)
+        if score > best:
+            found, best = earlier, score
+    return found
 
 
 class Report:
-    def __init__(self, verb: str, function: Any, place: Place, key: str) -> None:
-        function = function.func if isinstance(function, functools.partial) else function
-        name = root_name(function)
+    """Its errors are passed over, since nothing depends on a message."""
+
+    def __init__(self, transform: Transform, cache: Cache, reading: Reading) -> None:
+        self._transform, self._cache, self._reading = transform, cache, reading
+        self._wanted = _settings.current.explain_misses
+        self._before: Manifest | None = None
+        #: Those that it has offered for `ignore`.
+        self.patterns: list[str] = []
+
+    @functools.cached_property
+    def _folder(self) -> Path | None:
+        is_large = len(self._reading.objects) > _MAX_OBJECTS and not self._wanted
+        if self._cache.folder is None or self._wanted is False or is_large:
+            return None
         # Lambdas share a name, so their place among the script's is all that tells them apart.
-        code = getattr(function, "__code__", None)
-        line = code.co_firstlineno if code and name.endswith("<lambda>") else 0
-        stem = _core.fingerprint((name, line, place.split), True, Walk(ignore=()))
-        self._stem = place.folder / str(stem)
-        self._heading = f"compiled_pickle: {verb}({name}) misses the cache;"
-        self._place, self._key = place, key
-        self._roots: list[str] = []
-        self._lines: list[str] | None = None  # None on the first run
-        self._is_repeat = self._stem in _written
+        code = getattr(function_of(self._transform.function), "__code__", None)
+        line = code.co_firstlineno if code and code.co_name == "<lambda>" else 0
+        name = self._cache.key(self._transform.name, line, self._cache.split)
+        return records.own_folder(self._cache.folder) / f"manifests-{name}"
 
-    def compare(self, parts: dict[str, Any], new_walk: NewWalk) -> None:
-        """Compare each part with its last manifest, and replace that."""
-        compared, digest = self._place.compared or tuple(parts), None
-        values = [parts[part] for part in compared]
-        if not _settings.current.explain_misses and len(reached_by(values)) > _MAX_OBJECTS:
-            return
-        if self._place.compared:  # a function cache misses often, and mostly for its arguments
-            digest = _core.fingerprint(values, True, new_walk(None))
-            if digest == _written.get(self._stem):
-                self._lines = []
-                return
-        self._place.folder.mkdir(parents=True, exist_ok=True)
-        for part in compared:
-            now, found = self._differences(part, parts[part], new_walk, self._key)
-            self._roots.append(now.name)
-            if found is not None:
-                self._lines = (self._lines or []) + found
-            now.save(self._path(part))
-        _written[self._stem] = digest
+    def _compared(self, reading: Reading) -> Reading:
+        if not self._cache.varies_arguments:
+            return reading
+        view = dataclasses.replace(reading.view, counts=self._reading.view.counts)
+        return Reading(Together(self._transform.function, {}), view, reading.walk.digests)
 
-    def _path(self, part: str) -> Path:
-        return self._stem.with_name(f"{self._stem.name}-{part}{SUFFIX}")
+    def _path(self, steps: list[str]) -> str:
+        first, *rest = list(filter(None, steps)) or ["[0]"]
+        if first in ("[0]", "[1]"):
+            return join(
+                root_name(self._transform.function) if first == "[0]" else "arguments", rest
+            )
+        return join("", [first, *rest])
 
-    def _differences(
-        self, part: str, value: object, new_walk: NewWalk, key: str
-    ) -> tuple[Manifest, list[str] | None]:
-        """Return a part's manifest, and how it differs from the stored one if there is one."""
-        name = None if part == "function" else part
-        now = Manifest.of(value, new_walk=functools.partial(new_walk, name), digest=key)
-        now = now._replace(name=name or now.name)
-        try:
-            found = differences(Manifest.load(self._path(part)), now)
-        except (FileNotFoundError, ValueError):  # a damaged one is as good as none
-            return now, None
-        return now, [line for line in found if not line.endswith(NO_PATH)]
+    def _lines(self, found: list[Difference]) -> list[str]:
+        return list(dict.fromkeys(f"{self._path(each.steps)}: {each.how}" for each in found))
 
-    def patterns_since(self, parts: dict[str, Any], new_walk: NewWalk) -> list[str]:
-        """Those that leave out what has changed since `compare`, if that wrote manifests."""
-        compared = (self._place.compared or tuple(parts)) if self._roots else ()
-        other_key = f"after {self._key}"  # manifests of one key are not compared
-        found = (self._differences(p, parts[p], new_walk, other_key)[1] or () for p in compared)
-        return self._patterns([line for lines in found for line in lines])
+    def _save(self, manifest: Manifest) -> None:
+        assert self._folder is not None
+        self._folder.mkdir(parents=True, exist_ok=True)
+        manifest.save(self._folder / f"{manifest.fingerprint}{SUFFIX}")
+        for path in records.newest_first(self._folder, SUFFIX)[_MAX_MANIFESTS:]:
+            records.remove(path)
 
-    def say_all(self) -> None:
-        if self._lines is None:
-            why = "there is no record of an earlier run"
-        elif not self._lines and self._place.compared:
-            why = "it has not been called with these arguments"
-        elif not self._lines:
-            why = "nothing changed, so its cache file was removed or Datasets' own hash is unstable"
-        else:
-            rest = len(self._lines) - _MAX_LINES
-            more = [f"and {rest} more"] if rest > 0 else []
-            why = "\n  ".join(["since it last ran:", *self._lines[:_MAX_LINES], *more])
-        print(self._heading, why, file=sys.stderr)
-
-    def _patterns(self, lines: list[str]) -> list[str]:
-        """Those that leave out every difference. Empty if no few patterns can."""
-        groups: dict[str, list[str]] = {}
-        for line in lines:
-            path, _, how = line.rpartition(": ")
-            if how.startswith(
-                "only in"
-            ):  # a list's length counts too, and a new key will be new again
-                path = re.sub(r"\[(\d+|#\w+)\]$", "", path)
-            root = max((each for each in self._roots if path.startswith(each)), key=len, default="")
-            if path == root or how == "code differs":
-                return []
-            holder = _HOLDER.match(path, len(root))
-            paths = groups.setdefault(root + (holder[0] if holder else ""), [])
-            paths += [] if path in paths else [path]
-        patterns = [path for paths in groups.values() for path in paths]
-        if len(patterns) > _MAX_PATTERNS:
-            patterns = [
-                name if name in paths else _pattern(paths) for name, paths in groups.items()
-            ]
-        return [p.replace("...", "*") for p in patterns] if len(patterns) <= _MAX_PATTERNS else []
-
-    def say_one_line(self, key_ignoring: Callable[[list[str]], str]) -> None:
-        lines = [line for line in self._lines or () if not line.startswith(f"{INPUT}:")]
-        has_new_input = len(lines) != len(self._lines or ())
-        if not lines:
-            # A loop over shards or subsets is no news.
-            if has_new_input and self._place.tells_input and not self._is_repeat:
-                print(self._heading, "its input has changed", file=sys.stderr)
-            return
+    def _why(self, key: str, is_explained: bool) -> str | None:
+        if (folder := self._folder) is None:
+            return None
+        reading, is_repeat = self._compared(self._reading), folder in _met
+        is_known = reading.digest in _met.setdefault(folder, set())
+        _met[folder].add(reading.digest)
+        if is_known or (folder / f"{reading.digest}{SUFFIX}").exists():
+            return self._why_unchanged(key, is_repeat)
+        now = _manifest_of(reading)
+        earlier = None if is_explained else _closest(now, records.newest_first(folder, SUFFIX))
+        self._save(now)
+        if earlier is None:
+            return "there is no record of an earlier run" if self._wanted else None
+        found = located_differences(earlier, now)
+        lines = self._lines(found) or [f"{self._path([])}: {NO_PATH}"]
+        if self._wanted:
+            more = [f"and {rest} more"] if (rest := len(lines) - _MAX_LINES) > 0 else []
+            return "\n  ".join(["since it last ran:", *lines[:_MAX_LINES], *more])
+        if not found:
+            return None
         why = lines[0] + (f" (and {len(lines) - 1} more)" if len(lines) > 1 else "")
-        if patterns := [] if has_new_input else self._patterns(lines):
-            self._place.link(key_ignoring(patterns), self._key)
-            why += f". If that cannot change the result: configure(ignore={patterns!r})"
-        print(self._heading, why, file=sys.stderr)
+        self.patterns = self._checked(
+            list(map(self._path, advice.steps_to_ignore(earlier, now, found)))
+        )
+        way_out = f". If that cannot change the result: configure(ignore={self.patterns!r})"
+        return why + way_out * bool(self.patterns)
+
+    def _why_unchanged(self, key: str, is_repeat: bool) -> str | None:
+        if self._cache.varies_arguments:
+            return "it has not been called with these arguments" if self._wanted else None
+        if records.folder_of(str(self._cache.folder), key).exists():
+            return "nothing changed, so its cache file was removed" if self._wanted else None
+        # A loop over shards or subsets is no news.
+        is_news = self._wanted or (self._cache.tells_input and not is_repeat)
+        return "its input has changed" if is_news else None
+
+    def _checked(self, patterns: list[str]) -> list[str]:
+        """No pattern reaches into a value that a run has loaded."""
+        reading = self._reading
+        if not all(map(advice.is_literal, patterns)):
+            return []
+        for pattern in patterns if reading.walk.tokens else ():
+            ignoring = reading.again(reading.walk.digests, ignore=(*reading.view.ignore, pattern))
+            if ignoring.digest == reading.digest:
+                return []
+        return patterns
+
+    def explain(self, miss: Miss, key: str) -> None:
+        """Call this before the run."""
+        if miss.reason:
+            limits.tell(miss.reason)
+        try:
+            if miss.is_mismatch and self._folder is not None:
+                self._before = _manifest_of(self._reading)
+            if (why := self._why(key, is_explained=any(miss))) and not any(miss):
+                limits.tell(f"{self._transform.name} misses the cache; {why}")
+        except Exception as error:
+            is_refusal(error, False)  # raises it again if it came from a signal handler
+
+    def note_after(self, after: Reading, found: Hit | Miss, *, has_loaded: bool) -> None:
+        """A later call that differs only by what this run has changed needs no explanation."""
+        try:
+            if isinstance(found, Miss) and found.is_mismatch and not found.reason:
+                changes = (
+                    located_differences(self._before, _manifest_of(after)) if self._before else []
+                )
+                names = list(dict.fromkeys(self._path(each.steps) for each in changes))
+                what = limits.listed(names) or "state that a hit cannot put back"
+                limits.tell(f"{self._transform.name} ran again, since it changes {what}")
+            if self._folder is None or after.digest == self._reading.digest:
+                return
+            after = self._compared(
+                after.again(after.walk.digests, counts=self._reading.view.counts)
+            )
+            is_new = after.digest not in _met[self._folder]
+            _met[self._folder].add(after.digest)
+            if has_loaded and is_new and os.path.isdir(self._folder):
+                self._save(_manifest_of(after))
+        except Exception as error:
+            is_refusal(error, False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._fingerprint.walks import Scope
 from .._torch.parts import is_tensor_or_module
-from .keys import KeyWalk, TensorDetails
+from .state.readings import KeyWalk, TensorDetails, View
 
 
 class Ties:
@@ -20,9 +20,9 @@ class Ties:
 
     def digest(self, part: object, scope: Scope = Scope.ANY) -> str | None:
         """The part's fingerprint, followed by the places of what it shares with earlier parts."""
-        walk = KeyWalk(scope)
+        walk = KeyWalk(View(self._details, follows_loads=False), scope)
         reached: list[Any] = []
-        walk.details, walk.reached = self._details, reached
+        walk.reached = reached
         digest, shared = walk.digest(part), []
         if any(map(self._is_unique, reached)):
             return None

@@ -51,6 +51,12 @@ def globals_named(code: CodeType) -> tuple[str, ...]:
     return tuple({each.argval: None for each in instructions if each.opname == "LOAD_GLOBAL"})
 
 
+@functools.lru_cache(maxsize=4096)
+def globals_assigned(code: CodeType) -> tuple[str, ...]:
+    instructions = (each for inner in nested_codes(code) for each in body_instructions(inner))
+    return tuple({each.argval: None for each in instructions if each.opname == "STORE_GLOBAL"})
+
+
 class Instruction(NamedTuple):
     opname: str
     argval: Any

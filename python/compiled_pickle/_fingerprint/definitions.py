@@ -85,7 +85,7 @@ def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
     package = str(namespace.get("__name__")).partition(".")[0]
     if package in memo_keepers or not is_third_party(closure.__code__.co_filename):
         return {}
-    values = walk.unfill(namespace, namespace)
+    values = walk.entries_of(namespace, namespace)
     functions, seen = [closure], set()
     for function in functions:
         for name in globals_named(function.__code__):

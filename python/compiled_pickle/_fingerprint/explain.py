@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .manifest import (
     ATOM,
@@ -26,6 +27,11 @@ _REORDERED = "same items, different order"
 _MAX_COMPARISONS = 20_000_000
 
 
+class Difference(NamedTuple):
+    steps: list[str]  # from the root, with "" for each that has no name
+    how: str
+
+
 def _by_step(edges: list[tuple[str, int]]) -> dict[tuple[str, int], int]:
     """Steps without a name, and equal keys, are told apart by their turn."""
     turns: Counter[str] = Counter()
@@ -43,20 +49,19 @@ def _wrapped(tag: str, index: int) -> Node:
 
 class _Comparison:
     def __init__(self, first: Manifest, second: Manifest) -> None:
-        self.name = second.name
         self.first, self.second = first.nodes, second.nodes
         self.pending: list[tuple[int, int, Trail]] = [(0, 0, None)]
         self.compared: set[tuple[int, int]] = set()
         self.partners: tuple[dict[int, int], dict[int, int]] = ({}, {})
 
-    def line(self, trail: Trail, how: str) -> str:
+    def line(self, trail: Trail, how: str) -> Difference:
         steps = []
         while trail is not None:
             steps.append(trail[0])
             trail = trail[1]
-        return f"{join(self.name, steps[::-1])}: {how}"
+        return Difference(steps[::-1], how)
 
-    def run(self) -> Iterator[str]:
+    def run(self) -> Iterator[Difference]:
         while self.pending and len(self.compared) < _MAX_COMPARISONS:
             left, right, trail = self.pending.pop()
             # An atom may be one object in many places, each of which needs its line.
@@ -72,7 +77,7 @@ class _Comparison:
             != (right, left)
         )
 
-    def compare(self, left: int, right: int, trail: Trail) -> Iterator[str]:
+    def compare(self, left: int, right: int, trail: Trail) -> Iterator[Difference]:
         a, b = self.first[left], self.second[right]
         wrappers = [tag for tag in (SURROUNDED, COMPILED) if (a.tag == tag) != (b.tag == tag)]
         if wrappers:
@@ -97,7 +102,7 @@ class _Comparison:
         moved = left != right or (a.unordered != "" and a.own != b.own)
         return moved and a.unordered == b.unordered and sorted(left) == sorted(right)
 
-    def compare_parts(self, a: Node, b: Node, trail: Trail) -> Iterator[str]:
+    def compare_parts(self, a: Node, b: Node, trail: Trail) -> Iterator[Difference]:
         left, right = _by_step(a.edges), _by_step(b.edges)
         shared = [step for step in left if step in right]
         for side, other, which in ((left, right, "first"), (right, left, "second")):
@@ -118,10 +123,15 @@ class _Comparison:
         self.pending += [(left[step], right[step], (step[0], trail)) for step in reversed(shared)]
 
 
+def located_differences(first: Manifest, second: Manifest) -> list[Difference]:
+    return list(_Comparison(first, second).run())
+
+
 def differences(first: Manifest, second: Manifest) -> list[str]:
     if first.fingerprint == second.fingerprint:
         return []
-    lines = list(dict.fromkeys(_Comparison(first, second).run()))
+    found = located_differences(first, second)
+    lines = list(dict.fromkeys(f"{join(second.name, steps)}: {how}" for steps, how in found))
     return lines or [f"{second.name}: {NO_PATH}"]
 
 

@@ -8,7 +8,7 @@ it counts by its values, like any other module.
 import importlib.util
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -60,6 +60,8 @@ class _NotFound:
 _as_imported: dict[str, _AsImported] = {}
 #: The modules that a walk counted by source before they were imported.
 awaited: dict[str, Source] = {}
+#: Each is told the name of such a module as soon as it has been imported.
+listeners: list[Callable[[str], None]] = []
 
 
 def own_names(namespace: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +88,8 @@ def note_imported(name: str) -> None:
     if module is not None and issubclass(type(module), ModuleType) and name in awaited:
         digest = Walk().digest_of_module(name, dict_of(module))
         _as_imported[name] = _AsImported(weakref.ref(module), awaited[name], digest)
+        for listener in list(listeners):
+            listener(name)
 
 
 def _await(name: str, source: Source) -> None:
@@ -162,7 +166,7 @@ class _Closure:
             return False
         namespace = dict_of(module)
         needed = source.needed_for(self.wanted[name])
-        names = own_names(self.walk.unfill(namespace, namespace))
+        names = own_names(self.walk.entries_of(namespace, namespace))
         # What is imported under a submodule's name hides it, and counts as any other value.
         excused = {each for each in self._submodules(name) if type(names.get(each)) is ModuleType}
         if is_pristine(source, namespace, names, needed, excused):
@@ -174,7 +178,7 @@ class _Closure:
 
     def _values(self, name: str) -> dict[str, Any]:
         namespace, wanted = dict_of(sys.modules[name]), self.wanted[name]
-        names = own_names(self.walk.unfill(namespace, namespace))
+        names = own_names(self.walk.entries_of(namespace, namespace))
         if wanted is not None and wanted - self._submodules(name) <= names.keys():
             names = {each: names[each] for each in sorted(wanted) if each in names}
         skipped = self._submodules(name)
@@ -193,6 +197,8 @@ class _Closure:
                     _await(name, source)
             if not self.is_as_imported(name):
                 found |= self._values(name)
+            elif source and self.walk.comparing is not PASSIVE:
+                self.walk.by_source.add(name)
         return found
 
     def named(self) -> list[Any]:
@@ -255,7 +261,7 @@ def import_for(
     if wanted is None:
         closure.add(package, None)
     if name in closure.wanted and not closure.is_as_imported(name):
-        names = walk.unfill(dict_of(sys.modules[name]), dict_of(sys.modules[name]))
+        names = walk.entries_of(dict_of(sys.modules[name]), dict_of(sys.modules[name]))
         if wanted is None:
             return False, {package: sys.modules.get(package)}
         if names.keys() >= set(wanted) and not any(f"{name}.{n}" in closure.wanted for n in wanted):

@@ -30,8 +30,8 @@ def cache_entries(cached: Any) -> dict[int, tuple[Any, Any]]:
     return {id(key): (key, result) for key, result in table.items()}
 
 
-def _cached_results(cached: Any, walk: Any) -> dict[str, Any]:
-    entries = list(walk.unfill(cached, cache_entries(cached)).values())
+def cached_results(cached: Any) -> dict[str, Any]:
+    entries = list(cache_entries(cached).values())
     function = cached.__wrapped__
     if type(function) is FunctionType and not is_users_function(function):
         # A library's memo fills as the process goes on, but a model in it can be trained.
@@ -69,7 +69,7 @@ RULES: Rules = {
         lambda cached: cached.__wrapped__,
         ["cache_parameters"],
         is_value=True,
-        extra=_cached_results,
+        extra=lambda cached, walk: cached_results(cached),
         is_extra_unseen=True,
         omits_attributes=True,
     ),

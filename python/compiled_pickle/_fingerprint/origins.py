@@ -1,7 +1,10 @@
 """Tells the user's code, which counts by value, from a library's, which counts by name."""
 
+import contextlib
+import csv
 import enum
 import functools
+import glob
 import os
 import sys
 import sysconfig
@@ -36,6 +39,33 @@ def _within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: str) -> frozenset[str]:
+    """The top-level files and folders that an installer has put there, by its records of them."""
+    found: set[str] = set()
+    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+        with contextlib.suppress(OSError, ValueError), open(record, encoding="utf-8") as lines:
+            found.update(row[0].partition("/")[0] for row in csv.reader(lines) if row)
+    return frozenset(found - {"..", "__pycache__"})
+
+
+def installed_root(path: str) -> str | None:
+    """Return the folder, with a separator after it, into which this file's package was installed."""
+    parts = path.split(os.sep)
+    for index in reversed(range(len(parts) - 1)):
+        if parts[index] in _INSTALL_FOLDERS:
+            return os.sep.join([*parts[: index + 1], ""])
+    for entry in sys.path:  # as after `pip install --target`
+        folder = os.path.join(os.path.abspath(entry), "") if type(entry) is str else None
+        if (
+            folder
+            and path.startswith(folder)
+            and path[len(folder) :].partition(os.sep)[0] in _installed_in(folder)
+        ):
+            return folder
+    return None
+
+
 @functools.lru_cache(maxsize=8192)
 def file_origin(filename: str) -> Origin:
     if filename.startswith("<"):
@@ -51,7 +81,8 @@ def file_origin(filename: str) -> Origin:
         home = getattr(sys.modules.get(name), "__file__", None)
         if home and _within(path, os.path.dirname(home)):
             return _PACKAGES[name]
-    return Origin.LIBRARY if path.endswith((".so", ".pyd")) else Origin.USER
+    is_installed = path.endswith((".so", ".pyd")) or installed_root(path) is not None
+    return Origin.LIBRARY if is_installed else Origin.USER
 
 
 def _places_origin(name: str, places: list[Any]) -> Origin:

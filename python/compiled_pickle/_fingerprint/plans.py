@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
 from .._torch.rules import distributed, graphs, modules, operators, scripts, tensors
 from .._torch.rules.settings import MODULE_HOME
-from . import added_attributes, array_rules, memos, process_state, standard_rules
+from . import added_attributes, array_rules, hidden_weights, memos, process_state, standard_rules
 from .origins import Origin, is_standard, is_users_class, module_origin
 from .rules import Extra, Method, Rule, Rules, dict_of, restore
 
@@ -159,8 +159,22 @@ def _reducing(cls: type) -> Rule:
     return Rule(Method.REDUCE, copyreg.dispatch_table.get(cls, reduce))
 
 
-def _extra(cls: type, found: list[tuple[type, Rule]], ignored: frozenset[str]) -> Extra | None:
+def _pickles_itself(cls: type) -> bool:
+    methods = (getattr(cls, name, None) for name in ("__reduce_ex__", "__reduce__", "__getstate__"))
+    return cls in copyreg.dispatch_table or any(
+        type(each) is types.FunctionType and not str(each.__module__).startswith("torch.")
+        for each in methods
+    )
+
+
+def _extra(
+    cls: type, chosen: Rule, found: list[tuple[type, Rule]], ignored: frozenset[str]
+) -> Extra | None:
     extras = [rule.extra for _, rule in found if rule.extra]
+    if chosen.method == Method.REDUCE and _pickles_itself(cls):
+        extras.append(hidden_weights.finder(chosen.function or methodcaller("__reduce_ex__", 4)))
+    elif chosen.method == Method.MODULE and chosen.function and _pickles_itself(cls):
+        extras.append(hidden_weights.finder(chosen.function))
     for base, rule in found:
         is_opaque = rule.method in (Method.STATE, Method.STREAM)
         if rule.omits_attributes or (is_opaque and _package(cls) != _package(base)):
@@ -187,7 +201,7 @@ def _memo_names(cls: type) -> list[str]:
     ]
 
 
-def _is_value(cls: Any) -> bool:
+def hashes_by_value(cls: Any) -> bool:
     """A class that hashes by value is immutable by convention. The user's must show it."""
     if cls.__hash__ is None or cls.__hash__ is object.__hash__:
         return False
@@ -210,8 +224,8 @@ def plan_for(cls: type) -> Plan:
         rule.function,
         ignored,
         rule.counts_as or cls,
-        _is_value(cls) if rule.is_value is None else rule.is_value,
-        None if named else _extra(cls, found, ignored),
+        hashes_by_value(cls) if rule.is_value is None else rule.is_value,
+        None if named else _extra(cls, rule, found, ignored),
         next((each.is_process for _, each in found if each.is_process), None),
         rule.is_extra_unseen,
         named is not None,

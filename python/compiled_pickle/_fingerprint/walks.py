@@ -41,6 +41,13 @@ class Walk:
     omitted: dict[int, set[tuple[int, Any]]] | None = None
     #: If it is a list, the core appends every object that it reads.
     reached: list[Any] | None = None
+    #: The same, once it has taken a digest, and in an order that depends on the value alone.
+    ordered: list[Any] | None = None
+    #: If it is a set, it gets the holder's address and the name of each attribute and variable.
+    counted: set[tuple[int, Any]] | None = None
+    #: If it is a dict, the core keeps there the digest of each tensor and array, with that object
+    #: and by its address, and does not read those that it finds there.
+    digests: dict[int, tuple[Any, bytes]] | None = None
     #: Rules set these, for a cache to see whether it has read all the weights.
     met_meta = met_offloaded = False
     absent_weights = ""
@@ -60,9 +67,11 @@ class Walk:
     ) -> None:
         """`name` is another name for the root in paths. `ignore` replaces the setting."""
         self.scope, self.name, self.warns = scope, name, warns
-        #: By address, attributes to count in place of an object's own. The core calls `unfill` for
+        #: By address, attributes to count in place of an object's own. The core calls `entries_of` for
         #: each object that is here.
         self.overrides: dict[int, dict[str, Any]] = {}
+        #: The user's modules that count by their source, as `lazy_imports.py` describes.
+        self.by_source: set[str] = set()
         patterns = _settings.current.ignore if ignore is None else ignore
         if patterns and (for_paths := ignoring.for_paths(patterns)):
             self.omitted, self._matcher = {}, ignoring.Matcher(for_paths, key_text)
@@ -86,9 +95,12 @@ class Walk:
         """For a rule to call on the parts of its value. The first to name an attribute wins."""
         self.overrides[id(holder)] = attributes | self.overrides.get(id(holder), {})
 
-    def unfill(self, holder: object, entries: dict[Any, Any]) -> dict[Any, Any]:
+    def entries_of(self, holder: object, entries: Any) -> Any:
+        """`entries` is a dict of attributes or items, or a list of items."""
         overrides = self.overrides.get(id(holder))
-        return {k: overrides.get(k, v) for k, v in entries.items()} if overrides else entries
+        if not overrides or isinstance(entries, list):
+            return entries
+        return {name: overrides.get(name, value) for name, value in entries.items()}
 
     def import_for(
         self,
@@ -102,7 +114,7 @@ class Walk:
         return lazy_imports.import_for(self, name, level, wanted, code, namespace, named)
 
     def namespace_of(self, namespace: dict[str, Any]) -> tuple[bool, dict[str, Any]]:
-        return lazy_imports.namespace_of(self, namespace, self.unfill(namespace, namespace))
+        return lazy_imports.namespace_of(self, namespace, self.entries_of(namespace, namespace))
 
     def omit(self, value: object, root: int, labels: list[Any]) -> list[int]:
         assert self.omitted is not None
@@ -119,12 +131,16 @@ class Walk:
             message = f"compiled_pickle: {error}. Until then, a change in it may go unnoticed"
             warnings.warn(message, stacklevel=1)
 
+    def walk_of_module(self) -> "Walk":
+        return Walk(ignore=(), warns=False)
+
     def digest_of_module(self, name: str, namespace: dict[str, Any]) -> str | None:
         """None if the module's state has no fingerprint."""
-        walk = Walk(warns=False)
+        walk = self.walk_of_module()
         walk.comparing = self.comparing | {name}
+        names = lazy_imports.own_names(walk.entries_of(namespace, namespace))
         try:
-            return _core.fingerprint(lazy_imports.own_names(namespace), True, walk)
+            return _core.fingerprint(names, True, walk)
         except _core.FingerprintError:
             return None
 

@@ -8,12 +8,14 @@ from . import (
     decorators,
     diffusers,
     dill,
+    handles,
     joblib,
     lightning,
     pandas,
     peft,
     pyarrow,
     pydantic,
+    sklearn,
     skorch,
     text,
     transformers,
@@ -23,7 +25,8 @@ from . import (
 def install() -> None:
     """Add the libraries' rules and classes. Their patches are in `_patches.py`."""
     with_more = (configuration, decorators, pydantic, transformers)
-    for integration in (*with_more, accelerate, datasets, joblib, pandas, pyarrow, skorch, text):
+    with_rules = (accelerate, datasets, handles, joblib, lightning, pandas, pyarrow, sklearn)
+    for integration in (*with_more, *with_rules, skorch, text):
         plans.rules.update(integration.RULES)
     for integration in (*with_more, diffusers, lightning, peft):
         integration.install()

@@ -1,64 +1,40 @@
-"""Gives Datasets our fingerprint for the values that use PyTorch."""
+"""Gives Datasets our fingerprint for the values that use PyTorch, and follows its cached calls."""
 
+import contextlib
 import contextvars
+import dataclasses
 import functools
-import glob
 import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from .. import _core, _settings
-from .._caches import keys, misses, runs
-from .._caches.skipping import Stock
 from .._fingerprint.rules import Rule, Rules
 from .._fingerprint.walks import Scope
 from .._torch.parts import innermost
 
-Original = Callable[..., Any]
+if TYPE_CHECKING:
+    from .._caches.calls import Call
+    from .._caches.transforms import Cache, Transform
 
-#: While a call's key is computed: the name and the scope of each of its parts, by address.
-_parts: contextvars.ContextVar[dict[int, tuple[str | None, Scope]]] = contextvars.ContextVar(
-    "parts"
-)
-_AS_STOCK: dict[int, tuple[str | None, Scope]] = {}  # then no part gets a fingerprint
+Original = Callable[..., Any]
 
 #: The fingerprints of the data sets that were made under a key of ours, or from such a one.
 _ours: set[str] = set()
 _KEY_LENGTH = 16
 
 
-def _scope() -> Scope:
-    return Scope.CODE if _settings.current.datasets == "all" else Scope.TORCH
-
-
-def _fingerprint(value: object) -> str | None:
-    """None if Datasets' own hash is to be kept."""
-    if _parts.get(None) is _AS_STOCK:
-        return None
-    call, part = runs.current.get(), _parts.get({}).get(id(value))
-    is_generating = call is not None and call.verb == "from_generator"
-    if is_generating and type(value) is dict and "generator" in value:
-        is_wanted = _scope() == Scope.CODE or keys.may_use_torch(value)
-        part = "arguments", _scope() if is_wanted else Scope.NONE
-    if call is None or part is None:
-        return keys.key_of(value, _scope())
-    if part[1] == Scope.NONE:
-        return None
-    try:
-        return call.digest(value, *part)
-    except _core.FingerprintError:
-        call.give_up()
-        raise
-
-
 def hash_value(own_hash: Original, cls: type, /, value: Any, *args: Any, **kwargs: Any) -> str:
-    if _settings.current.datasets == "off":
+    from .._caches import keys
+
+    if _settings.current.datasets == "off" or _is_left_to_datasets.get():
         return own_hash(cls, value, *args, **kwargs)
+    scope = Scope.CODE if _settings.current.datasets == "all" else Scope.TORCH
     try:
-        return _fingerprint(value) or own_hash(cls, value, *args, **kwargs)
+        return keys.key_of(value, scope) or own_hash(cls, value, *args, **kwargs)
     except _core.FingerprintError as error:
         # Datasets says only that it used a random hash.
         warnings.warn(f"Datasets cannot cache this: {error}", stacklevel=2)
@@ -80,45 +56,59 @@ def update_hasher(
         own_update(hasher, value, *args, **kwargs)
 
 
-def _hashing(
-    call: runs.Call, values: dict[str | None, Any], compute: Callable[[], str]
-) -> Callable[[], str]:
-    """Datasets hashes the input, a transform and each argument apart. If any of them uses PyTorch,
-    the key is ours to make complete, so the others get a fingerprint too where that sees more."""
-    wide = _scope() == Scope.CODE
-    is_ours = wide or call.follows_ours or any(map(keys.may_use_torch, values.values()))
-    scope = Scope.CODE if wide else Scope.UNSEEN if is_ours else Scope.NONE
-    parts = {id(value): (name, scope) for name, value in values.items()}
+@dataclasses.dataclass
+class _Step:
+    """One call of `map`, `filter` or `from_generator`, as far as it has got."""
 
-    def compute_key() -> str:
-        token = _parts.set(parts)
-        try:
-            return compute()
-        finally:
-            _parts.reset(token)
+    verb: str
+    dataset: Any
+    given: dict[str, Any]
+    ending: contextlib.ExitStack
+    process: int = dataclasses.field(default_factory=os.getpid)
+    has_key: bool = False
+    is_ours: bool = False
+    is_running: bool = False
+    call: "Call | None" = None
+    result: Any = None  # a MapResult or a GeneratorResult
+    shipment: Any = None
 
-    return compute_key
-
-
-def _stock_hash(value: object) -> str | None:
-    from .datasets_stock import stock_hash
-
-    token = _parts.set(_AS_STOCK)
-    try:
-        return stock_hash(value)
-    finally:
-        _parts.reset(token)
+    def begin(self) -> None:
+        self.is_running = True
+        if self.call is not None:
+            self.call.begin()
 
 
-def _describe(call: runs.Call, arguments: dict[str, Any], keywords: Any) -> None:
-    """Tell the call how Datasets would key it, and which of the function's arguments are fixed."""
-    key = functools.partial(_stock_hash, (call.function, arguments))
-    # Whether Datasets would have given the input the same key again is not known.
-    call.stock = Stock(
-        (lambda: None) if call.follows_ours else key, functools.partial(_stock_hash, call.function)
-    )
-    bound = call.function.keywords if isinstance(call.function, functools.partial) else ()
-    call.steady = {*bound, *(keywords if isinstance(keywords, dict) else ())}
+_step: contextvars.ContextVar[_Step | None] = contextvars.ContextVar("step", default=None)
+#: Set while Datasets hashes what is known to use no PyTorch.
+_is_left_to_datasets = contextvars.ContextVar("left to datasets", default=False)
+
+
+def _current() -> _Step | None:
+    """A forked worker inherits the step, and has nothing to do with it."""
+    step = _step.get()
+    return step if step is not None and step.process == os.getpid() else None
+
+
+@contextlib.contextmanager
+def _following(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[_Step]:
+    with contextlib.ExitStack() as ending:
+        step = _Step(verb, dataset, given, ending)
+        ending.callback(_step.reset, _step.set(step))
+        ending.callback(_rejoin_environment, os.environ)
+        yield step
+        if step.call is not None:
+            step.call.tell_restored()
+
+
+def _rejoin_environment(first: Any) -> None:
+    """After a pool, Datasets binds `os.environ` to a copy. Modules that hold the first must go on
+    seeing the same variables, or a cache could not check what they read."""
+    copy: Any = os.environ
+    if copy is not first and type(copy) is type(first) and copy._data is not first._data:
+        for name in first._data.keys() - copy._data.keys():
+            del first._data[name]
+        first._data.update(copy._data)
+        copy._data = first._data
 
 
 def _follows_ours(fingerprint: object) -> bool:
@@ -129,15 +119,83 @@ def _follows_ours(fingerprint: object) -> bool:
     return fingerprint in _ours or not _ours.isdisjoint(parts)
 
 
-def _note_result(call: runs.Call, dataset: Any) -> Any:
-    if call.is_ours or call.follows_ours:
-        _ours.add(getattr(dataset, "_fingerprint", ""))
-    return dataset
+def _own_key(compute: Callable[[], str]) -> str:
+    token = _is_left_to_datasets.set(True)
+    try:
+        return compute()
+    finally:
+        _is_left_to_datasets.reset(token)
 
 
-def _undecided(*verbs: str) -> runs.Call | None:
-    call = runs.current.get()
-    return call if call and call.verb in verbs and call.key is None and not call.has_begun else None
+def _open_call(
+    step: _Step, transform: "Transform", cache: "Cache", own_key: Callable[[], str]
+) -> str | None:
+    """Give the step its call. Return a key instead if there is to be none."""
+    from .._caches import calls, keys, misses
+
+    step.has_key, setting = True, _settings.current.datasets
+    follows = step.is_ours = _follows_ours(transform.input)
+    home = str(getattr(misses.function_of(transform.function), "__module__", ""))
+    uses_torch = setting != "off" and transform.uses_torch()
+    if setting == "off" or (home.partition(".")[0] == "datasets" and not uses_torch):
+        return own_key()
+    if uses_torch or follows or setting == "all":
+        try:
+            call = calls.Call(transform, cache._replace(tells_input=uses_torch or not follows))
+            step.call, step.is_ours = step.ending.enter_context(call), True
+            return None
+        except _core.FingerprintError as error:
+            if uses_torch or setting == "all":
+                warnings.warn(f"Datasets cannot cache this: {error}", stacklevel=2)
+                step.is_ours = False
+                return keys.random_key(_KEY_LENGTH)
+    key = _own_key(own_key)
+    if not calls.can_observe():
+        return key
+    from .._caches.plain_calls import PlainCall
+
+    step.call = step.ending.enter_context(PlainCall(transform, cache, key))
+    return None
+
+
+def _after_each_call(function: Any, then: Callable[[], object]) -> Any:
+    if function is None or inspect.iscoroutinefunction(function):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        then()
+        return result
+
+    return call
+
+
+class _Enough(BaseException):
+    """Ends a run that is made again."""
+
+
+def _repeat_rows(
+    dataset: Any, verb: str, given: dict[str, Any], is_done: Callable[[], bool]
+) -> None:
+    from .._caches import keys
+
+    def stop_if_done() -> None:
+        if is_done():
+            raise _Enough
+
+    function = _after_each_call(given.get("function"), stop_if_done)
+    unstored = {"keep_in_memory": True, "load_from_cache_file": False, "cache_file_name": None}
+    unstored |= {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
+    with contextlib.suppress(_Enough):
+        getattr(dataset, verb)(**given | unstored)
+
+
+def _repeat_generator(
+    generator: Any, keywords: dict[str, Any], is_done: Callable[[], bool]
+) -> None:
+    for _ in generator(**keywords):
+        if is_done():
+            break
 
 
 def _folder_of(dataset: Any, file_name: str | None) -> str | None:
@@ -147,92 +205,85 @@ def _folder_of(dataset: Any, file_name: str | None) -> str | None:
     return None if file_name is None else os.path.dirname(os.path.abspath(file_name))
 
 
-def _has_files(folder: str | None, key: str) -> bool:
-    return folder is not None and bool(glob.glob(f"{glob.escape(folder)}/cache-{key}*.arrow"))
-
-
-def _place_of(dataset: Any, loads: bool | None, tells_input: bool) -> misses.Place | None:
-    if not dataset.cache_files or not sys.modules["datasets"].is_caching_enabled():
-        return None
-    folder = os.path.dirname(dataset.cache_files[0]["filename"])
-
-    def has_entry(key: str) -> bool:
-        return loads is not False and (runs.has_records(folder, key) or _has_files(folder, key))
-
-    return misses.Place(runs.folder_in(folder), has_entry, str(dataset.split), None, tells_input)
-
-
 def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **kwargs: Any) -> str:
     """Datasets may build on a result's key, to restore a format, before that key is final."""
     updated = own_update(fingerprint, *args, **kwargs)
     if _follows_ours(fingerprint):
         _ours.add(updated)
-    if (call := runs.current.get()) and call.verb in ("map", "filter") and call.result:
-        call.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
+    if (step := _current()) and step.dataset is not None and step.result:
+        step.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
     return updated
 
 
 def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> str:
-    compute = functools.partial(own_update, *args, **kwargs)
-    arguments = args[2] if len(args) > 2 else kwargs.get("transform_args", {})
-    call = _undecided("map", "filter")
-    if call is None or "function" not in arguments:
+    given = dict(zip(("fingerprint", "transform", "transform_args"), args, strict=False)) | kwargs
+    step, arguments = _current(), given.get("transform_args", {})
+    is_due = step and step.dataset is not None and not (step.has_key or step.is_running)
+    if step is None or not is_due or "function" not in arguments:
         return _later_fingerprint(own_update, *args, **kwargs)
-    dataset, given = call.owner
-    others = {name: arguments[name] for name in sorted(arguments) if name != "function"}
-    values: dict[str | None, Any] = {f"arguments[{key!r}]": each for key, each in others.items()}
-    values[None] = arguments["function"]
-    call.follows_ours = _follows_ours(dataset._fingerprint)
-    tells_input = not call.follows_ours or any(map(keys.may_use_torch, values.values()))
-    key = call.decide(
-        arguments["function"],
-        {
-            "function": arguments["function"],
-            "arguments": others,
-            misses.INPUT: dataset._fingerprint,
-        },
-        _hashing(call, values, compute),
-        _place_of(dataset, given.get("load_from_cache_file"), tells_input),
-    )
-    formatter = dataset.format["format_kwargs"].get("transform")
-    if formatter is not None and _settings.current.datasets != "off":
-        call.include(formatter)
-    _describe(call, others, others.get("fn_kwargs"))
-    folder = _folder_of(dataset, given.get("cache_file_name"))
-    if (observation := call.observe(key, folder)) is None:
-        return call.unobserved_key(key, lambda key: _has_files(folder, key))
-    from .._caches.outside.map_results import MapResult
+    from .._caches import arrow_files
+    from .._caches.map_results import MapResult
+    from .._caches.transforms import Cache, Transform
 
-    call.result = MapResult(observation, folder, given)
-    call.say_outside_reason()  # before the progress bar
-    return call.result.key
+    dataset = step.dataset
+    others = {name: arguments[name] for name in sorted(arguments) if name != "function"}
+    others["transform"] = given["transform"]
+    if (formatter := dataset.format["format_kwargs"].get("transform")) is not None:
+        others["format"] = formatter
+    transform = Transform(
+        step.verb,
+        arguments["function"],
+        others,
+        others.get("fn_kwargs") or {},
+        dataset._fingerprint,
+        functools.partial(_repeat_rows, dataset, step.verb, step.given),
+        workers=step.given.get("num_proc") or 0,
+    )
+    folder = _folder_of(dataset, step.given.get("cache_file_name"))
+    files = tuple(each["filename"] for each in dataset.cache_files)
+    has_result = functools.partial(arrow_files.exist, folder)
+    cache = Cache(folder, has_result, _KEY_LENGTH, files, str(dataset.split))
+    key = _open_call(step, transform, cache, functools.partial(own_update, *args, **kwargs))
+    if step.call is None:
+        return str(key)
+    step.result = MapResult(step.call, step.given)
+    return step.result.key
 
 
 def cache_file_path(
     own: Original, dataset: Any, /, fingerprint: str, *args: Any, **kwargs: Any
 ) -> str:
-    path = own(dataset, fingerprint, *args, **kwargs)
-    call = runs.current.get()
-    if call and call.verb in ("map", "filter") and call.result and call.result.diverts(fingerprint):
+    path, step = own(dataset, fingerprint, *args, **kwargs), _current()
+    if step and step.dataset is not None and step.result and step.result.diverts(fingerprint):
         folder = sys.modules["datasets.fingerprint"].get_temporary_cache_files_directory()
         return os.path.join(folder, os.path.basename(path))
     return path
 
 
+def _numbers(rows: int, given: dict[str, Any]) -> set[int]:
+    """Of the rows that the function got, and of its calls."""
+    if not given.get("batched"):
+        return {rows}
+    size = given.get("batch_size", 1000)
+    size = size if size and size > 0 else rows
+    rows -= rows % size if given.get("drop_last_batch") else 0
+    return {rows, -(-rows // size)}
+
+
 def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
-    names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ()
-    given = dict(zip(names, args, strict=False)) | kwargs
-    with runs.calling(verb, (dataset, given)) as call:
-        call.for_workers = (dataset, args, kwargs) if given.get("num_proc") else None
+    names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ["function"]
+    with _following(verb, dataset, dict(zip(names, args, strict=False)) | kwargs) as step:
         result = own(dataset, *args, **kwargs)
-        if call.end():
-            call.result.store(result)
-        return _note_result(call, result)
+        if step.result is not None and step.is_running:
+            step.result.store(result, _numbers(len(dataset), step.given))
+    if step.is_ours:
+        _ours.add(getattr(result, "_fingerprint", ""))
+    return result
 
 
 def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = runs.current.get()
-    if call and call.verb == "filter" and call.owner[0] is dataset and not call.has_begun:
+    step = _current()
+    if step and step.verb == "filter" and step.dataset is dataset and not step.is_running:
         return own_map(dataset, *args, **kwargs)
     return _transform("map", own_map, dataset, args, kwargs)
 
@@ -243,81 +294,105 @@ def filter_rows(own_filter: Original, dataset: Any, /, *args: Any, **kwargs: Any
 
 def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
-    cache = given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
-    with runs.calling("from_generator", os.path.expanduser(str(cache))) as call:
-        call.for_workers = (args, kwargs) if given.get("num_proc") else None
+    with _following("from_generator", None, given) as step:
         dataset = own(*args, **kwargs)
-        if call.end() and call.result.store():
+        if step.result is not None and step.is_running and step.result.store({1, len(dataset)}):
             dataset = own(*args, **kwargs)  # it now hits, under the final key
-        return _note_result(call, dataset)
+    if step.is_ours:
+        _ours.add(getattr(dataset, "_fingerprint", ""))
+    return dataset
 
 
 def create_config_id(
     own: Original, config: Any, /, config_kwargs: Any, *args: Any, **kwargs: Any
 ) -> str:
-    compute = functools.partial(own, config, config_kwargs, *args, **kwargs)
-    call = runs.current.get()
-    if call and call.verb == "from_generator" and call.result and call.result.is_moved:
-        return call.result.name
-    call = _undecided("from_generator")
-    if call is None or "generator" not in config_kwargs:
+    compute, step = functools.partial(own, config, config_kwargs, *args, **kwargs), _current()
+    if step is None or step.verb != "from_generator" or "generator" not in config_kwargs:
         return compute()
-    folder = os.path.join(call.owner, "generator")
+    if step.has_key or step.is_running:
+        return step.result.name if step.result and step.result.is_moved else compute()
+    from .._caches import generator_results
+    from .._caches.transforms import Cache, Transform
 
-    def has_entry(key: str) -> bool:
-        files = f"{glob.escape(folder)}/{key}/*/dataset_info.json"
-        return runs.has_records(folder, key.rpartition("-")[2]) or bool(glob.glob(files))
-
-    place = None if "://" in folder else misses.Place(runs.folder_in(folder), has_entry)
+    root = step.given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
+    folder, prefix = os.path.join(os.path.expanduser(str(root)), "generator"), f"{config.name}-"
+    folder = None if "://" in folder else os.path.abspath(folder)
     arguments = {name: config_kwargs[name] for name in sorted(config_kwargs)}
-    name = call.decide(config_kwargs["generator"], {"arguments": arguments}, compute, place)
-    _describe(call, arguments, arguments.get("gen_kwargs"))
-    prefix, dash, key = name.rpartition("-")
-    if place is None:
-        return name
-    if (observation := call.observe(key, os.path.abspath(folder))) is None:
-        return prefix + dash + call.unobserved_key(key, lambda key: has_entry(prefix + dash + key))
-    from .._caches.outside.generator_results import GeneratorResult
+    arguments["features"] = args[0] if args else kwargs.get("custom_features")
+    generator, keywords = config_kwargs["generator"], config_kwargs.get("gen_kwargs") or {}
+    repeat = functools.partial(_repeat_generator, generator, keywords)
+    transform = Transform(step.verb, generator, arguments, keywords, "", repeat)
+    transform = transform._replace(workers=step.given.get("num_proc") or 0)
+    has_result = functools.partial(generator_results.is_stored, str(folder), prefix)
+    cache = Cache(folder, has_result, _KEY_LENGTH, (folder,) if folder else ())
+    key = _open_call(step, transform, cache, lambda: compute().removeprefix(prefix))
+    if step.call is None or folder is None:
+        call, step.call = step.call, None
+        return prefix + (str(key) if call is None else call.key)
+    step.result = generator_results.GeneratorResult(step.call, prefix, step.ending)
+    return step.result.name
 
-    call.result = GeneratorResult(observation, os.path.abspath(folder), prefix + dash, call.ending)
-    call.say_outside_reason()
-    return call.result.name
 
-
-def begin_run(own: Original, /, *args: Any, **kwargs: Any) -> Any:
-    """Datasets calls these only for what it has not found in its cache."""
-    runs.begin()
+def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """Datasets calls this only for what it has not found in its cache."""
+    if (step := _current()) is not None and not step.is_running:
+        step.begin()
+        if step.call is not None and step.call.watches_first_call and "function" in kwargs:
+            kwargs["function"] = _after_each_call(kwargs["function"], step.call.call_ended)
     return own(*args, **kwargs)
 
 
+def prepare_split(own: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if (step := _current()) is not None and step.verb == "from_generator":
+        step.begin()
+    return own(*args, **kwargs)
+
+
+def _with_workers() -> _Step | None:
+    """Only then is a pool the step's own, and not one that the transform has asked for."""
+    step = _current()
+    return step if step is not None and step.given.get("num_proc") else None
+
+
 def start_pool(initialise: Original, pool: Any, /, *args: Any, **kwargs: Any) -> None:
-    call = runs.current.get()
-    if call is None or call.for_workers is None or sys.platform != "linux":
+    step = _with_workers()
+    if step is None or step.shipment is not None or sys.platform != "linux":
         return initialise(pool, *args, **kwargs)
     from .._workers import shipments
 
-    arguments, call.for_workers = call.for_workers, None
-    call.shipment = shipments.start(
-        pool, arguments, functools.partial(initialise, pool, *args, **kwargs)
-    )
+    if step.call is not None:
+        step.call.prepare()
+    start = functools.partial(initialise, pool, *args, **kwargs)
+    step.shipment = shipments.start(pool, (step.dataset, step.given), start)
 
 
 def run_in_pool(
     own: Original, /, pool: Any, func: Any, *args: Any, kwargs_iterable: Any, **kwargs: Any
 ) -> Any:
-    runs.begin()
-    call = runs.current.get()
-    if call is not None and call.shipment is not None and call.shipment.pool is pool:
-        own = functools.partial(call.shipment.run, own)
-        call.ending.callback(call.shipment.close)
-        call.shipment = None
+    if (step := _with_workers()) is None:
+        return own(pool, func, *args, kwargs_iterable=kwargs_iterable, **kwargs)
+    step.begin()
+    if step.shipment is not None and step.shipment.pool is pool:
+        own = functools.partial(step.shipment.run, own)
+        step.ending.callback(step.shipment.close)
+    if (call := step.call) is not None and call.observation is None:
+        call.has_changed_workers = True
     if call is None or call.observation is None:
         return own(pool, func, *args, kwargs_iterable=kwargs_iterable, **kwargs)
     from .._caches.outside import workers
 
-    jobs, job = list(kwargs_iterable), workers.ObservedJob(func, call.observation.start)
-    messages = own(pool, job, *args, kwargs_iterable=jobs, **kwargs)
-    return workers.without_findings(messages, functools.partial(call.result.note_job, jobs))
+    jobs, observation = list(kwargs_iterable), call.observation
+
+    def take(rank: int | None, found: Any) -> None:
+        observation.add(found)
+        call.has_changed_workers |= found.has_changed
+        if step.dataset is not None:
+            step.result.note_job(next(job for job in jobs if job.get("rank") == rank), found)
+
+    job = workers.ObservedJob(
+        func, observation.start, call.cache.own_files, call.watches_first_call
+    )
+    return workers.without_findings(own(pool, job, *args, kwargs_iterable=jobs, **kwargs), take)
 
 
 RULES: Rules = {

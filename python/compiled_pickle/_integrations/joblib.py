@@ -1,39 +1,44 @@
 """joblib's hashes, its function cache and its workers."""
 
 import contextlib
+import contextvars
+import dataclasses
 import functools
+import inspect
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType
-from typing import Any
+from pathlib import Path
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._caches import keys, misses, runs
 from .._caches.outside import declarations
-from .._caches.skipping import Stock
-from .._caches.ties import Ties
 from .._compiled import is_torch_object
-from .._fingerprint.bytecode import nested_codes
-from .._fingerprint.origins import is_users_function
-from .._fingerprint.paths import Together, root_name
 from .._fingerprint.rules import Method, Rule, Rules
-from .._fingerprint.walks import Scope, reached_by
 from .._settings import ENVIRONMENT_VARIABLE
 from .._torch.rules.tensors import autograd_and_layout
 from . import skorch
+
+if TYPE_CHECKING:
+    from .._caches.calls import Call
 
 Original = Callable[..., Any]
 
 _TIES = "_compiled_pickle_ties"  # on a Hasher; None while it must hash as it does without us
 _OWN_FRAMES = 8  # at most, between two levels of a cached function
+_KEY_LENGTH = 32
+_NO_KEY = "0" * _KEY_LENGTH  # until the run has ended
 
 
 def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
     """For joblib.hash. A tensor's pickle holds its address."""
     if not (is_torch_object(obj) or skorch.is_net(obj)):
         return own_save(hasher, obj, *args, **kwargs)
+    from .._caches.ties import Ties
+
     ties = vars(hasher).setdefault(_TIES, Ties(autograd_and_layout))
     if ties is not None:
         try:
@@ -43,153 +48,279 @@ def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any
     return own_save(hasher, obj, *args, **kwargs)
 
 
-def _has_item(cached: Any, key: str) -> bool:
-    return cached.store_backend.contains_item((cached.func_id, key))
+@dataclasses.dataclass
+class _Step:
+    """One call of a cached function, as far as it has got."""
+
+    cached: Any
+    may_hit: bool
+    ending: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    has_key: bool = False
+    is_ours: bool = False
+    call: "Call | None" = None
+    result_key: str = ""
 
 
-def _place_of(cached: Any) -> misses.Place | None:
-    store = cached.store_backend
-    if type(store).__name__ != "FileSystemStoreBackend":
-        return None
-    cache = os.path.join(store.location, cached.func_id)
-
-    def has_entry(key: str) -> bool:
-        return runs.has_records(cache, key) or _has_item(cached, key)
-
-    # Other arguments are the usual reason for a miss, and no news.
-    return misses.Place(runs.folder_in(cache), has_entry, compared=("function",))
+_step: contextvars.ContextVar[_Step | None] = contextvars.ContextVar("step", default=None)
 
 
-def _with_addresses(arguments: dict[str, Any]) -> list[Any]:
-    return list(filter(is_torch_object, reached_by(arguments)))
+def _step_of(cached: Any) -> _Step | None:
+    step = _step.get()
+    return step if step is not None and step.cached is cached else None
 
 
-def _stock_key(cached: Any, arguments: dict[str, Any], own_key: Callable[[], str]) -> str | None:
-    """None if joblib alone would not find it in another process: the pickle of a tensor holds an
-    address, and so does the repr that stands for the code of a callable object."""
-    return None if _with_addresses(arguments) or not hasattr(cached.func, "__code__") else own_key()
+def _repeat(function: Any, args: Any, kwargs: Any, is_done: object) -> None:
+    if inspect.iscoroutine(result := function(*args, **kwargs)):
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as pool:  # this thread's loop is at work
+            pool.submit(asyncio.run, result).result()
 
 
-def _may_follow_graphs(value: object) -> bool:
-    functions = (each for each in reached_by(value) if type(each) is FunctionType)
-    codes = (
-        code for f in filter(is_users_function, functions) for code in nested_codes(f.__code__)
-    )
-    return any(
-        "backward" in code.co_names or {"autograd", "grad"} <= {*code.co_names} for code in codes
-    )
-
-
-def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) -> str:
+def _new_call(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) -> "Call | str":
     """joblib keys a call on its arguments and on the function's own source lines. While tensors
     had no stable hash that was safe. Now the key must cover all that the function reaches."""
+    from .._caches import calls, keys, live_results
+    from .._caches.transforms import Cache, Transform
+
+    cached, store = step.cached, step.cached.store_backend
     given = sys.modules["joblib.memory"].filter_args(cached.func, cached.ignore, args, kwargs)
     arguments = {k: dict(sorted(v.items())) if k == "**" else v for k, v in sorted(given.items())}
     # A method's owner is among the arguments, unless the user has had joblib ignore it.
     function = cached.func.__func__ if isinstance(cached.func, MethodType) else cached.func
-    uses_torch = keys.may_use_torch((function, arguments))
-    if not uses_torch and not declarations.is_in_use:
-        return own_key(cached, *args, **kwargs)
-    call = runs.current.get()
-    if call is None or call.owner is not cached or call.key is not None:
-        call = runs.Call("cached", cached)
-    together, has_graph = Together(function, arguments), False
+    repeat = functools.partial(_repeat, cached.func, args, kwargs)
+    transform = Transform("cached", function, arguments, arguments, "", repeat, autograd_and_layout)
+    is_folder = type(store).__name__ == "FileSystemStoreBackend"
+    folder = os.path.abspath(os.path.join(store.location, cached.func_id)) if is_folder else None
+    cache = Cache(folder, lambda key: store.contains_item((cached.func_id, key)), _KEY_LENGTH)
+    cache = cache._replace(varies_arguments=True)
+    if not transform.uses_torch():
+        if not (declarations.is_in_use and is_folder and calls.can_observe()):
+            return own_key()
+        from .._caches.plain_calls import PlainCall
 
-    def details(tensor: Any) -> dict[str, Any]:
-        nonlocal has_graph
-        found = autograd_and_layout(tensor)
-        has_graph |= "grad_fn" in found
-        return found
+        plain = PlainCall(transform, cache, own_key(), cached)
+        return plain if plain.observation and plain.observation.has_declarations else plain.key
+    try:
+        call = calls.Call(transform, cache, cached)
+        live_results.check_arguments(call)
+    except _core.FingerprintError as error:
+        warnings.warn(f"joblib cannot cache this: {error}", stacklevel=2)
+        step.is_ours = True
+        return keys.random_key()
+    step.is_ours = True
+    return call if is_folder else call.key
 
-    call.details = details
 
-    def compute_key() -> str:
+def _may_be_ours(cached: Any, args: Any, kwargs: Any) -> bool:
+    from .._caches import keys
+    from .._caches.state import loads
+
+    return (
+        declarations.is_in_use
+        or bool(loads.known)
+        or keys.may_use_torch((cached.func, args, kwargs))
+    )
+
+
+def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) -> str:
+    compute, step = functools.partial(own_key, cached, *args, **kwargs), _step_of(cached)
+    if not _may_be_ours(cached, args, kwargs):
+        return compute()
+    if step is None or step.has_key:
+        return _look_up(_Step(cached, True), args, kwargs, compute)
+    step.has_key = True
+    if isinstance(call := _new_call(step, args, kwargs, compute), str):
+        return call
+    step.call = step.ending.enter_context(call)
+    step.result_key = (call.find() if step.may_hit else None) or _NO_KEY
+    return step.result_key
+
+
+def _look_up(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) -> str:
+    """Return the key that a call would find its result under, and change nothing."""
+    if isinstance(call := _new_call(step, args, kwargs, own_key), str):
+        return call
+    key = call.find(may_load=False)
+    call.take_back()
+    return key or _NO_KEY
+
+
+def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
+    """joblib's own empties the cache if the function's text has changed."""
+    if not _may_be_ours(cached, args, kwargs):
+        return own(cached, *args, **kwargs)
+    step, store = _Step(cached, True), cached.store_backend
+    own_key = functools.partial(inspect.unwrap(type(cached)._get_args_id), cached, *args, **kwargs)
+    call_id = cached.func_id, _look_up(step, args, kwargs, own_key)
+    if not step.is_ours:
+        return own(cached, *args, **kwargs)
+    if hasattr(cached.func, "__code__"):
         try:
-            digest = call.digest(together, None, Scope.TORCH) if uses_torch else None
-            if digest and has_graph and _may_follow_graphs(together):
-                raise _core.FingerprintError(
-                    f"cannot fingerprint {root_name(function)}: it takes gradients, and is given "
-                    "a tensor with an autograd graph; detach that tensor"
-                )
-        except _core.FingerprintError as error:
-            warnings.warn(f"joblib cannot cache this: {error}", stacklevel=2)
-            call.give_up()
-            return keys.random_key()
-        return digest or own_key(cached, *args, **kwargs)
-
-    parts = {"function": function, "arguments": arguments}
-    place = _place_of(cached)
-    key = call.decide(function, parts, compute_key, place)
-    if place is None:
-        return key
-    call.steady = {name for name, value in arguments.items() if type(value) is str}
-    stock_key = functools.partial(own_key, cached, *args, **kwargs)
-    call.stock = Stock(functools.partial(_stock_key, cached, arguments, stock_key))
-    is_stored = functools.partial(_has_item, cached)
-    if (observation := call.observe(key, str(place.folder.parent))) is None:
-        return call.unobserved_key(key, is_stored)
-    observation.by_address = functools.partial(_with_addresses, arguments)
-    return observation.find(is_stored) or observation.new_key()
+            text = store.get_cached_func_code([cached.func_id])
+        except OSError:
+            return False
+        if sys.modules["joblib.memory"].extract_first_line(text)[0] != cached.func_code_info[0]:
+            return False
+    is_valid = cached.cache_validation_callback
+    return store.contains_item(call_id) and (
+        not is_valid or bool(is_valid(store.get_metadata(call_id)))
+    )
 
 
 @contextlib.contextmanager
-def _room_to_recurse() -> Iterator[None]:
+def _following(step: _Step) -> Iterator[None]:
     """Our frames must not use up the depth that a recursive function has without them."""
-    if runs.current.get() is None:
-        yield
-        return
-    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+    room = _OWN_FRAMES if _step.get() is not None else 0
+    token = _step.set(step)
+    sys.setrecursionlimit(sys.getrecursionlimit() + room)
     try:
-        yield
+        with step.ending:
+            yield
     finally:
-        sys.setrecursionlimit(sys.getrecursionlimit() - _OWN_FRAMES)
+        sys.setrecursionlimit(sys.getrecursionlimit() - room)
+        _step.reset(token)
 
 
-def call_cached(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _room_to_recurse(), runs.calling("cached", cached) as call:
-        result = own_call(cached, *args, **kwargs)
-    call.returned(result)
+def _finish(step: _Step, result: Any) -> Any:
+    if step.call is not None and step.is_ours:
+        from .._caches import live_results
+
+        step.call.tell_restored()
+        with step.call.guarded():
+            live_results.watch(result, step.call, step.result_key)
     return result
 
 
+def call_cached(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _following(step := _Step(cached, may_hit=True)):
+        result = own_call(cached, *args, **kwargs)
+    return _finish(step, result)
+
+
+def call_anew(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _following(step := _Step(cached, may_hit=False)):
+        result = own_call(cached, *args, **kwargs)
+    return _finish(step, result)
+
+
 def begin_run(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (call := runs.current.get()) is not None and call.owner is cached:
-        call.begin()
+    if (step := _step_of(cached)) is not None and step.call is not None:
+        step.call.begin()
     return own(cached, *args, **kwargs)
 
 
 def begin_coroutine(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The coroutine runs after joblib's own call has returned."""
-    call = runs.current.get()
-    if call is None or call.owner is not cached:
+    if (step := _step_of(cached)) is None or step.call is None:
         return own(cached, *args, **kwargs)
 
-    async def run(call: runs.Call) -> Any:
-        with runs.within(call):
+    async def run(step: _Step, call: "Call") -> Any:
+        with _following(step), call:
             call.begin()
             return await own(cached, *args, **kwargs)
 
-    return run(call)
+    return run(step, step.call)
 
 
-def store_result(own: Original, cached: Any, /, call_id: Any, *args: Any, **kwargs: Any) -> Any:
+def store_result(
+    own: Original,
+    cached: Any,
+    /,
+    call_id: Any,
+    args: Any,
+    kwargs: Any,
+    shelving: Any,
+    output: Any,
+    *rest: Any,
+) -> Any:
     """The function has returned, so its outside inputs, and with them its key, are known."""
-    call = runs.current.get()
-    if call is None or call.owner is not cached or not call.end() or call.observation is None:
-        return own(cached, call_id, *args, **kwargs)
-    key = call.observation.final_key()
-    stored = own(cached, (call_id[0], key), *args, **kwargs)
-    call.observation.record(key)
+    if (step := _step_of(cached)) is None or (call := step.call) is None:
+        return own(cached, call_id, args, kwargs, shelving, output, *rest)
+    from .._caches import live_results
+
+    step.result_key, fields = call.end({1}), {}
+    with call.guarded():
+        fields = live_results.fields_for(output, call) if step.is_ours else {}
+    call_id = call_id[0], step.result_key
+    stored = own(cached, call_id, args, kwargs, shelving, output, *rest)
+    call.record(**fields)
     return stored
 
 
 def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
     """joblib takes the repr of a partial or a callable object for its code. That holds an address,
     and joblib would empty the cache in each process."""
-    call = runs.current.get()
-    if call and call.owner is cached and call.is_ours and not hasattr(cached.func, "__code__"):
+    step = _step_of(cached)
+    if step is not None and step.is_ours and not hasattr(cached.func, "__code__"):
         return True
     return own_check(cached, *args, **kwargs)
+
+
+def list_items(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A result's size takes in its records."""
+    from .._caches import records
+
+    of_function = functools.cache(records.by_result)
+
+    def sized(item: Any) -> Any:
+        paths = of_function(os.path.dirname(item.path)).get(os.path.basename(item.path), ())
+        with contextlib.suppress(OSError):
+            return item._replace(size=item.size + sum(map(os.path.getsize, paths)))
+        return item
+
+    return list(map(sized, own(store, *args, **kwargs)))
+
+
+def _discard_records(function_folder: str) -> None:
+    from .._caches import records
+
+    for key, paths in records.by_result(function_folder).items():
+        if not os.path.isdir(os.path.join(function_folder, key)):
+            records.discard(paths)
+
+
+def enforce_limits(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Manifests only serve messages, so they all go."""
+    result = own(store, *args, **kwargs)
+    is_folder = type(store).__name__ == "FileSystemStoreBackend"
+    for folder in list(Path(store.location).rglob("compiled_pickle")) if is_folder else ():
+        _discard_records(str(folder.parent))
+        for manifests in folder.glob("manifests-*"):
+            shutil.rmtree(manifests, ignore_errors=True)
+    return result
+
+
+def clear_result(own: Original, shelved: Any, /) -> None:
+    own(shelved)
+    if type(shelved.store_backend).__name__ == "FileSystemStoreBackend":
+        _discard_records(os.path.join(shelved.store_backend.location, shelved.func_id))
+
+
+class _Job:
+    """Unpickling it imports this package, before the worker loads what it is to run."""
+
+    def __init__(self, run: Callable[[], Any]) -> None:
+        self.run = run
+
+    def __call__(self) -> Any:
+        return self.run()
+
+
+_has_cached_functions = False
+
+
+def note_cached_function(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> None:
+    global _has_cached_functions
+    _has_cached_functions = True
+    own(cached, *args, **kwargs)
+
+
+def submit_job(submit: Original, backend: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A worker does not import the script, and would key a cached function as joblib alone does."""
+    is_needed = _has_cached_functions or "torch" in sys.modules
+    return submit(backend, _Job(func) if is_needed else func, *args, **kwargs)
 
 
 def worker_environment(prepare: Original, /, *args: Any, **kwargs: Any) -> dict[str, str]:

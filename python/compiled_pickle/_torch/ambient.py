@@ -1,11 +1,29 @@
 """Torch's state that is in no value, and what keeps Dynamo out of the hooks that observe a run."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from .versions import release
 
+_GRAD, _DTYPE = "grad mode", "the default dtype"
+_BACKEND_DEFAULTS = {
+    "fp32_precision": "none",
+    "cudnn.enabled": True,
+    "cudnn.allow_tf32": True,
+    "cudnn.deterministic": False,
+    "cuda.matmul.allow_tf32": False,
+    "cuda.matmul.fp32_precision": "none",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_fp16_accumulation": False,
+    "mkldnn.enabled": True,
+    "mkldnn.fp32_precision": "none",
+}
+_PRINTING = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
 _DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla")
 
 
@@ -33,19 +51,54 @@ def modes() -> dict[str, str]:
     return found
 
 
+def numeric_settings(torch: Any) -> dict[str, Any]:
+    """Return the published settings that choose kernels or precision, if not at their defaults."""
+    backends = torch.backends
+    readers: dict[str, tuple[Callable[[], Any], Any]] = {
+        "float32_matmul_precision": (torch.get_float32_matmul_precision, "highest"),
+        "deterministic_algorithms": (torch.are_deterministic_algorithms_enabled, False),
+        "default_device": (lambda: torch.get_default_device().type, "cpu"),
+        "backends.flash_sdp": (lambda: backends.cuda.flash_sdp_enabled(), True),
+        "backends.mem_efficient_sdp": (lambda: backends.cuda.mem_efficient_sdp_enabled(), True),
+        "backends.math_sdp": (lambda: backends.cuda.math_sdp_enabled(), True),
+        "backends.mha.fastpath": (lambda: backends.mha.get_fastpath_enabled(), True),
+        # A number below the smallest normal one is zero only while denormals are flushed.
+        "flush_denormal": (lambda: sys.float_info.min / 4 == 0, False),
+        **{
+            f"backends.{name}": (functools.partial(attrgetter(name), backends), default)
+            for name, default in _BACKEND_DEFAULTS.items()
+        },
+    }
+    found = {}
+    for name, (read, default) in readers.items():
+        # An older torch lacks some, and a newer refuses the older ones once the newer are set.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            if (value := read()) != default:
+                found[name] = value
+    printing = vars(torch._tensor_str.PRINT_OPTS)  # it holds only what has been set
+    return found | {f"printoptions.{k}": v for k, v in printing.items() if v != _PRINTING.get(k)}
+
+
 def switches() -> dict[str, str]:
     """Return the settings that a run may leave changed, and that later code depends on."""
     if (torch := sys.modules.get("torch")) is None:
         return {}
-    return {"grad": str(torch.is_grad_enabled()), "dtype": str(torch.get_default_dtype())}
+    return {_GRAD: str(torch.is_grad_enabled()), _DTYPE: str(torch.get_default_dtype())}
 
 
 def set_switches(switched: dict[str, str]) -> None:
-    torch = sys.modules["torch"]
-    if "grad" in switched:
-        torch.set_grad_enabled(switched["grad"] == "True")
-    if "dtype" in switched:
-        torch.set_default_dtype(getattr(torch, switched["dtype"].removeprefix("torch.")))
+    if _GRAD in switched:
+        sys.modules["torch"].set_grad_enabled(switched[_GRAD] == "True")
+    if _DTYPE in switched:
+        torch = sys.modules["torch"]
+        torch.set_default_dtype(getattr(torch, switched[_DTYPE].removeprefix("torch.")))
+
+
+def was_seeded(torch: Any) -> bool:
+    """`torch.manual_seed` also seeds CUDA, or in every version leaves a note to do so later."""
+    if torch.cuda.is_initialized():
+        return bool(torch.cuda.initial_seed() == torch.initial_seed())
+    return getattr(torch.cuda._lazy_seed_tracker, "manual_seed_all_cb", None) is not None
 
 
 def frame_callback_setter(torch: Any) -> Callable[[Any], Any]:

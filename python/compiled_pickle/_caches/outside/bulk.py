@@ -1,12 +1,16 @@
 """Digests files on a thread of its own when a run reads very many, such as one for each row."""
 
+import functools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ... import _outside
-from . import digests, limits
+from .. import limits
+from . import digests, mappings
 from .inputs import Ignored, Inputs
 from .places import Place, Places
+
+_FEW = 100
 
 
 class Bulk:
@@ -30,8 +34,24 @@ class Bulk:
             time = batch.pop(path)
             if place is not Place.NOISE:
                 self._others[path] = time
-        left = _outside.digest_batch(tuple(batch), self.inputs, self._base, self._started)
+        left = _outside.digest_batch(
+            tuple(batch), self.inputs, self._base, self._started, self._mapped
+        )
         self._others.update((path, batch[path]) for path in left)
+
+    @functools.cached_property
+    def _mapped(self) -> frozenset[int]:
+        return mappings.inodes()
+
+    def add(self, path: bytes, time: int) -> None:
+        """For a file that native code or another process has read."""
+        if path not in self.paths:
+            self.paths.add(path)
+            (self.batch if len(self.paths) > _FEW else self._others)[path] = time
+
+    def time_of(self, path: bytes) -> int | None:
+        """Return when a file was read that has changed lately."""
+        return self._others.get(path)
 
     def __len__(self) -> int:
         return len(self.inputs) + len(self._others)

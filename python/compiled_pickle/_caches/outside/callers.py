@@ -16,17 +16,18 @@ from .places import Place, Places
 # Each pattern matches the whole of "module:function".
 # The standard library's own files, logs, locks, compilers, credentials and the caches themselves.
 _NOISE = re.compile(
-    r"(inspect|traceback|logging|loguru\._file_sink|tempfile|ssl|netrc|mimetypes|platform"
+    r"(inspect|traceback|logging|loguru\._file_sink|ssl|netrc|mimetypes|platform"
     r"|sysconfig|gettext|zoneinfo|ctypes\.util|importlib[._]metadata|filelock|psutil|threadpoolctl"
     r"|multiprocess(ing)?\.(?!pool|dummy|process|popen_fork:|context)\w+"
     r"|triton|numba|coverage|debugpy|_?pydev\w*|google\.auth"
     r"|torch\.(_inductor|_logging|_functorch\._aot_autograd\.autograd_cache|utils\.cpp_extension)"
     r"|torch\._dynamo\.(?!eval_frame|external_utils)\w+"
     r"|huggingface_hub\.utils\._(auth|runtime|telemetry|detect_agent)|botocore\.(credentials|config\w*)"
-    r"|joblib\.(_store_backends|func_inspect|disk|backports)"
+    r"|joblib\.(_store_backends|func_inspect|disk|backports|_memmapping_reducer)"
     r"|compiled_pickle\.(_fingerprint|_kernels|_torch\.inductor))(\.[\w.]+)?:.*"
     r"|(importlib\._bootstrap\w*|_frozen_importlib\w*|zipimport):(?!get_data$).*"
     r"|(_py_)?warnings:_?(show|format)\w*|linecache:(checkcache|lazycache)"
+    r"|tempfile:(_get_default_tempdir|_candidate_tempdir_list|_rmtree|cleanup|close|__del__)"
     r"|posixpath:ismount|os:makedirs|pathlib[\w.]*:mkdir"
     r"|shutil:(rmtree|_rmtree\w*|which)"
     r"|datasets\.arrow_dataset:(map|load_processed_shard_from_cache)"
@@ -44,6 +45,8 @@ _BOUNDARY = re.compile(
 )
 #: These call the user's code, or read files for it, and keep nothing of what is read.
 _NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fsspec", "pandas"}
+#: These read the variables that the user's settings name.
+_SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
 _ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
 
 
@@ -139,4 +142,5 @@ def role_of(frame: FrameType) -> int:
     if module.partition(".")[0] in sys.stdlib_module_names:
         return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
     loader = _outside.LOADER if _LOADER.fullmatch(name) else 0
+    role |= _outside.SETTINGS if module.partition(".")[0] in _SETTINGS_READERS else 0
     return role | loader | _library_role(frame, module.partition(".")[0])

@@ -1,77 +1,123 @@
-"""Passes on what a run's forked children do, such as the workers of a `DataLoader`.
+"""The journals through which native code, and the processes that a run starts, tell of their files.
 
-A pool may kill its workers at any time, so each writes an event down as it happens.
+See `src/outside/journal.h`. A process has one for as long as it lives, so a worker that one run has
+started also tells the later runs that use it.
 """
 
 import contextlib
 import os
+import sys
 import tempfile
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import _outside
 from ..._fingerprint.origins import Origin, file_origin
-from . import limits
-from .inputs import working_folder
+from . import programs, readers
+
+_NAME = "compiled_pickle-journal"
+_SIZE = 512 * 2**20  # only the pages that are written take memory
 
 #: The events whose subject is a path or a name.
 _PASSED = frozenset(
     getattr(_outside, name)
     for name in (
         *("READ", "PROBE", "LIST", "FOLLOW_LINK", "CONNECT", "READ_VARIABLE"),
-        *("WRITE", "APPEND", "UPDATE", "UPDATE_TREE", "MAKE_FOLDER"),
+        *("WRITE", "WRITE_ASIDE", "APPEND", "UPDATE", "MAKE_FOLDER"),
     )
 )
 
-
-class Event(NamedTuple):
-    kind: int
-    # Of the subject as a path, when the child met it.
-    path_type: int
-    stamp: bytes
-    subject: bytes
+#: Where a new process finds this one's journal, and those of its ancestors.
+_own: list[str] = []
+_inherited: list[str] = []
+_watchers = 0
 
 
-class Relay:
-    """Made in the parent before its first fork. `folder` is where the run began."""
+def _open_own() -> None:
+    if sys.platform == "linux":
+        descriptor = os.memfd_create(_NAME)
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    try:
+        os.ftruncate(descriptor, _SIZE)
+        _outside.open_journal(descriptor, True)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    _own.append(f"/proc/{os.getpid()}/fd/{descriptor}")
 
-    def __init__(self, folder: bytes) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - see `close`
-        self._status = os.fstat(self._file.fileno())
-        self._folder = folder
-        self._sent: set[tuple[int, bytes]] = set()
 
-    def _send(self, kind: int, subject: Any, _: bool) -> None:
-        if kind == _outside.EXECUTE and file_origin(subject.co_filename) <= Origin.USER:
-            if os.path.isfile(subject.co_filename):
-                self._send(_outside.READ, os.fsencode(subject.co_filename), False)
-        elif kind == _outside.FAILURE or len(self._sent) > limits.MAX_PATHS:
-            self._write(_outside.FAILURE, b"/")
-        elif kind in _PASSED:
-            self._write(kind, subject)
+def _tell(event: int, subject: Any, _: bool) -> None:
+    if event == _outside.EXECUTE and file_origin(subject.co_filename) <= Origin.USER:
+        if os.path.isfile(subject.co_filename):
+            _outside.tell_ancestors(_outside.READ, os.fsencode(subject.co_filename))
+    elif event == _outside.RUN_PROGRAM:
+        for each in programs.events_of(subject):
+            _outside.tell_ancestors(*each)
+    elif event == _outside.FAILURE:
+        _outside.tell_ancestors(event, b"/")
+    elif event in _PASSED:
+        _outside.tell_ancestors(event, subject)
 
-    def _write(self, kind: int, subject: bytes) -> None:
-        if (kind, subject) in self._sent:
-            return
-        self._sent.add((kind, subject))
-        path_type, stamp, _ = _outside.stamp(subject)
+
+_RELAY: Any = ({}, {}, {}, set(), set(), {}, b"", 0, _tell)
+
+
+def _join(addresses: list[str]) -> "_Invitation":
+    """Runs in a spawned process, as it loads what it is to do."""
+    for address in addresses:
         with contextlib.suppress(OSError, ValueError):
-            # A child may have closed the descriptor, and opened another file under its number.
-            if os.path.samestat(os.fstat(self._file.fileno()), self._status):
-                # The processes share one offset, which each write moves in one step.
-                self._file.write(
-                    b"%d %d %b %b\0" % (kind, path_type, stamp.hex().encode(), subject)
-                )
+            # The descriptor may have been closed, and its number given to another file.
+            if address not in _inherited and os.readlink(address).startswith(f"/memfd:{_NAME}"):
+                with open(address, "r+b") as file:
+                    _outside.open_journal(file.fileno(), False)
+                _inherited.append(address)
+    if _inherited:
+        readers.prepare()
+        readers.hook_libraries()
+        _outside.set_watched(_RELAY, True)
+    return _Invitation()
 
-    def start(self) -> None:
-        """Call this in the child."""
-        folder = self._folder if working_folder() == self._folder else b""
-        _outside.set_watched(({}, {}, {}, set(), set(), {}, folder, 0, self._send), True)
 
-    def close(self) -> Iterator[Event]:
-        """Yield the events of all the children."""
-        with self._file:
-            number = self._file.fileno()
-            entries = os.pread(number, os.fstat(number).st_size, 0).split(b"\0")[:-1]
-        for kind, path_type, stamp, subject in (entry.split(b" ", 3) for entry in entries):
-            yield Event(int(kind), int(path_type), bytes.fromhex(stamp.decode()), subject)
+class _Invitation:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _join, ([*_inherited, *(_own if _watchers else ())],)
+
+
+def _invite(is_wanted: bool) -> None:
+    """Each new `Process` takes this dict along, whichever way it is started."""
+    import multiprocessing
+
+    for module in filter(None, (multiprocessing, sys.modules.get("multiprocess"))):
+        config = vars(module.current_process())["_config"]
+        if is_wanted:
+            config[_NAME] = _Invitation()
+        else:
+            config.pop(_NAME, None)
+
+
+def start_listening() -> int:
+    """Return the journal's position."""
+    global _watchers
+    if not _own:
+        _open_own()
+    _invite(True)
+    _watchers += 1
+    return _outside.watch_journal(1)
+
+
+def stop_listening() -> None:
+    global _watchers
+    _watchers -= 1
+    _invite(bool(_watchers or _inherited))
+    _outside.watch_journal(-1)
+
+
+def after_fork() -> None:
+    global _watchers
+    _outside.inherit_journals(_watchers > 0)
+    if _watchers:
+        _inherited.extend(_own)
+        _outside.set_watched(_RELAY, True)
+    _own.clear()
+    _watchers = 0

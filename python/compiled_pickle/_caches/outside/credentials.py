@@ -1,75 +1,111 @@
-"""Recognises credentials, of which a record holds neither the name nor a digest."""
+"""Keeps secrets out of records.
 
+What a provider documents as a credential changes no result, and does not count. Anything else that
+looks like a secret counts as usual, but by a digest that is too slow to guess a password from. So
+the guess decides only how a digest is made.
+"""
+
+import functools
+import hashlib
 import itertools
 import os
 import re
 
 from .name_patterns import Names
 
-_SECRET_WORD = re.compile(
-    rb"SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|APIKEY"
-    rb"|(^|_)(PASS|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|CREDS|DSN|JWT|WEBHOOK)$|._PWD$"
-    rb"|(^|_)(API|ACCESS|PRIVATE|AUTH)_?(KEY|TOKEN)|CONNECTION_STRING|WEBHOOK_URL"
+#: By the documentation of Hugging Face, OpenAI, Anthropic, AWS, Google, Azure, and others.
+_VARIABLES = frozenset(
+    (
+        *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HUGGINGFACEHUB_API_TOKEN", "OPENAI_API_KEY"),
+        *("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"),
+        *("ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY", "CO_API_KEY", "MISTRAL_API_KEY"),
+        *("GROQ_API_KEY", "TOGETHER_API_KEY", "VOYAGE_API_KEY", "REPLICATE_API_TOKEN"),
+        *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET"),
+        *("AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "WANDB_API_KEY", "COMET_API_KEY"),
+        *("NEPTUNE_API_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD", "KAGGLE_KEY"),
+        *("DATABRICKS_TOKEN", "GITHUB_TOKEN", "GH_TOKEN", "PGPASSWORD", "MYSQL_PWD"),
+    )
 )
-_KEY_OR_TOKEN = re.compile(rb"(^|_)(?P<what>[A-Z0-9]*?)_?(KEY|TOKEN)(_?[0-9]+)?$")
-#: In this field, a token or a key is often nothing secret: PAD_TOKEN, TEXT_KEY.
-_HARMLESS = re.compile(
-    rb"PAD|EOS|BOS|EOT|UNK|SEP|CLS|MASK|STOP|START|END|SPECIAL|IMAGE|AUDIO|MAX|MIN|PER|FIRST|LAST"
-    rb"|TEXT|LABEL|INPUT|OUTPUT|TARGET|SOURCE|SORT|GROUP|COLUMN|FIELD|PROMPT|ANSWER|CACHE|SPLIT"
+_HOME_FILES = (
+    *(".netrc", ".git-credentials", ".pypirc", ".npmrc", ".pgpass", ".s3cfg", ".boto"),
+    *(".kaggle/kaggle.json", ".cache/huggingface/token", ".cache/huggingface/stored_tokens"),
+    *(".aws/credentials", ".kube/config", ".docker/config.json", ".config/gh/hosts.yml"),
+    *(".config/gcloud/application_default_credentials.json", ".azure/msal_token_cache.json"),
+    *(".ssh/id_rsa", ".ssh/id_ecdsa", ".ssh/id_ed25519"),
 )
-_URL_WITH_SECRET = re.compile(rb"://[^/@\s]*:[^/@\s]+@|[?&](sig|token|key|password|api_?key)=")
+_FILE_VARIABLES = (
+    *("HF_TOKEN_PATH", "NETRC", "KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+)
+_DOTENV_LINE = re.compile(
+    rb"^[ \t]*(?:export[ \t]+)?(?:%b)[ \t]*=.*\n?" % "|".join(sorted(_VARIABLES)).encode(), re.M
+)
 
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEY(?!S|WORD|BOARD)|TOKEN(?!S|IZ)|CONNECTION_STRING|WEBHOOK"
+    r"|(^|_)(PASS|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|CREDS|DSN|JWT)($|_)|._PWD$",
+    re.IGNORECASE,
+)
+_URL_WITH_SECRET = re.compile(r"://[^/@\s]*:[^/@\s]+@|[?&](sig|token|key|password|api_?key)=")
 _SECRET_STEMS = ("credential", "credentials", "secret", "secrets", "password", "api_key", "apikey")
 _TOKEN_STEMS = ("token", "hf_token", "api_token", "auth_token", "access_token", "service_account")
 _EXTENSIONS = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini")
-#: Glob patterns for the name of a file.
-FILE_NAMES = (
-    *(".netrc", "_netrc", ".git-credentials", ".pypirc", ".npmrc", ".pgpass", ".s3cfg", ".boto"),
-    *("kaggle.json", "stored_tokens", "client_secret*.json", "id_rsa", "id_ecdsa", "id_ed25519"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.token"),
+#: Glob patterns for the name of a file that looks like a secret.
+SECRET_FILES = (
+    *(os.path.basename(path) for path in _HOME_FILES if "config" not in path),
+    *("*.env", ".env.*", "client_secret*.json", "*.pem", "*.key", "*.p12", "*.pfx", "*.token"),
     *map("".join, itertools.product(("", "*[._-]"), _SECRET_STEMS, _EXTENSIONS)),
     *map("".join, itertools.product(("", "."), _TOKEN_STEMS, _EXTENSIONS[:3])),
 )
-_is_file_name = Names(FILE_NAMES)
+is_secret_name = Names(SECRET_FILES)
 #: Searches a folder's absolute path, which ends in a slash.
-FOLDER = (
-    rb"/\.(?:ssh|aws|azure|kube|docker|gnupg)/|/\.config/(?:gcloud|gh)/|^(?:/var)?/run/secrets/"
+SECRET_FOLDER = re.compile(rb"/\.(?:ssh|aws|azure|kube|docker|gnupg)/|^(?:/var)?/run/secrets/")
+#: A run that reads more such files, or a larger one, reads data.
+MAX_SECRET_FILES, MAX_SECRET_SIZE = 16, 2**20
+
+#: Shells, schedulers and compilers set these anew for each job.
+_SESSION_VARIABLE = re.compile(
+    r"_|SHLVL|(OLD)?PWD|HOSTNAME|TERM\w*|TMUX\w*|STY|WINDOW\w*|DISPLAY|COLUMNS|LINES|MASTER_PORT"
+    r"|(SSH|XDG|DBUS|SLURM|PBS|VSCODE|JPY|_*KMP|PYTEST|COMPILED_PICKLE)_\w+"
+    r"|(TORCHINDUCTOR|TORCHELASTIC|TRITON)_\w+"
 )
-_FILE_VARIABLES = (
-    "HF_TOKEN_PATH",
-    "NETRC",
-    "KUBECONFIG",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-)
 
 
-def is_credential(name: bytes, value: bytes | None = None) -> bool:
-    """Whether an environment variable is one, by its name or by its value."""
-    name = name.upper()
-    if _SECRET_WORD.search(name) or (value is not None and _URL_WITH_SECRET.search(value)):
-        return True
-    found = _KEY_OR_TOKEN.search(name)
-    return found is not None and not _HARMLESS.fullmatch(found["what"])
+def is_session_variable(name: str) -> bool:
+    return _SESSION_VARIABLE.fullmatch(name) is not None
 
 
-def is_file(path: bytes) -> bool:
-    folder, name = os.path.split(os.path.abspath(path))
-    return _is_file_name(name) or re.search(FOLDER, folder + b"/") is not None
+def is_credential(name: str) -> bool:
+    return name in _VARIABLES
 
 
-def named_files() -> set[bytes]:
-    """The files that the environment names as holding credentials."""
-    values = filter(None, map(os.environ.get, _FILE_VARIABLES))
-    return {os.path.realpath(os.fsencode(value)) for value in values}
+def is_secret(name: str, value: str | None) -> bool:
+    """Whether a variable's value may be one."""
+    return bool(value and (_SECRET_NAME.search(name) or _URL_WITH_SECRET.search(value)))
 
 
-def without_credentials(dotenv: bytes) -> bytes:
-    """Return the settings in a `.env` file that are not credentials."""
-    settings = re.findall(
-        rb"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*("(?:\\.|[^"\\])*"|'[^']*'|[^\n]*)""",
-        dotenv,
-        re.MULTILINE,
-    )
-    return b"\0".join(b"=".join(pair) for pair in settings if not is_credential(*pair))
+def files() -> set[bytes]:
+    """The real paths of the files that hold credentials."""
+    paths = [os.path.expanduser(f"~/{each}") for each in _HOME_FILES]
+    paths += filter(None, map(os.environ.get, _FILE_VARIABLES))
+    paths += [os.path.join(os.environ[name], "token") for name in {"HF_HOME"} & os.environ.keys()]
+    return set(_real_paths(tuple(paths)))
+
+
+@functools.lru_cache(maxsize=4)
+def _real_paths(paths: tuple[str, ...]) -> list[bytes]:
+    return [os.path.realpath(os.fsencode(path)) for path in paths]
+
+
+def without_credentials(content: bytes) -> bytes:
+    """For a `.env` file."""
+    return _DOTENV_LINE.sub(b"", content)
+
+
+@functools.lru_cache(maxsize=256)
+def _stretched(quick: bytes, salt: bytes) -> bytes:
+    return hashlib.scrypt(quick, salt=salt, n=2**14, r=8, p=1, dklen=16)
+
+
+def slow_digest(secret: bytes, salt: bytes) -> bytes:
+    return _stretched(hashlib.sha256(secret).digest(), salt)

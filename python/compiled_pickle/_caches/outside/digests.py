@@ -7,12 +7,14 @@ from collections.abc import Iterable
 import xxhash
 
 from ... import _outside
-from . import limits
+from .. import limits
+from . import mappings
 
 NO_STAMP = bytes(_outside.STAMP_SIZE)
 _UNKNOWN = b"\xffunknown"
 
 digest = xxhash.xxh3_128_digest
+_outside.bind(mapped_inodes=mappings.inodes)
 
 
 def digest_in(value: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Turns what a watch saw into inputs, without noise or the files that the run wrote itself."""
+"""Turns what a watch saw into inputs, without noise."""
 
 import dataclasses
 import os
@@ -6,11 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from ... import _outside
-from . import credentials, digests, inputs, limits, outputs, packages, random_state
+from .. import limits
+from ..state import random_state
+from ..transforms import Cache
+from . import credentials, digests, inputs, outputs, packages
 from .digests import NO_STAMP, digest
 from .inputs import Ignored, Inputs, working_folder
 from .places import HUB_FOLDER, Place, Places
-from .watch import Listing, Watch, database_log_stamp
+from .watch import Listing, Start, Watch, Write, database_log_stamp
 
 _Item = TypeVar("_Item")
 
@@ -26,8 +29,10 @@ class Findings:
     unsure: list[bytes] = dataclasses.field(default_factory=list)
     # These wait for the parent, which knows what all workers wrote and how the environment was.
     written: set[bytes] = dataclasses.field(default_factory=set)
-    #: The data files that it wrote and did not read, as it would a scratch file, and its folders.
-    saved: set[bytes] = dataclasses.field(default_factory=set)
+    #: What it wrote and may have left, as `outputs.py` takes them.
+    left: dict[bytes, int] = dataclasses.field(default_factory=dict)
+    #: The files that it read and that look like secrets.
+    secrets: set[bytes] = dataclasses.field(default_factory=set)
     listings: dict[bytes, Listing] = dataclasses.field(default_factory=dict)
     variables: set[bytes] = dataclasses.field(default_factory=set)
     lists_variables: bool = False
@@ -35,6 +40,8 @@ class Findings:
     drawn: set[str] = dataclasses.field(default_factory=set)
     too_large: list[bytes] = dataclasses.field(default_factory=list)
     fault: str | None = None
+    #: Whether a worker's copy of the transform has changed.
+    has_changed: bool = False
 
 
 def _is_within(real: bytes, paths: set[bytes]) -> bool:
@@ -61,7 +68,6 @@ class _Settler:
         self.watch, self.places = watch, watch.places
         self.found = Findings(lists_variables=watch.lists_variables)
         self.prefix = b"" if working_folder() == watch.start.folder else watch.start.folder
-        watch.hear_children()
         watch.bulk.finish(watch.reads, watch.probes)
         # Another thread may still be in the hook, so each table is copied in one step.
         self.reads, self.probes = self._here(watch.reads), self._here(watch.probes)
@@ -73,29 +79,69 @@ class _Settler:
             return table
         return {os.path.join(self.prefix, path): item for path, item in table.items()}
 
-    def _find_written(self) -> None:
-        written = list(self.watch.written)
-        for path, before in self._here(self.watch.updated).items():
+    def _find_updated(self) -> dict[bytes, bool]:
+        """Of the files that were opened for update, return those that changed, and whether each
+        was there before."""
+        changed, updated = {}, self._here(self.watch.updated)
+        for path, before in updated.items():
             path_type, stamp, _ = _outside.stamp(path)
             if before is None and path_type == _outside.PATH_MISSING:
                 self.probes.setdefault(path, path_type)
             elif stamp != before and (before is None or path_type != _outside.PATH_FOLDER):
-                written.append(path)
-        updated = self._here(self.watch.updated)
+                changed[path] = before is not None
         for path, before in self._here(self.watch.databases).items():
             now = database_log_stamp(path)
             if before is not None and now is None and path in self.reads:
                 # Closing it moved another writer's changes from the log into the database.
                 self.reads[path] = _outside.stamp(path)[1]
-                written = [each for each in written if each != path]
+                changed.pop(path, None)
             elif path in updated and now != before:
-                written.append(path)
+                changed[path] = updated[path] is not None
+        return changed
+
+    def _was_read_first(self, path: bytes, first: Write) -> bool:
+        """Whether the run read what a file held before the run wrote to it."""
+        if first.stamp is None or not digests.size_in(first.stamp):
+            return False
+        if inputs.FILE + path in self.watch.bulk.inputs:
+            return True
+        if path not in self.reads or (path in self.watch.updated and not first.keeps_content):
+            return False  # HDF5 opens a file for update before it empties it
+        time = self.watch.bulk.time_of(path)
+        return (
+            first.keeps_content
+            or self.reads[path] == first.stamp
+            or (time or first.time) < first.time
+        )
+
+    def _find_written(self) -> None:
+        written, left = self._here(self.watch.written), self._here(self.watch.left)
+        edited = [p for p, first in written.items() if p in left and self._was_read_first(p, first)]
+        for path, was_there in self._find_updated().items():
+            edited += [path] if was_there and path not in written else []
+            left[path] = outputs.REWRITTEN
+        for path, before in self._here(self.watch.given).items():
+            path_type, stamp, _ = _outside.stamp(path)
+            if path_type == _outside.PATH_FILE and stamp == before:
+                self.reads.setdefault(path, stamp)
+            elif path_type == _outside.PATH_FILE:
+                left.setdefault(path, outputs.REWRITTEN)
+        for path, first in written.items():
+            is_old = (
+                first.stamp is not None
+                and digests.change_time_in(first.stamp) < self.watch.start.time
+            )
+            if is_old and path in left and not os.path.lexists(path):
+                left[path] = outputs.REMOVED
+        made = (path for path, size in left.items() if size != outputs.MADE_FOLDER)
+        self.found.written = set(map(self.places.real, (*written, *made)))
+        for path, size in left.items():
+            real = self.places.real(path)
+            self.found.left[real] = min(self.found.left.get(real, size), size)
+        for path in filter(self.watch.counts, edited):  # the next run would read something else
+            if self.places.may_be_output(self.places.real(path)):
+                self.found.inputs[inputs.FILE + path] = digests.unknown()
                 self.reads.pop(path, None)
-        self.found.written = set(map(self.places.real, written))
-        if saved := outputs.among(self.found.written):
-            saved -= set(map(self.places.real, (*self.reads, *self.watch.appended)))
-        saved |= set(map(self.places.real, self.watch.folders))
-        self.found.saved = {path for path in saved if self.places.of(path) is Place.PLAIN}
 
     def _is_own(self, path: bytes) -> bool:
         return _is_within(self.places.real(path), self.found.written)
@@ -112,26 +158,32 @@ class _Settler:
                 installed.add(os.fsdecode(self.places.real(path)))
             elif place is Place.HUB:
                 hub.append(path)
-            elif place is Place.DOTENV and not self._is_own(path):
-                self._add(inputs.DOTENV + path)
+            elif place is Place.SECRET and self._may_be_secret(path):
+                self.found.secrets.add(path)
+            elif place is Place.SECRET:
+                plain[path] = self.reads[path]
         for name in {*filter(None, map(packages.name_of_file, installed)), *self.watch.packages}:
             self._add(inputs.PACKAGE + os.fsencode(name))
             self.found.kept.add(os.fsencode(name))
         return plain, hub
 
+    def _may_be_secret(self, path: bytes) -> bool:
+        is_as_read = _outside.stamp(path)[1] == self.reads[path] and not self._is_own(path)
+        is_small = digests.size_in(self.reads[path]) <= credentials.MAX_SECRET_SIZE
+        return is_as_read and is_small and len(self.found.secrets) < credentials.MAX_SECRET_FILES
+
     def _add(self, key: bytes) -> None:
         self.found.inputs[key] = inputs.measure(key) + NO_STAMP
 
-    def _judge_unusual(self, path: bytes, stamp: bytes, sought: set[bytes]) -> None:
+    def _judge_unusual(self, path: bytes, stamp: bytes) -> None:
         """For a file that changed since it was read, or not long before."""
         value = self.found.inputs.pop(inputs.FILE + path, None)
         is_new = digests.change_time_in(stamp) >= self.watch.start.time
         path_type, stamp_now, _ = _outside.stamp(path)
         if self._is_own(path):
-            if value is not None and _is_within(self.places.real(path), sought):
-                self.found.inputs[inputs.MADE + path] = value
-        elif value is not None:
-            # A subprocess or native code may have written it for the run.
+            return
+        if value is not None:
+            # A subprocess may have written it for the run.
             self.found.inputs[(inputs.MADE if is_new else inputs.FILE) + path] = value
             if digests.size_in(stamp) > limits.MAX_FILE_SIZE:
                 self.found.too_large.append(path)
@@ -152,10 +204,8 @@ class _Settler:
         found.update(self.found.inputs)
         self.found.inputs = found
         if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
-            missing = (path for path, seen in self.probes.items() if seen == _outside.PATH_MISSING)
-            sought = set(map(self.places.real, missing))
             for path in unusual:
-                self._judge_unusual(path, plain[path], sought)
+                self._judge_unusual(path, plain[path])
         # A download counts as if it had been there, so that a newer one is noticed.
         refs = _hub_refs(self.places, hub)
         for path, value in digests.file_values(hub + refs).items():
@@ -167,11 +217,13 @@ class _Settler:
                 self._add(inputs.DATABASE_LOG + path)
 
     def _is_plain(self, path: bytes) -> bool:
-        return self.places.of(path) is Place.PLAIN and not self.watch.ignored.path(path)
+        return self.places.of(path) in (Place.PLAIN, Place.SECRET) and not self.watch.ignored.path(
+            path
+        )
 
     def settle(self) -> Findings:
         found, watch = self.found, self.watch
-        found.drawn = random_state.drawn_since(watch.positions)
+        found.drawn = set(random_state.moved_since(watch.positions))
         self._find_written()
         self._settle_files()
         for path, path_type in self.probes.items():
@@ -208,15 +260,18 @@ def settle(watch: Watch) -> Findings:
     return Findings({inputs.INCOMPLETE: digests.unknown()}, watch.kept.copy(), fault=watch.fault)
 
 
-def _of_variables(all_found: list[Findings], environment: Mapping[str, str]) -> Inputs:
-    names = set().union(*(found.variables for found in all_found))
+def _of_variables(all_found: list[Findings], environment: Mapping[str, str], salt: bytes) -> Inputs:
+    names = set(map(os.fsdecode, set().union(*(found.variables for found in all_found))))
     result = {}
     if any(found.lists_variables for found in all_found):
-        names = {name for name in names if not inputs.is_session_variable(name)}
+        names = {name for name in names if not credentials.is_session_variable(name)}
         result[inputs.VARIABLE_NAMES] = inputs.digest_of_variable_names(environment) + NO_STAMP
     for name in sorted(names):
-        if not credentials.is_credential(name, os.fsencode(environment.get(os.fsdecode(name), ""))):
-            result[inputs.VARIABLE + name] = inputs.digest_of_variable(name, environment) + NO_STAMP
+        if not credentials.is_credential(name):
+            salted = os.fsencode(name) + salt * credentials.is_secret(name, environment.get(name))
+            result[inputs.VARIABLE + salted] = (
+                inputs.digest_of_variable(salted, environment) + NO_STAMP
+            )
     return result
 
 
@@ -237,11 +292,16 @@ def _of_listings(found: Findings, places: Places, written: set[bytes], ignored: 
     return result
 
 
-def combine(all_found: list[Findings], base: bytes, environment: Mapping[str, str]) -> Inputs:
-    """Return the inputs of a whole run, which began in the folder `base` with `environment`."""
-    places, ignored = Places(base), Ignored()
+def combine(
+    all_found: list[Findings], start: Start, environment: Mapping[str, str], cache: Cache
+) -> Inputs:
+    """Return the inputs of a whole run, which began with `environment`."""
+    places, ignored = Places(start.folder, cache.own_files), Ignored()
     written = set().union(*(found.written for found in all_found))
-    result = _of_variables(all_found, environment)
+    salt = b"\0" + digest(os.fsencode(cache.folder or "") + start.folder).hex().encode()
+    result = _of_variables(all_found, environment, salt)
+    for path in set().union(*(found.secrets for found in all_found)):
+        result[inputs.SECRET + path + salt] = inputs.measure(inputs.SECRET + path + salt) + NO_STAMP
     for found in all_found:
         inputs.merge(result, _of_listings(found, places, written, ignored))
     for found in all_found:
@@ -249,6 +309,10 @@ def combine(all_found: list[Findings], base: bytes, environment: Mapping[str, st
     for key in (key for found in all_found for key in found.unsure):
         if _is_within(places.real(key[1:]), written):
             result.pop(key, None)
+    left: dict[bytes, int] = {}
+    for path, size in (item for found in all_found for item in found.left.items()):
+        left[path] = min(left.get(path, size), size)
+    result.update(outputs.as_inputs(left, places, ignored))
     for key in list(filter(ignored, result)) if ignored.has_any else ():
         del result[key]
     result.update(ignored.inputs())
@@ -259,7 +323,10 @@ def kept_keys(found: Findings, result: Inputs) -> list[bytes]:
     """Return those of a run's inputs that outlive it in this process, unseen by any fingerprint."""
     if found.fault and found.kept:
         return [inputs.INCOMPLETE]
-    if not found.kept.isdisjoint(found.listings):
-        return [key for key in result if inputs.name_in(key) in found.kept]
+    is_named = {inputs.FOLDER, inputs.SECRET, inputs.VARIABLE}.__contains__
+    longer = (key for key in result if b"\0" in key and is_named(key[:1])) if found.kept else ()
     keys = (bytes([kind]) + name for name in found.kept for kind in inputs.NAMED_KINDS)
-    return [key for key in keys if key in result]
+    return [
+        *(key for key in keys if key in result and key[:1] != inputs.OUTPUT),
+        *(key for key in longer if inputs.name_in(key) in found.kept),
+    ]

@@ -8,8 +8,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..._files import mapped_files
+from ..._integrations.handles import File
+
 _FILE_TYPES = (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO)
-_DELETED = b" (deleted)"
 
 
 class Held(NamedTuple):
@@ -17,6 +19,7 @@ class Held(NamedTuple):
     #: Whether the path still leads to the file that is open.
     is_current: bool = True
     is_database: bool = False
+    is_writable: bool = True
 
 
 def _of_file(file: Any) -> Iterator[Held]:
@@ -36,12 +39,7 @@ def _of_connection(connection: Any) -> Iterator[Held]:
 
 
 def _mappings() -> Iterator[tuple[range, Held]]:
-    """A memory map does not know its path, but Linux does."""
-    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as lines:
-        for addresses, *_, path in (line.rstrip(b"\n").split(maxsplit=5) for line in lines):
-            if path.startswith(b"/"):
-                start, end = (int(each, 16) for each in addresses.split(b"-"))
-                yield range(start, end), Held(path.removesuffix(_DELETED), _DELETED not in path)
+    return ((each.addresses, Held(each.path, not each.is_deleted)) for each in mapped_files())
 
 
 def _of_memory_map(memory: mmap.mmap) -> Iterator[Held]:
@@ -77,6 +75,8 @@ def among(objects: Iterable[Any]) -> list[Held]:
         has_safetensors |= kind is safe_open
         if kind in _FILE_TYPES:
             found.update(_of_file(each))
+        elif kind is File:
+            found.add(Held(os.fsencode(each.path), each.is_current, False, each.is_writable))
         elif kind is mmap.mmap:
             found.update(_of_memory_map(each))
         elif issubclass(kind, connection):

@@ -75,11 +75,6 @@ class Indirect:
         """Those that the code may read, or draw from and put back, without moving them."""
         return set() if self._names.isdisjoint(_READS_TORCH_RANDOM) else {"torch.random"}
 
-    def may_seed(self) -> bool:
-        """Whether it may seed `random` or NumPy."""
-        has_both = any({"random", "seed"} <= {*code.co_names} for code in self._codes)
-        return has_both or not self._names.isdisjoint(("set_seed", "seed_everything"))
-
     def sources(self, watch: Watch) -> Inputs:
         """If the code finds modules by name, any that the script has imported may be one."""
         paths = _users_sources() if any(map(_finds_modules, self._codes)) else []

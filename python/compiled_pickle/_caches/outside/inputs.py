@@ -13,34 +13,36 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 
 from ... import _outside, _settings
-from . import credentials, limits, lookups, packages, random_state
+from .. import limits
+from ..state import random_state
+from . import credentials, lookups, packages
 from .digests import NO_STAMP, digest, digest_in, file_digests, unknown
 from .places import is_noisy_name
 
 Inputs = dict[bytes, bytes]
 
 FILE = bytes([_outside.KIND_FILE])
-#: A file that the run made because it was missing, and then read. It may be missing again.
+#: A file that something unobserved made during the run, which then read it. It may be missing.
 MADE = bytes([_outside.KIND_MADE])
+#: A file as the run left it.
+OUTPUT = bytes([_outside.KIND_OUTPUT])
 #: Whether a path is missing, a file or a folder.
 PROBE = bytes([_outside.KIND_PROBE])
 #: The names in a folder. After its path come those that the run wrote, each after a zero byte.
 FOLDER = bytes([_outside.KIND_FOLDER])
 LINK = b"L"
-#: A `.env` file, apart from the credentials in it.
-DOTENV = b"V"
+#: A file that may hold a secret, by a slow digest. Its path is followed by a zero byte and a salt.
+SECRET = b"V"
 #: What SQLite has not yet moved from its write-ahead log into a database.
 DATABASE_LOG = b"W"
 #: The paths that match a pattern which was declared.
 MATCHES = b"G"
+#: One that may hold a secret is followed by a zero byte and a salt too.
 VARIABLE = b"E"
 VARIABLE_NAMES = b"N"
 PACKAGE = b"K"
-#: Of a global random generator: its seed, and how far it has got from there.
-SEED, RANDOM_STATE = b"S", b"R"
-#: How many calls of one key have come before in this process, for a run that drew without a seed.
-#: The generator's name is followed by a zero byte and that key.
-TURN = b"T"
+#: Where a global random generator stood, if it was seeded.
+RANDOM_STATE = b"R"
 #: A class, function or other global of the user's that the run found by name, as `module.name`.
 LOOKUP = b"C"
 #: One of `sys.argv` by its index, or all of them.
@@ -50,21 +52,12 @@ IGNORED = b"I"
 #: A whole key, which says that some inputs are not known. It never holds.
 INCOMPLETE = b"U"
 
-PATH_KINDS = FILE + MADE + PROBE + FOLDER + LINK + DOTENV + DATABASE_LOG + MATCHES
+PATH_KINDS = FILE + MADE + OUTPUT + PROBE + FOLDER + LINK + SECRET + DATABASE_LOG + MATCHES
 NAMED_KINDS = PATH_KINDS + VARIABLE + PACKAGE
-#: These differ from one shell or job to the next, and code that copies the environment reads them.
-_SESSION_VARIABLE = re.compile(
-    rb"_|SHLVL|(OLD)?PWD|HOSTNAME|TERM\w*|TMUX\w*|STY|WINDOW\w*|DISPLAY|COLUMNS|LINES"
-    rb"|(SSH|XDG|DBUS|SLURM|PBS|VSCODE|JPY|KMP|_+KMP|PYTEST|COMPILED_PICKLE|TORCHINDUCTOR)_\w+"
-)
 
 
 def name_in(key: bytes) -> bytes:
     return key[1:].partition(b"\0")[0]
-
-
-def is_session_variable(name: bytes) -> bool:
-    return _SESSION_VARIABLE.fullmatch(name) is not None
 
 
 def merge(inputs: Inputs, more: Inputs) -> None:
@@ -72,7 +65,7 @@ def merge(inputs: Inputs, more: Inputs) -> None:
     shared = inputs.keys() & more.keys()
     differing = [key for key in shared if digest_in(inputs[key]) != digest_in(more[key])]
     inputs.update(more)
-    inputs.update((key, unknown()) for key in differing)
+    inputs.update((key, unknown()) for key in differing if key[:1] != OUTPUT)
 
 
 def rebased(inputs: Inputs, old: bytes, new: bytes) -> Inputs:
@@ -106,8 +99,8 @@ def pattern_for(key: bytes) -> str | None:
         return f"file:{shown(name)}"
     if kind in (VARIABLE, VARIABLE_NAMES):
         return f"env:{os.fsdecode(name) or '*'}"
-    if kind in (SEED, RANDOM_STATE, TURN, LOOKUP):
-        return os.fsdecode(name)
+    if kind in (RANDOM_STATE, LOOKUP):
+        return os.fsdecode(name).partition(":")[0]
     if kind == ARGUMENT:
         return "sys.argv"
     return f"package:{os.fsdecode(name)}" if kind == PACKAGE else None
@@ -155,7 +148,7 @@ class Ignored:
             return self.path(name, is_folder=kind == FOLDER)
         if kind in (VARIABLE, VARIABLE_NAMES):
             return self._matches("env", os.fsdecode(name))
-        if kind in (SEED, RANDOM_STATE, TURN, LOOKUP, ARGUMENT):
+        if kind in (RANDOM_STATE, LOOKUP, ARGUMENT):
             return self._matches("", str(pattern_for(key)))
         if kind != PACKAGE or "package" not in self._patterns:
             return False
@@ -173,22 +166,31 @@ def digest_of_names(names: Iterable[bytes]) -> bytes:
 
 
 def digest_of_listing(folder: bytes, names: Iterable[bytes], ignored: Ignored | None) -> bytes:
-    counted = [name for name in names if not is_noisy_name(name)]
+    counted = [name for name in names if not is_noisy_name(name, folder)]
     if ignored is not None and ignored.has_files:
         counted = [name for name in counted if not ignored.path(os.path.join(folder, name))]
     return digest_of_names(counted)
 
 
-def digest_of_variable(name: bytes, environment: Mapping[str, str]) -> bytes:
+def digest_of_variable(salted: bytes, environment: Mapping[str, str]) -> bytes:
+    name, _, salt = salted.partition(b"\0")
     value = environment.get(os.fsdecode(name))
-    return digest(b"" if value is None else b"=" + os.fsencode(value))
+    content = b"" if value is None else b"=" + os.fsencode(value)
+    return credentials.slow_digest(content, salted) if salt else digest(content)
 
 
 def digest_of_variable_names(environment: Mapping[str, str]) -> bytes:
-    names = (os.fsencode(name) for name in environment)
+    is_left_out = credentials.is_session_variable, credentials.is_credential
     return digest_of_names(
-        name for name in names if not (is_session_variable(name) or credentials.is_credential(name))
+        os.fsencode(n) for n in environment if not any(f(n) for f in is_left_out)
     )
+
+
+def _digest_of_secret(salted: bytes) -> bytes:
+    path, _, salt = salted.partition(b"\0")
+    with open(path, "rb") as file:
+        content = file.read(credentials.MAX_SECRET_SIZE + 1)
+    return credentials.slow_digest(credentials.without_credentials(content), salt)
 
 
 def matches_of(pattern: bytes) -> list[bytes]:
@@ -198,9 +200,11 @@ def matches_of(pattern: bytes) -> list[bytes]:
         if not os.path.isdir(match):
             files.append(match)
         for folder, folders, names in os.walk(match):
-            folders[:] = [name for name in folders if not is_noisy_name(name)]
-            files += [os.path.join(folder, name) for name in names if not is_noisy_name(name)]
-    return sorted({file for file in files if not credentials.is_file(file)})
+            folders[:] = [name for name in folders if not is_noisy_name(name, folder)]
+            files += [
+                os.path.join(folder, name) for name in names if not is_noisy_name(name, folder)
+            ]
+    return sorted(set(files))
 
 
 def measure(key: bytes) -> bytes:
@@ -215,20 +219,16 @@ def measure(key: bytes) -> bytes:
             return packages.identify(os.fsdecode(name)).digest
         if kind == LINK:
             return digest(os.readlink(name) if os.path.islink(name) else b"")
-        if kind == DOTENV:
-            with open(name, "rb") as file:
-                return digest(credentials.without_credentials(file.read()))
+        if kind == SECRET:
+            return _digest_of_secret(name)
         if kind == DATABASE_LOG:
             return file_digests([name + b"-wal"]).get(name + b"-wal", digest(b""))
         if kind == MATCHES:
             # Without their common folder, so that the project can move.
             start = len(os.path.dirname(re.split(rb"[*?[]", name)[0]))
             return digest_of_names(match[start:] for match in matches_of(name))
-        if kind in (SEED, RANDOM_STATE) and os.fsdecode(name) in random_state.GENERATORS:
-            position = random_state.position_of(os.fsdecode(name))
-            return position.seed_digest if kind == SEED else position.state_digest
-        if kind == TURN:
-            return digest(b"%d" % random_state.turns[name.partition(b"\0")[2].decode()])
+        if kind == RANDOM_STATE:
+            return random_state.position_of(os.fsdecode(name)).digest
         if kind == LOOKUP:
             return lookups.digest_of(name)
         if kind == ARGUMENT:

@@ -17,7 +17,7 @@ from ..._fingerprint.patched import holds_users_code
 from ..._fingerprint.rules import dict_of
 from ..._fingerprint.walks import Scope
 from ..._torch.names import is_global_mark
-from ..keys import KeyWalk
+from ..keys import key_of
 from .digests import digest, digest_in, unknown
 
 
@@ -70,6 +70,6 @@ def digest_of(name: bytes) -> bytes:
     if attribute not in (namespace := dict_of(sys.modules.get(module))):
         return digest_in(unknown())
     try:
-        return digest(str(KeyWalk(Scope.ANY).digest(namespace[attribute])).encode())
+        return digest(str(key_of(namespace[attribute], Scope.ANY)).encode())
     except _core.FingerprintError:
         return digest_in(unknown())

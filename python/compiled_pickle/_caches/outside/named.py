@@ -12,12 +12,14 @@ from typing import Any
 
 from ... import _core, _outside
 from ..._fingerprint.origins import Origin, file_origin
-from . import credentials, digests, held_files, inputs, lookups, packages
+from ..._fingerprint.walks import Scope
+from ..keys import key_of
+from . import credentials, digests, held_files, inputs, library_settings, lookups, packages
 from .declarations import Declared, declared_on
 from .digests import NO_STAMP, digest
 from .indirect import Indirect
 from .inputs import Inputs
-from .places import is_dotenv
+from .places import Place
 from .watch import Watch
 
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool, tuple, list, dict, set, frozenset})
@@ -92,10 +94,26 @@ class Named:
         for cls in classes.values():
             yield from (getattr(base, "__module__", None) for base in inspect.getmro(cls))
 
+    def _imported(self) -> set[str]:
+        return {name for each in self._users_functions() for name in _scan(each.__code__)[0]}
+
+    def _all_modules(self) -> set[str]:
+        return self._imported().union(name for name in self._modules() if isinstance(name, str))
+
+    def settings(self) -> dict[str, str]:
+        """Those of the libraries that it uses, where they are not the defaults."""
+        if not (found := library_settings.current()):
+            return {}
+        used = {"torch", *(name.partition(".")[0].lstrip("_") for name in self._all_modules())}
+        found = {name: value for name, value in found.items() if name.partition(".")[0] in used}
+        return {name: str(key_of(value, Scope.ANY)) for name, value in found.items()}
+
     def packages(self) -> Inputs:
-        imported = {name for each in self._users_functions() for name in _scan(each.__code__)[0]}
-        modules = imported.union(name for name in self._modules() if isinstance(name, str))
-        names = {*filter(None, map(packages.name_of_module, modules)), *self.declared.packages}
+        imported = self._imported()
+        names = {
+            *filter(None, map(packages.name_of_module, self._all_modules())),
+            *self.declared.packages,
+        }
         # The function may do without one for now, and use it once it is installed.
         names.update(name.partition(".")[0] for name in filter(packages.is_missing, imported))
         keys = sorted(inputs.PACKAGE + os.fsencode(name) for name in names)
@@ -110,27 +128,26 @@ class Named:
                     if isinstance(found, str):
                         yield found
 
-    def _declared_files(self) -> Inputs:
-        """These count even if they look like logs."""
+    def _declared_files(self, watch: Watch) -> Inputs:
         found = {}
         for name in self.declared.files:
             pattern = os.fsencode(os.path.expanduser(name))
-            if credentials.is_file(pattern):
+            if os.path.realpath(pattern) in credentials.files():
                 _warn_of_credential(name)
-                continue
             found[inputs.MATCHES + pattern] = inputs.measure(inputs.MATCHES + pattern) + NO_STAMP
-            values = digests.file_values(inputs.matches_of(pattern))
-            for path, value in values.items():
-                key = (inputs.DOTENV if is_dotenv(os.path.basename(path)) else inputs.FILE) + path
-                found[key] = value if key[:1] == inputs.FILE else inputs.measure(key) + NO_STAMP
+            places = {path: watch.places.of(path) for path in inputs.matches_of(pattern)}
+            for path in (path for path, place in places.items() if place is Place.SECRET):
+                watch.read(path)
+            others = {p for p, place in places.items() if place is not Place.SECRET}
+            others = {p for p in others if watch.places.real(p) not in credentials.files()}
+            found |= {inputs.FILE + p: value for p, value in digests.file_values(others).items()}
         return found
 
     def tell(self, watch: Watch) -> Inputs:
         """Tell the watch of what it is to treat as read, and return the other inputs."""
-        found = self.packages() | self._declared_files()
-        for name in self.declared.env:
-            if credentials.is_credential(os.fsencode(name), os.fsencode(os.environ.get(name, ""))):
-                _warn_of_credential(name)
+        found = self.packages() | self._declared_files(watch)
+        for name in filter(credentials.is_credential, self.declared.env):
+            _warn_of_credential(name)
         for name in (*self.declared.env, *self._compiled_variables()):
             watch.variables.setdefault(os.fsencode(name), False)
         watch.look_up(
@@ -139,7 +156,8 @@ class Named:
         for held in self._held:
             path = os.fsencode(inputs.shown(held.path))
             if held.is_current:
-                watch.note(_outside.CONNECT if held.is_database else _outside.UPDATE, path)
+                event = _outside.UPDATE if held.is_writable else _outside.READ
+                watch.note(_outside.CONNECT if held.is_database else event, path)
             elif watch.counts(path):
                 found[inputs.FILE + path] = digests.unknown()
         return found
@@ -147,7 +165,7 @@ class Named:
 
 def _warn_of_credential(name: str) -> None:
     warnings.warn(
-        f"compiled_pickle: depends_on names {name}, which looks like a credential. Credentials "
+        f"compiled_pickle: depends_on names {name}, which is a credential. Credentials "
         "never enter a cache's records, so a change in it goes unnoticed",
         stacklevel=2,
     )

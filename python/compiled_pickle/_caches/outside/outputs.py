@@ -1,41 +1,43 @@
-"""Has a run made again when the data files and folders that it saved are no longer as it left them.
+"""The files that a run wrote and left. A hit stands only while they are as it left them."""
 
-A transform may save each embedding and return its path. If the cache alone never hits for it, the
-program can rely on those files being written in each process.
-"""
-
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 
 from ... import _outside
+from ..state import call_counts
 from . import digests, inputs
 from .inputs import Ignored, Inputs
+from .places import Places
 
-#: Plain text is left out, as the files that a run writes are then mostly logs and markers.
-_SUFFIXES = tuple(
-    b"." + suffix
-    for suffix in (
-        b"pt pth ckpt bin safetensors onnx npy npz pkl pickle joblib h5 "
-        b"json jsonl csv tsv yaml parquet arrow feather "
-        b"png jpg jpeg webp tif tiff gif wav flac mp3 mp4"
-    ).split()
-)
+#: In place of the size that a file had before the run, if it was not only appended to.
+REWRITTEN, MADE_FOLDER, REMOVED = -1, -2, -3
 
 
-def among(written: Iterable[bytes]) -> set[bytes]:
-    return {path for path in written if path.lower().endswith(_SUFFIXES)}
+def _files_in(folder: bytes) -> Iterator[bytes]:
+    for parent, _, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in names)
 
 
-def outside_of(cache: os.PathLike[str], saved: Iterable[bytes]) -> list[bytes]:
-    """The cache writes files of its own while the run is watched."""
-    folder = os.path.join(os.path.realpath(os.fsencode(cache)), b"")
-    return [path for path in saved if not path.startswith(folder)]
+def _is_count(path: bytes, size: int) -> bool:
+    with contextlib.suppress(OSError):
+        return size >= 0 and os.path.isfile(path) and call_counts.is_in_file(path, size)
+    return False
 
 
-def as_inputs(saved: Iterable[bytes]) -> Inputs:
-    ignored = Ignored()
-    paths = [path for path in saved if not ignored.path(path)]
-    folder = digests.of_probe(_outside.PATH_FOLDER)
-    found = {inputs.PROBE + path: folder for path in filter(os.path.isdir, paths)}
-    found |= {inputs.FILE + path: value for path, value in digests.file_values(paths).items()}
-    return found | ignored.inputs()
+def as_inputs(left: Mapping[bytes, int], places: Places, ignored: Ignored) -> Inputs:
+    """`left` has the real paths that the run wrote to."""
+    found, files = {}, []
+    for path, size in left.items():
+        if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size):
+            continue
+        path_type = _outside.stamp(path)[0]
+        if path_type == _outside.PATH_FOLDER or (path_type, size) == (
+            _outside.PATH_MISSING,
+            REMOVED,
+        ):
+            found[inputs.PROBE + places.relative(path)] = digests.of_probe(path_type)
+        is_moved_here = path_type == _outside.PATH_FOLDER and size != MADE_FOLDER
+        files += filter(places.may_be_output, _files_in(path)) if is_moved_here else [path]
+    values = digests.file_values(files).items()
+    return found | {inputs.OUTPUT + places.relative(path): value for path, value in values}

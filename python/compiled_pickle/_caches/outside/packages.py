@@ -9,14 +9,12 @@ from pathlib import Path
 
 import xxhash
 
-from ..._fingerprint.origins import Origin, file_origin
+from ..._fingerprint.origins import Origin, file_origin, installed_root
 from . import declarations
 from .digests import digest, file_digests
-from .places import is_noisy_name
 
 #: A new version of these is not a reason to compute everything again.
 _UNCOUNTED = {"torch", "functorch", "torchgen", "numpy", "compiled_pickle"}
-_INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,12 +56,9 @@ def is_missing(module: str) -> bool:
 
 def name_of_file(path: str) -> str | None:
     """Return the installed package that a file is in, if it is one that counts."""
-    folder = _INSTALL_FOLDER.match(path)
-    if folder is None:
+    if (root := installed_root(path)) is None:
         return None
-    return name_of_module(
-        ".".join(part.partition(".")[0] for part in path[folder.end() :].split("/"))
-    )
+    return name_of_module(".".join(part.partition(".")[0] for part in path[len(root) :].split("/")))
 
 
 def _spec(name: str) -> importlib.machinery.ModuleSpec | None:
@@ -129,8 +124,7 @@ def _content(root: Path, origin: Path, metadata: Path | None) -> bytes:
         )
     paths = [os.fsencode(file) for file in sorted(files)]
     hasher = xxhash.xxh3_128()
-    # A module named credentials.py is code like any other.
-    wanted = [p for p in paths if p.endswith(b".py") or not is_noisy_name(os.path.basename(p))]
+    wanted = [path for path in paths if b"/__pycache__/" not in path]
     for path, found in file_digests(wanted).items():
         hasher.update(path[len(os.fsencode(root)) :] + b"\0" + found)
     return hasher.digest()

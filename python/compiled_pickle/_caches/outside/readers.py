@@ -1,29 +1,26 @@
-"""Hooks for what raises no audit event: the environment, `os.stat`, and native readers.
+"""Hooks for what raises no audit event: the environment, `os.stat`, and native code.
 
 `_patches.py` lists where each goes. They are applied when the first run is observed, and do nothing
 between runs.
 """
 
 import functools
-import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import _outside, _patches
 from ..._torch import ambient
+from .. import limits
 from . import callers
 
 _Function = Callable[..., Any]
-_PATH_NAMES = ("filename", "path")
-_VOCABULARY_NAMES = ("vocab", "merges")
 _is_tracing: Callable[[], bool] = bool
 
 
 def _bind_torch(torch: Any) -> None:
     global _is_tracing
     _is_tracing = ambient.tracing_test(torch)
-    _outside.bind(callers.role_of, ambient.frame_callback_setter(torch))
+    _outside.bind(set_eval_frame=ambient.frame_callback_setter(torch))
 
 
 @functools.cache
@@ -33,6 +30,20 @@ def prepare() -> str | None:
     _patches.when_imported("torch", "outside_inputs", _bind_torch)
     _patches.announce(_patches.Event.OBSERVED_RUN)
     return None if _outside.add_hook() else "another audit hook refused the one that observes files"
+
+
+def hook_libraries() -> None:
+    """Call this as each run begins, for the libraries that have been loaded since the last."""
+    if _patches.is_on("native_readers"):
+        try:
+            _outside.hook_libraries()
+        except OSError as error:
+            _patches.features["native_readers"].fault = str(error)
+            limits.say(f"caches cannot see the files that native code opens: {error}")
+
+
+def after_import(place: _patches.Place) -> _Function:
+    return _outside.Tap(place.get(), _outside.IMPORTED, "spec")
 
 
 def probe(place: _patches.Place) -> _Function:
@@ -66,71 +77,3 @@ def variable_lister(place: _patches.Place) -> _Function:
         return original(self)
 
     return __iter__
-
-
-def _note_paths(
-    event: int, args: tuple[Any, ...], kwargs: dict[str, Any], names: tuple[str, ...] = _PATH_NAMES
-) -> None:
-    for value in (*args, *map(kwargs.get, names)):
-        if isinstance(value, str | os.PathLike):
-            _outside.note(event, value)
-
-
-def read_first(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.READ, args[:1], kwargs)
-    return original(*args, **kwargs)
-
-
-def read_second(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.READ, args[1:2], kwargs)
-    return original(*args, **kwargs)
-
-
-def write_second(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.WRITE, args[1:2], kwargs)
-    return original(*args, **kwargs)
-
-
-def update_first(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.UPDATE, args[:1], kwargs)
-    return original(*args, **kwargs)
-
-
-def update_tree(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.UPDATE_TREE, args[:1], kwargs)
-    return original(*args, **kwargs)
-
-
-def read_vocabulary(original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_paths(_outside.READ, args[:2], kwargs, _VOCABULARY_NAMES)
-    return original(*args, **kwargs)
-
-
-def vocabulary_loader(place: _patches.Place) -> Any:
-    """The original is a class method of an extension module, which cannot be called unbound."""
-    original = getattr(place.owner, place.name)
-
-    @functools.wraps(original)
-    def from_file(*args: Any, **kwargs: Any) -> Any:
-        return read_vocabulary(original, *args, **kwargs)
-
-    from_file.__module__ = place.owner.__module__
-    return staticmethod(from_file)
-
-
-def tap_safetensors() -> Callable[[], None]:
-    """Replacing the class would miss those who have imported it by name."""
-    safe_open = sys.modules["safetensors"].safe_open
-    _outside.tap_constructor(safe_open, True)
-    return lambda: _outside.tap_constructor(safe_open, False)
-
-
-def opened_vocabulary(place: _patches.Place) -> _Function:
-    """The models of `tokenizers` read their files in `__new__`, and have no `__init__`."""
-
-    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        _note_paths(_outside.READ, args[:2], kwargs, _VOCABULARY_NAMES)
-
-    __init__.__module__ = place.owner.__module__
-    __init__.__qualname__ = f"{place.owner.__qualname__}.__init__"
-    return __init__

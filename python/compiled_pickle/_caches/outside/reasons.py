@@ -1,6 +1,7 @@
 """The one line that says which outside input has changed."""
 
 import os
+from importlib.machinery import SOURCE_SUFFIXES
 from typing import NamedTuple
 
 from ... import _outside
@@ -14,6 +15,7 @@ _CONTEXT = {
     "depends_on": "what depends_on declares",
     "subclasses": "a class that it finds by __subclasses__",
     "open files": "the files that it holds open",
+    "imported code": "the code that it imports",
 }
 _NOUNS = {
     inputs.FOLDER: "the listing of the folder",
@@ -22,8 +24,7 @@ _NOUNS = {
     inputs.VARIABLE: "the environment variable",
     inputs.PACKAGE: "the package",
     inputs.LOOKUP: "the definition of",
-    inputs.SEED: "the seed of",
-    inputs.RANDOM_STATE: "the state of",
+    inputs.RANDOM_STATE: "the seed or position of",
 }
 
 
@@ -33,9 +34,27 @@ class Change(NamedTuple):
 
 
 def of_context(name: str) -> Change:
-    if name not in _CONTEXT:
+    if name == "unobserved":
+        return Change("its last run was not observed", None)
+    if name == "loaded":
         return Change("an input changed after this process had loaded it", None)
-    return Change(f"{_CONTEXT[name]} changed", name if name.startswith("torch.") else None)
+    return Change(
+        f"{_CONTEXT.get(name, f'the setting {name}')} changed", name if "." in name else None
+    )
+
+
+def _may_be_ignored(key: bytes) -> bool:
+    """No pattern is offered for what may be weights or code, so none for a file that is not text."""
+    kind, name = key[:1], inputs.name_in(key)
+    if kind in (inputs.FILE, inputs.MADE, inputs.LINK):
+        try:
+            with open(name, "rb") as file:
+                start = file.read(4096)
+        except OSError:
+            return False
+        is_code = name.endswith(tuple(map(os.fsencode, SOURCE_SUFFIXES))) or start[:2] == b"#!"
+        return b"\0" not in start and not is_code
+    return kind not in (inputs.PACKAGE, inputs.LOOKUP, inputs.DATABASE_LOG, inputs.MATCHES)
 
 
 def of_input(key: bytes, recorded: Inputs) -> Change:
@@ -44,8 +63,8 @@ def of_input(key: bytes, recorded: Inputs) -> Change:
     shown = shown if shown.isprintable() else ascii(shown)
     if kind == inputs.IGNORED:
         text = f"{shown} is no longer ignored"
-    elif kind == inputs.TURN:
-        text = f"it draws from {shown}, and this call needs a sample of its own"
+    elif kind == inputs.OUTPUT:
+        text = f"{shown}, which it writes, {'changed' if os.path.exists(name) else 'is gone'}"
     elif kind == inputs.ARGUMENT:
         text = "the command line changed"
     elif kind == inputs.VARIABLE_NAMES:
@@ -56,17 +75,7 @@ def of_input(key: bytes, recorded: Inputs) -> Change:
         text = f"{shown} is gone"
     else:
         text = f"{_NOUNS.get(kind, 'the file')} {shown} changed"
-    return Change(text, inputs.pattern_for(key))
-
-
-def _folder_pattern(patterns: list[str]) -> list[str]:
-    """One pattern for many files, if they have a folder in common."""
-    paths = [pattern.removeprefix("file:") for pattern in patterns if pattern.startswith("file:")]
-    is_group = len(paths) >= MAX_NAMED and len(set(map(os.path.isabs, paths))) == 1
-    common = os.path.commonpath([os.path.dirname(p) for p in paths]).rstrip("/") if is_group else ""
-    if not common:
-        return patterns
-    return [f"file:{common}/*", *(each for each in patterns if not each.startswith("file:"))]
+    return Change(text, inputs.pattern_for(key) if _may_be_ignored(key) else None)
 
 
 def line(name: str, changes: list[Change]) -> str:
@@ -74,7 +83,6 @@ def line(name: str, changes: list[Change]) -> str:
     more = " (and more)" if len(changes) > MAX_NAMED else ""
     text = f"{name} misses the cache; {', '.join(c.text for c in changes[:MAX_NAMED])}{more}"
     patterns = list(dict.fromkeys(change.pattern for change in changes if change.pattern))
-    if not all(change.pattern for change in changes):
+    if more or not all(change.pattern for change in changes):
         return text
-    patterns = _folder_pattern(patterns) if more else patterns
     return f"{text}. If that cannot change the result: configure(ignore={patterns!r})"

@@ -1,6 +1,7 @@
 """Watches what this process does during one run. `findings.py` turns that into inputs."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -13,20 +14,30 @@ from ... import _outside
 from ..._fingerprint.origins import Origin, file_origin
 from ..._fingerprint.rules import dict_of
 from ..._fingerprint.unreadable import is_refusal
-from . import limits, lookups, packages, random_state, readers
+from .. import limits
+from ..state import random_state
+from . import children, lookups, outputs, packages, programs, readers
 from .bulk import Bulk
-from .children import Relay
 from .digests import size_and_write_time_in, size_in
 from .inputs import Ignored, working_folder
 from .places import Place, Places
 
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
+_WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE)
 _FOLDER_MAKERS = ("os", "pathlib")
 
 
 class Listing(NamedTuple):
     names: list[bytes]
     stamp: bytes | None  # None if the folder could change again and keep its stamp
+
+
+class Write(NamedTuple):
+    """The first to one path."""
+
+    time: int
+    stamp: bytes | None  # before it; None if there was no such file
+    keeps_content: bool
 
 
 class Start(NamedTuple):
@@ -72,9 +83,9 @@ def _users_frame(between: tuple[str, ...]) -> FrameType | None:
 class Watch:
     """While it is on, it is told of every thread's events, as a run may use any pool."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, own_files: Iterable[str]) -> None:
         self.start = start
-        self.places = Places(start.folder)
+        self.places = Places(start.folder, own_files)
         self.ignored = Ignored()
         # The hook fills these four by itself.
         self.reads: dict[bytes, bytes] = {}
@@ -82,13 +93,16 @@ class Watch:
         self.variables: dict[bytes, bool] = {}
         self.kept: set[bytes] = set()
         self.bulk = Bulk(self.places, self.ignored, start.folder, start.time)
-        self.written: set[bytes] = set()
-        self.appended: set[bytes] = set()
-        #: The folders that the user's own code made, or made sure of.
-        self.folders: set[bytes] = set()
+        self.written: dict[bytes, Write] = {}
+        #: Those of them that are no log, lock or cache, as `outputs.py` takes them.
+        self.left: dict[bytes, int] = {}
+        #: What another program was given, and may have read or written, with their stamps then.
+        self.given: dict[bytes, bytes | None] = {}
+        #: From when to when each import has lasted.
+        self._imports: list[tuple[int, int]] = []
+        self._position: int | None = None
         #: The digests of what it found by name.
         self.lookups: dict[bytes, bytes] = {}
-        self.relay: Relay | None = None
         #: Paths that were opened to be read or written, with their stamps then.
         self.updated: dict[bytes, bytes | None] = {}
         self.databases: dict[bytes, bytes | None] = {}
@@ -110,6 +124,8 @@ class Watch:
     def turn_on(self) -> None:
         if fault := readers.prepare():
             self.fault = fault
+        readers.hook_libraries()
+        self._position = children.start_listening()
         tables = (
             self.reads,
             self.probes,
@@ -121,31 +137,55 @@ class Watch:
         self._log = (*tables, self.start.folder, limits.MAX_PATHS, self.note)
         _outside.set_watched(self._log, True)
 
+    def leave_to_parent(self) -> None:
+        """Call this in a fork."""
+        self._position = None
+        self.turn_off()
+
     def turn_off(self) -> None:
         if self._log is not None:
             _outside.set_watched(self._log, False)
             self._log = None
+        if self._position is not None:
+            try:
+                self.hear_journal()
+            except Exception as error:
+                self.fail(error)
+            finally:
+                self._position = None
+                children.stop_listening()
 
-    def prepare_fork(self) -> None:
-        try:
-            self.relay = self.relay or Relay(self.start.folder)
-        except OSError as error:
-            self.fail(error)
-
-    def hear_children(self) -> None:
-        """Call this once the watch is off."""
-        relay, self.relay = self.relay, None
-        for event, path_type, stamp, subject in relay.close() if relay else ():
-            if event == _outside.FAILURE:
-                self.fault = "what one of its workers read could not be observed"
-            elif event == _outside.READ and path_type == _outside.PATH_FILE:
-                self.reads.setdefault(subject, stamp)
-            elif event in (_outside.READ, _outside.PROBE):
-                self.probes.setdefault(subject, path_type)
+    def hear_journal(self) -> None:
+        """Take what native code and the run's processes have done since the last time."""
+        assert self._position is not None
+        entries, self._position = _outside.read_journal(self._position)
+        here = self.start.folder if working_folder() == self.start.folder else None
+        probed = []
+        for event, folder, name, time_, stamp in entries:
+            path = name if folder == here else os.path.join(folder, name)
+            if any(began <= time_ <= ended for began, ended in self._imports):
+                self.kept.add(path)
+            if event == _outside.READ:
+                self.bulk.add(path, time_)
+            elif event == _outside.PROBE:
+                probed.append(path)
             elif event == _outside.READ_VARIABLE:
-                self.variables.setdefault(subject, False)
+                self.variables.setdefault(name, False)
+            elif event == _outside.FAILURE:
+                self.fault = "what one of its workers read could not be observed"
+            elif event == _outside.MAKE_FOLDER:
+                self._note_write(_outside.WRITE_ASIDE, path, time_, stamp)
+            elif event in _WRITES:
+                self._note_write(event, path, time_, stamp)
+            elif event == _outside.UPDATE:
+                self._note_update(path, time_, stamp)
+            elif event == _outside.RUN_PROGRAM:
+                self.given.setdefault(path, stamp)
             else:
-                self.note(event, subject)
+                self.note(event, path)
+        for path in probed:
+            if path not in self.bulk.paths and path not in self.reads and self.counts(path):
+                self.probes.setdefault(path, _outside.stamp(path)[0])
 
     def note(self, event: int, subject: Any, kept: bool = False) -> None:
         if kept and isinstance(subject, bytes):
@@ -161,21 +201,46 @@ class Watch:
         else:
             self.probes.setdefault(path, path_type)
 
-    def _write(self, path: bytes, _: bool) -> None:
-        if path in self.written and path.endswith(b".json"):  # it keeps the run's progress there
-            self.appended.add(path)
-        # `tempfile` reports the folder as the file that it opens.
-        if path not in self.written and _outside.stamp(path)[0] != _outside.PATH_FOLDER:
-            self.written.add(path)
+    def _note_write(self, event: int, path: bytes, time_: int, stamp: bytes | None) -> None:
+        is_appended = event == _outside.APPEND
+        earlier = self.written.get(path)
+        if earlier is None or time_ < earlier.time:
+            self.written[path] = Write(time_, stamp, is_appended)
+        if is_appended:
+            size = size_in(stamp) if stamp else 0
+            self.left[path] = min(self.left.get(path, size), size)
+        elif event != _outside.WRITE_ASIDE:
+            self.left[path] = outputs.REWRITTEN
 
-    def _append(self, path: bytes, kept: bool) -> None:
-        self.appended.add(path)
-        self._write(path, kept)
+    def _write(self, path: bytes, _: bool, event: int = _outside.WRITE) -> None:
+        if self.left.get(path) == outputs.REWRITTEN or (
+            event != _outside.WRITE and path in self.left
+        ):
+            return
+        path_type, stamp, _ = _outside.stamp(path)
+        if path_type != _outside.PATH_FOLDER:  # `tempfile` reports the folder as the file it opens
+            self._note_write(event, path, time.time_ns(), stamp if path_type else None)
 
     def _make_folder(self, path: bytes, kept: bool) -> None:
-        self._write(path, kept)
+        self._write(path, kept, _outside.WRITE_ASIDE)
         if _users_frame(_FOLDER_MAKERS) is not None:
-            self.folders.add(path)
+            self.left.setdefault(path, outputs.MADE_FOLDER)
+
+    def _run_program(self, audited: tuple[Any, ...], kept: bool) -> None:
+        for event, path in programs.events_of(audited):
+            if working_folder() != self.start.folder:
+                path = os.path.join(working_folder(), path)
+            if event == _outside.READ:
+                self.read(path, kept)
+            elif path not in self.given:
+                path_type, stamp, _ = _outside.stamp(path)
+                self.given[path] = stamp if path_type else None
+                self.kept.update([path] if kept else ())
+
+    def _note_import(self, began: int | None, _: bool) -> None:
+        if began is not None:
+            outer = [each for each in self._imports if each[0] < began]
+            self._imports = [*outer, (began, time.time_ns())]
 
     def look_up(self, names: Iterable[bytes]) -> None:
         for name in set(names) - self.lookups.keys():
@@ -194,13 +259,13 @@ class Watch:
         if path_type != _outside.PATH_MISSING:
             self.read(path, kept)
 
-    def _update_tree(self, path: bytes, kept: bool) -> None:
-        if not os.path.isdir(path):
-            self._update(path, kept)
-        elif path not in self.listings:
-            self._list(path, kept)
-            for name in self.listings[path].names if path in self.listings else ():
-                self.note(_outside.UPDATE_TREE, os.path.join(path, name), kept)
+    def _note_update(self, path: bytes, time_: int, stamp: bytes | None) -> None:
+        if path.endswith(b"-wal") and os.path.isfile(path[:-4]):  # SQLite has attached a database
+            self.databases.setdefault(path[:-4], database_log_stamp(path[:-4]))
+        if path not in self.updated:
+            self.updated[path] = stamp
+            if stamp is not None:
+                self.reads.setdefault(path, stamp)
 
     def _list(self, path: bytes, _: bool) -> None:
         if path in self.listings or self.places.folder(path)[0] is not Place.PLAIN:
@@ -278,12 +343,14 @@ class Watch:
 
 
 _HANDLERS: dict[int, Any] = {
+    _outside.READ: Watch.read,
     _outside.WRITE: Watch._write,
-    _outside.APPEND: Watch._append,
+    **{event: functools.partial(Watch._write, event=event) for event in _WRITES[1:]},
+    _outside.RUN_PROGRAM: Watch._run_program,
+    _outside.IMPORTED: Watch._note_import,
     _outside.MAKE_FOLDER: Watch._make_folder,
     _outside.FIND_CLASS: Watch._find_class,
     _outside.UPDATE: Watch._update,
-    _outside.UPDATE_TREE: Watch._update_tree,
     _outside.LIST: Watch._list,
     _outside.FOLLOW_LINK: Watch._follow_link,
     _outside.CONNECT: Watch._connect,

@@ -51,16 +51,25 @@ def as_if_in_eval(root: Any, walk: Any) -> None:
                 pending.append(child)
 
 
-def learns(value: Any) -> bool:
-    """Whether it shows that a model is being trained, or gathers statistics from its inputs."""
+def is_weight(value: Any) -> bool:
+    """Whether it is a parameter, or another tensor that needs a gradient."""
     torch, kind = sys.modules.get("torch"), type(value)
-    if torch is None:
+    if torch is None or not issubclass(kind, torch.Tensor):
         return False
-    if issubclass(kind, torch.nn.Module):
-        return bool(vars(value).get("training") and vars(value).get("track_running_stats"))
-    if issubclass(kind, torch.nn.Parameter):
-        return value.grad is not None
-    return issubclass(kind, torch.optim.Optimizer)
+    return issubclass(kind, torch.nn.Parameter) or bool(value.requires_grad)
+
+
+def is_trained(value: Any) -> bool:
+    """Whether it shows that a model has been trained."""
+    if is_weight(value):
+        return value.is_leaf and value.grad is not None
+    return "torch" in sys.modules and issubclass(type(value), sys.modules["torch"].optim.Optimizer)
+
+
+def keeps_statistics(value: Any) -> bool:
+    """Whether it is a layer that gathers statistics from its inputs."""
+    own = vars(value) if is_module(value) else {}
+    return bool(own.get("training") and own.get("track_running_stats"))
 
 
 def draws_at_random(value: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter, methodcaller
 from typing import Any
 
+from ... import _core
 from ..._fingerprint.rules import Method, Rule, Rules, attributes_of, state
 from ..names import TENSOR_MARKS
 from ..storages import as_byte_tensor
@@ -26,11 +27,32 @@ ignored_attributes = {
 }
 
 
-def _check_storage(tensor: Any) -> None:
+def _span(tensor: Any) -> int:
+    """The number of elements from its first in memory to its last."""
     spans = zip(tensor.shape, tensor.stride(), strict=True)
-    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in spans)
-    if (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes():
+    return 1 + sum((size - 1) * stride for size, stride in spans)
+
+
+def _check_storage(tensor: Any) -> None:
+    end = tensor.storage_offset() + _span(tensor)
+    if end * tensor.element_size() > tensor.untyped_storage().nbytes():
         raise ValueError("its storage has been freed or shrunk")
+
+
+def _own_copies(tensor: Any, limit: int) -> Iterator[Any]:
+    """Torch would crash if another thread freed the memory while it read it. See `memory.h`."""
+    if (span := _span(tensor)) > limit:
+        dimension = next(index for index, size in enumerate(tensor.shape) if size > 1)
+        for half in tensor.chunk(2, dimension):
+            yield from _own_copies(half, limit)
+        return
+    copy = tensor.new_empty(span)
+    size = span * tensor.element_size()
+    if not any(_core.copy_memory(copy.data_ptr(), tensor.data_ptr(), size) for _ in range(5)):
+        raise ValueError("another thread keeps moving its storage")
+    copy = copy.as_strided(tensor.shape, tensor.stride())
+    copy = copy.conj() if tensor.is_conj() else copy
+    yield copy._neg_view() if tensor.is_neg() else copy
 
 
 def _slices(tensor: Any, limit: int) -> Iterator[Any]:
@@ -57,7 +79,9 @@ def tensor_pieces(tensor: Any) -> Iterator[Any]:
         tensor = tensor.view(torch.uint8)  # torch cannot copy some of its smallest dtypes
     limit = _PIECE_BYTES // tensor.element_size()
     staging = torch.empty(min(limit, tensor.numel()), dtype=tensor.dtype, device="cpu")
-    for piece in _slices(tensor, limit):
+    may_move = tensor.is_cpu and not (_core.is_only_thread() or tensor._is_zerotensor())
+    parts = _own_copies(tensor, max(limit, 4 * tensor.numel())) if may_move else [tensor]
+    for piece in (piece for part in parts for piece in _slices(part, limit)):
         yield staging[: piece.numel()].view(piece.shape).copy_(piece)
 
 
@@ -134,6 +158,22 @@ def is_tensor_class(cls: type) -> bool:
 
 def node_name(tensor: Any) -> str:
     return str(tensor.grad_fn.metadata.get(STANDS_FOR) or tensor.grad_fn.name())
+
+
+def has_graph(value: Any) -> bool:
+    return is_tensor_class(type(value)) and value.grad_fn is not None
+
+
+def version_of(tensor: Any) -> int:
+    """The number of operations on it in place, which every torch keeps in `_version`."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def gradient_mark(value: Any) -> Any:
+    """Differs once a backward pass has reached the tensor."""
+    if not is_tensor_class(type(value)) or not value.is_leaf or (grad := value.grad) is None:
+        return None
+    return id(grad), version_of(grad)
 
 
 def autograd_and_layout(tensor: Any) -> dict[str, Any]:

@@ -1,0 +1,116 @@
+"""A call of a transform that uses no PyTorch, and so keeps the cache's own key.
+
+Its run is observed all the same, as a step after it may be a model's. Its files, its variables and
+the user's imported code count. What it changes in the program, and its draws, are left to the cache.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from .. import _core, _settings
+from .._fingerprint.walks import Scope
+from . import limits, misses, records
+from .calls import Call
+from .lookup import Hit, Miss
+from .outside import inputs
+from .outside.findings import Findings
+from .outside.inputs import Inputs
+from .records import Record
+from .state.readings import KeyWalk, Reading, View
+from .transforms import Cache, Transform
+
+CODE = "imported code"
+_MAX_STATES = 256
+
+#: By the digest of imported code as a run has left it: its digest before any run, and what those
+#: runs read. So a tokenizer that a helper loads on first use costs no miss, as without the import.
+_left: dict[str, tuple[str, Inputs]] = {}
+
+
+class PlainCall(Call):
+    """`key` is the cache's own."""
+
+    def __init__(self, transform: Transform, cache: Cache, key: str, owner: Any = None) -> None:
+        self._key = key
+        super().__init__(transform, cache, owner)
+
+    def _walk(self) -> tuple[str | None, list[Any]]:
+        """The digest is None if it reaches no imported code, or has a part that cannot be read."""
+        scope = Scope.NONE if self.cache.folder is None else Scope.UNSEEN
+        walk, reached = KeyWalk(View(warns=False), scope), [self.transform.function]
+        walk.reached = reached
+        with contextlib.suppress(_core.FingerprintError):
+            return walk.digest(self.transform.value), reached
+        return None, reached
+
+    def _read(self) -> None:
+        with self.guarded():
+            code, reached = self._walk()
+            self._code, self._carried = _left.get(code or "", (code or "", {}))
+            self._observe(reached, reached, is_plain=True)
+            assert self.observation is not None
+            self.observation.context |= {CODE: self._code} if self._code else {}
+            self.observation.add(Findings(self._carried))
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+    def shared_key(self) -> str:
+        return self._key
+
+    def _own_record(self) -> Path:
+        return records.folder_of(str(self.cache.folder), self._key) / f"{self._key}{records.RESULT}"
+
+    def _search(self) -> Hit | Miss:
+        """An entry without a record was made without the import, or has read nothing."""
+        assert self.observation is not None
+        path = self._own_record()
+        if records.newest_first(path.parent) or not self.cache.has_result(self._key):
+            return self.lookup.under(self._key, None)
+        if self.observation.context.keys() - {CODE}:
+            return Miss()
+        record = dataclasses.replace(self.observation.record_of({}), key=self._key)
+        if record.context:  # so that the next edit is noticed
+            with contextlib.suppress(OSError):
+                records.save(record, path)
+        return Hit(record, path, None, [])
+
+    def _reading_for(self, record: Record) -> None:
+        return None
+
+    def _make_up(self) -> bool:
+        return False
+
+    def _explain(self, miss: Miss) -> None:
+        if miss.reason:
+            limits.tell(miss.reason)
+        elif _settings.current.explain_misses:
+            with contextlib.suppress(_core.FingerprintError):
+                reading = Reading(self.transform.value, View(warns=False), {})
+                misses.Report(self.transform, self.cache, reading).explain(miss, self._key)
+
+    def _begin_comparing(self) -> None:
+        pass
+
+    def _plan_records(self, record: Record, numbers: Collection[int], key: str | None) -> None:
+        assert self.observation is not None
+        read = {k: v for k, v in self.observation.inputs.items() if k[:1] != inputs.OUTPUT}
+        if self._code and (after := self._walk()[0]) not in (None, self._code):
+            if len(_left) >= _MAX_STATES:
+                del _left[next(iter(_left))]
+            _left[str(after)] = self._code, read
+        earlier = records.load(self._own_record()) if self.cache.folder else None
+        is_free = earlier is None or earlier.context == record.context
+        has_own_key = is_free and not read and not record.context.keys() - {CODE}
+        record.key = key or (self._key if has_own_key else self._result_key(self._key))
+        self._records[self._key] = record
+
+    def record(self, **fields: Any) -> None:
+        record = self._records.get(self._key)
+        is_needed = record is None or record.inputs or record.context or record.key != self._key
+        if is_needed or self._own_record().parent.exists():
+            super().record(**fields)

@@ -1,0 +1,43 @@
+"""Recognises a count of calls, which is how people test for a hit. A hit leaves it as it is."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from . import slots
+from .slots import ABSENT, CONTENTS, Slot
+from .snapshots import Change
+
+_MAX_LINE, _BLOCK = 2**16, 2**20
+
+
+def _growth(change: Change) -> int | None:
+    old, new = 0 if change.old is ABSENT else change.old, change.new
+    if type(old) is int and type(new) is int:
+        return new - old
+    if change.slot == CONTENTS and type(new) is list and len(new) > len(old):
+        is_repeated = all(each is new[-1] for each in new[len(old) :])
+        return len(new) - len(old) if is_repeated and new[: len(old)] == old else None
+    return None
+
+
+def among(
+    changes: list[Change], places: list[tuple[Any, Slot]], numbers: Collection[int]
+) -> list[Change]:
+    """Return those changes in `places` that added one of `numbers`: the calls, or the rows."""
+    counted = {(id(holder), slot) for holder, slot in places}
+    counted |= {(id(slots.get(*place)), CONTENTS) for place in places}
+    return [c for c in changes if (id(c.holder), c.slot) in counted and _growth(c) in numbers]
+
+
+def is_in_file(path: str | bytes | os.PathLike[str], start: int) -> bool:
+    """Whether all that a file has gained since `start` is one line or character, repeated."""
+    with open(path, "rb") as file:
+        file.seek(start)
+        line = file.readline(_MAX_LINE)
+        unit = line if line.endswith(b"\n") else line[:1]
+        file.seek(start)
+        while block := file.read(len(unit) * (_BLOCK // max(len(unit), 1))):
+            if block != unit * (len(block) // len(unit)):
+                return False
+    return True

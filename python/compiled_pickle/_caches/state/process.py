@@ -1,0 +1,102 @@
+"""The state that is in no value: the environment, torch's switches and the global generators."""
+
+import os
+from typing import Any, NamedTuple
+
+import xxhash
+
+from ..._torch import ambient
+from ..outside import credentials
+from . import random_state
+from .plain_data import NotPlainError
+from .random_state import Position
+
+
+class Changes(NamedTuple):
+    """As a record holds them."""
+
+    #: By name, a digest of the value before, and the value after or None.
+    variables: dict[str, Any]
+    switches: dict[str, str]
+    #: By name, a digest of the position before, whether it is seeded after, and its state then.
+    generators: dict[str, Any]
+
+    def names(self) -> list[str]:
+        return [*(f"os.environ[{name!r}]" for name in self.variables), *self.switches]
+
+
+NO_CHANGES = Changes({}, {}, {})
+
+
+def _digest(value: str | None) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode())
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been removed
+        return None
+
+
+class Process:
+    """How things stand now."""
+
+    def __init__(self) -> None:
+        self.variables, self.switches = dict(os.environ), ambient.switches()
+        self.positions, self._folder = random_state.positions(), _working_folder()
+
+    def _changed_variables(self) -> list[str]:
+        now = dict(os.environ)
+        changed = (
+            name for name in now | self.variables if now.get(name) != self.variables.get(name)
+        )
+        return sorted(name for name in changed if not credentials.is_session_variable(name))
+
+    def changes(self) -> Changes:
+        """Raises NotPlainError, with the name of what a hit could not put back."""
+        if _working_folder() != self._folder:
+            raise NotPlainError("the working folder")
+        variables = {}
+        for name in self._changed_variables():
+            old, new = self.variables.get(name), os.environ.get(name)
+            if any(credentials.is_secret(name, value) for value in (old, new)):
+                raise NotPlainError(f"os.environ[{name!r}], which may hold a secret")
+            variables[name] = [_digest(old), new]
+        switches = ambient.switches().items()
+        moved = random_state.moved_since(self.positions).items()
+        return Changes(
+            variables,
+            {name: value for name, value in switches if self.switches.get(name, value) != value},
+            {name: [old.digest.hex(), *new] for name, (old, new) in moved if new.is_seeded},
+        )
+
+    def put_back(self) -> None:
+        for name in self._changed_variables():
+            _set_variable(name, self.variables.get(name))
+        ambient.set_switches(self.switches)
+        for name, (old, _) in random_state.moved_since(self.positions).items():
+            if old.state is not None:
+                random_state.move(name, old)
+
+
+def may_apply(changes: Changes) -> bool:
+    """The run may have set a variable only because of the value that it had."""
+    now = ((os.environ.get(name), *change) for name, change in changes.variables.items())
+    return all(_digest(value) == old or value == new for value, old, new in now)
+
+
+def apply(changes: Changes) -> None:
+    for name, (_, value) in changes.variables.items():
+        _set_variable(name, value)
+    ambient.set_switches(changes.switches)
+    for name, (old, *new) in changes.generators.items():
+        if random_state.position_of(name).digest.hex() == old:
+            random_state.move(name, Position(*new))

@@ -1,0 +1,93 @@
+"""What an integration says of one call of its cache, and the keys that follow from that."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import xxhash
+
+from .._fingerprint.paths import Together, root_name
+from .._fingerprint.walks import Scope
+from .keys import may_use_torch
+from .state import loads
+from .state.effects import Repeat
+from .state.readings import Digests, KeyWalk, Reading, TensorDetails, View
+from .state.slots import Slot
+from .state.uses import Uses, may_count
+
+
+class Transform(NamedTuple):
+    verb: str  # "map", say
+    function: Any
+    #: All else that is passed to the cache and changes the result, by name.
+    arguments: dict[str, Any]
+    #: Those that the function gets as keywords.
+    keywords: dict[str, Any]
+    #: What tells its input from any other.
+    input: str
+    repeat: Repeat
+    details: TensorDetails | None = None
+    #: The number of processes that it runs in, or 0 if it runs in this one.
+    workers: int = 0
+
+    @property
+    def name(self) -> str:
+        is_partial = type(self.function) is functools.partial
+        return f"{self.verb}({root_name(self.function.func if is_partial else self.function)})"
+
+    @property
+    def value(self) -> Together:
+        return Together(self.function, self.arguments)
+
+    def uses_of(self, objects: list[Any]) -> Uses:
+        return Uses(objects, self.function, self.keywords)
+
+    def uses_torch(self) -> bool:
+        """It may do so by way of a model that a hit has left unloaded."""
+        if may_use_torch((self.function, self.arguments)):
+            return True
+        walk = KeyWalk(View(warns=False), Scope.NONE)
+        return bool(loads.known) and walk.digest(self.value) is None and bool(walk.tokens)
+
+
+class Cache(NamedTuple):
+    """Where the results are."""
+
+    folder: str | None  # None if they are not stored
+    has_result: Callable[[str], bool]
+    key_length: int
+    #: Files that the cache itself reads during a run.
+    own_files: tuple[str, ...] = ()
+    #: Misses are explained against earlier calls of the same split.
+    split: str = ""
+    #: Whether other arguments are the usual reason for a miss, and so no news.
+    varies_arguments: bool = False
+    #: Whether a changed input is news. It is not after a step that has said why it changed.
+    tells_input: bool = True
+
+    def key(self, *parts: object) -> str:
+        return xxhash.xxh3_128_hexdigest(ascii(parts).encode())[: self.key_length]
+
+
+@dataclasses.dataclass
+class Readings:
+    """A run that changes plain data is stored under `whole`, and any other under `uncounted`."""
+
+    whole: Reading
+    #: The same without the places that may hold a count of calls.
+    uncounted: Reading
+    counts: list[tuple[Any, Slot]]
+
+    def __iter__(self) -> Iterator[Reading]:
+        return iter([self.uncounted, self.whole] if self.counts else [self.whole])
+
+    @classmethod
+    def of(cls, transform: Transform, digests: Digests) -> "Readings":
+        """Raises FingerprintError."""
+        whole = Reading(transform.value, View(transform.details), digests)
+        counts = transform.uses_of(whole.objects).counts() if may_count(whole.functions) else []
+        left_out: dict[int, frozenset[Slot]] = {}
+        for holder, slot in counts:
+            left_out[id(holder)] = left_out.get(id(holder), frozenset()) | {slot}
+        return cls(whole, whole.again(digests, counts=left_out) if counts else whole, counts)

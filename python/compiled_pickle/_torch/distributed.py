@@ -1,0 +1,21 @@
+"""What a cache needs to know of the default process group. Every torch since 2.0 has these."""
+
+import sys
+from typing import Any
+
+
+def is_running() -> bool:
+    """Whether this process is one of several ranks."""
+    module = sys.modules.get("torch.distributed")
+    if module is None or not (module.is_available() and module.is_initialized()):
+        return False
+    return bool(module.get_world_size() > 1)
+
+
+def store() -> Any:
+    return sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+
+def collectives() -> int:
+    """Return how many this rank has entered, barriers among them."""
+    return int(sys.modules["torch.distributed"].group.WORLD._get_sequence_number_for_group())
