@@ -10,6 +10,8 @@ PROBE: int  # asks whether it exists
 WRITE: int
 APPEND: int
 UPDATE: int  # reads a file or writes it, and we cannot tell which
+REMOVE: int  # also by renaming it
+CREATED: int  # native code has just made it, as it does a temporary file
 WRITE_ASIDE: int  # writes a log, a lock or a library's own cache
 LIST: int
 FOLLOW_LINK: int

@@ -12,15 +12,11 @@ typedef struct {
 } PathEvent;
 
 static const PathEvent PATH_EVENTS[] = {
-    {"os.listdir", EVENT_LIST, 0, 1, false},
-    {"os.scandir", EVENT_LIST, 0, 1, false},
-    {"os.mkdir", EVENT_MAKE_FOLDER, 0, 1, true},
-    {"os.rename", EVENT_WRITE, 0, 2, true},
-    {"os.remove", EVENT_WRITE, 0, 1, true},
-    {"os.truncate", EVENT_WRITE, 0, 1, false},
-    {"os.link", EVENT_WRITE, 1, 1, true},
-    {"os.symlink", EVENT_WRITE, 1, 1, true},
-    {"sqlite3.connect", EVENT_CONNECT, 0, 1, false},
+    {"os.listdir", EVENT_LIST, 0, 1, false},     {"os.scandir", EVENT_LIST, 0, 1, false},
+    {"os.mkdir", EVENT_MAKE_FOLDER, 0, 1, true}, {"os.rename", EVENT_REMOVE, 0, 1, true},
+    {"os.rename", EVENT_WRITE, 1, 1, true},      {"os.remove", EVENT_REMOVE, 0, 1, true},
+    {"os.truncate", EVENT_WRITE, 0, 1, false},   {"os.link", EVENT_WRITE, 1, 1, true},
+    {"os.symlink", EVENT_WRITE, 1, 1, true},     {"sqlite3.connect", EVENT_CONNECT, 0, 1, false},
 };
 
 /* The arguments are a path, a mode and flags. C's fopen gives a mode and no flags. */
@@ -91,8 +87,9 @@ static int dispatch(State *state, const char *name, PyObject *args)
         return 0;
     }
     for (size_t i = 0; i < sizeof PATH_EVENTS / sizeof PATH_EVENTS[0]; i++) {
-        if (strcmp(name, PATH_EVENTS[i].name) == 0) {
-            return note_paths(state, &PATH_EVENTS[i], args);
+        if (strcmp(name, PATH_EVENTS[i].name) == 0 &&
+            note_paths(state, &PATH_EVENTS[i], args) < 0) {
+            return -1;
         }
     }
     return 0;

@@ -73,17 +73,17 @@ static bool takes_mode(int flags)
     TWINS(X, scandir, scandir64, int, (PATH, void *out, Function filter, Function order), \
           (path, out, filter, order), HERE(EVENT_LIST, path)) \
     X(mkdir, int, (PATH, mode_t mode), (path, mode), HERE(EVENT_MAKE_FOLDER, path)) \
-    TWINS(X, unlink, remove, int, (PATH), (path), HERE(EVENT_WRITE, path)) \
+    TWINS(X, unlink, remove, int, (PATH), (path), HERE(EVENT_REMOVE, path)) \
     TWINS(X, truncate, truncate64, int, (PATH, off_t size), (path, size), HERE(EVENT_WRITE, path)) \
     X(rename, int, (PATH, const char *to), (path, to), \
-      HERE(EVENT_WRITE, path); HERE(EVENT_WRITE, to)) \
+      HERE(EVENT_REMOVE, path); HERE(EVENT_WRITE, to)) \
     X(renameat, int, (int folder, PATH, int other, const char *to), (folder, path, other, to), \
-      AT(EVENT_WRITE); add_to_journals(EVENT_WRITE, other, to))
+      AT(EVENT_REMOVE); add_to_journals(EVENT_WRITE, other, to)) \
+    X(unlinkat, int, (int folder, PATH, int flags), (folder, path, flags), AT(EVENT_REMOVE))
 #define VARIADIC(X) \
-    TWINS(X, open, open64, int, (PATH, int flags, ...), (path, flags, mode), \
-          HERE(event_of_flags(flags), path)) \
+    TWINS(X, open, open64, int, (PATH, int flags, ...), (path, flags, mode), AT_FDCWD) \
     TWINS(X, openat, openat64, int, (int folder, PATH, int flags, ...), \
-          (folder, path, flags, mode), AT(event_of_flags(flags)))
+          (folder, path, flags, mode), folder)
 
 #define DEFINE(name, result, parameters, arguments, note) \
     static Function original_##name; \
@@ -92,13 +92,21 @@ static bool takes_mode(int flags)
         note; \
         return ((result (*) parameters)original_##name) arguments; \
     }
-#define DEFINE_VARIADIC(name, result, parameters, arguments, note) \
-    DEFINE(name, result, parameters, arguments, \
-           va_list rest; \
-           va_start(rest, flags); \
-           mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0; \
-           va_end(rest); \
-           note)
+#define DEFINE_VARIADIC(name, result, parameters, arguments, folder) \
+    static Function original_##name; \
+    static result hook_##name parameters \
+    { \
+        va_list rest; \
+        va_start(rest, flags); \
+        mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0; \
+        va_end(rest); \
+        add_to_journals(event_of_flags(flags), folder, path); \
+        int descriptor = ((result (*) parameters)original_##name) arguments; \
+        if (descriptor >= 0 && (flags & O_EXCL)) { \
+            add_to_journals(EVENT_CREATED, folder, path); \
+        } \
+        return descriptor; \
+    }
 #define ROW(name, ...) {#name, (Function)hook_##name, &original_##name},
 
 FIXED(DEFINE)

@@ -177,7 +177,7 @@ static int deliver(State *state, PyObject *logs, Event event, PyObject *subject)
         return -1;
     }
     /* Whoever writes a file, it is no longer an input. */
-    if (callers.noise && (event == EVENT_WRITE || event == EVENT_APPEND)) {
+    if (callers.noise && (event == EVENT_WRITE || event == EVENT_APPEND || event == EVENT_REMOVE)) {
         event = EVENT_WRITE_ASIDE;
         callers.noise = false;
     }

@@ -17,6 +17,8 @@
     X(APPEND)                                                                                      \
     X(UPDATE)                                                                                      \
     X(WRITE_ASIDE)                                                                                 \
+    X(REMOVE)                                                                                      \
+    X(CREATED)                                                                                     \
     X(LIST)                                                                                        \
     X(FOLLOW_LINK)                                                                                 \
     X(MAKE_FOLDER)                                                                                 \

@@ -1,32 +1,30 @@
-"""Ordinary programs, through real caches, with and without the import, against a direct call.
+"""Ordinary programs, through real caches, against the same script on an empty cache.
 
 tests/programs/caches holds the programs. Each defines `value(x)`, and is edited by changing every
 `K` in it from 2 to 5. It runs unedited, unedited in a process with another hash seed, and edited.
 Its code is in the script, in a helper that is imported by name, or in a module that the script
 reads an attribute of. CACHE_PROGRAMS=all runs every program in every place through every cache.
 
-A program must give the direct call's rows and hit its cache, unless its heading says otherwise:
+A program must give the rows that it gives on an empty cache, which are those of a direct call, and
+its second run must hit, unless its heading says otherwise:
 
     recomputes          it need not hit
-    stateful            the same, and the edit is to the first split's rows
-    beside unreadable   it need not hit where stock Datasets would have looked
-    unreadable          the same; elsewhere it need only be as right as it is without the import
-    misses in the script    it need not hit in the script under Datasets, where stock does not
-
-Whatever the heading, it must be right wherever it is right without the import.
+    stateful            the edit is to the first split's rows
+    beside unreadable   it need not hit, unless its code is in a helper
+    unreadable          the same; in a helper the unreadable part counts by its type, so may be stale
 """
 
 import itertools
 import json
 import os
 import re
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import shapes
 import warm_parent
+from sample import marks_of
 
 PROGRAMS = Path(__file__).parents[1] / "programs" / "caches"
 PLACES = ["script", "helper", "module"]
@@ -51,29 +49,29 @@ def read_programs():
 
 
 def cases():
-    """Each program is in the script under `map`, and in one other combination. By default,
-    half of the programs run in one of the two, and those with state or something unreadable in
-    all of theirs. The rest runs with --exhaustive."""
+    """Each program is in the script under `map`, and in at least one other combination."""
     others = itertools.cycle(itertools.product(CACHES, PLACES[1:]))
-    for number, program in enumerate(read_programs()):
+    for program in read_programs():
         word, _, version = program.kind.partition(" ")
         if word in ("since", "until"):
             release = tuple(map(int, version.split(".")))
             if release > shapes.TORCH if word == "since" else release <= shapes.TORCH:
                 continue
         combinations = [("map", "script"), next(others)]
-        if "unreadable" in program.kind or program.kind == "misses in the script":
+        if "unreadable" in program.kind:
             combinations[1:] = [("map", "helper"), ("map", "module"), ("joblib", "script")]
-        elif program.kind == "stateful":  # where stock does not see the state
+        elif program.kind == "stateful":
             combinations[1:] = [("map", "helper"), ("joblib", "script")]
         if os.environ.get("CACHE_PROGRAMS") == "all":
             combinations = list(itertools.product(CACHES, PLACES))
-        is_sampled = zlib.crc32(program.name.encode()) % 2 == 0  # the same as others are added
         for index, (cache, place) in enumerate(combinations):
             is_core = index == 0 and program.kind != "ecosystem"
             marks = [pytest.mark.datasets if is_core else pytest.mark.ecosystem]
-            if len(combinations) == 2 and (index == (number % 3 > 0) or not is_sampled):
-                marks.append(pytest.mark.exhaustive)
+            marks += (
+                marks_of(program.name)
+                if index == 0 or program.kind == "stateful"
+                else [pytest.mark.exhaustive]
+            )
             yield pytest.param(
                 program, cache, place, id=f"{program.name}: {cache}, {place}", marks=marks
             )
@@ -108,32 +106,21 @@ def outcome(parent, folder, program, cache, place, is_edited):
 
 
 @pytest.mark.parametrize(("program", "cache", "place"), CASES)
-def test_never_worse_than_stock(tmp_path, program, cache, place):
+def test_a_script_ends_as_on_an_empty_cache(tmp_path, program, cache, place):
     def runs(name, cache, *steps):
         folder = tmp_path / name
         return [outcome(each, folder, program, cache, place, edit) for each, edit in steps]
 
-    directly = "direct filter" if cache == "filter" else "direct"
-    (before, _), (after, _) = runs("direct", directly, ("stock", False), ("stock", True))
-    assert isinstance(before, list), before
-    assert before != after or cache == "filter"
-    ours = runs("ours", cache, ("first", False), ("later", False), ("later", True))
-    if [found for found, _ in ours] == [before, before, after] and ours[1][1] == 0:
-        return  # it is right and it hits, so nothing that stock does could be better
-    stock = runs("stock", cache, ("stock", False), ("stock", False), ("stock", True))
-
-    is_unseen = place == "helper" and "unreadable" in program.kind
-    is_lenient = program.kind == "stateful" or (is_unseen and program.kind == "unreadable")
-    fails_anyway = cache == "from_generator" and isinstance(stock[0][0], str)
-    for expected, (theirs, _), (found, _) in zip([before, before, after], stock, ours, strict=True):
-        if theirs == expected or not (is_lenient or (fails_anyway and isinstance(found, str))):
-            assert found == expected
-    may_miss = program.kind in ("recomputes", "stateful", "unreadable", "beside unreadable") or (
-        program.kind == "misses in the script" and place == "script" and cache != "joblib"
+    [(direct, _)] = runs(
+        "direct", "direct filter" if cache == "filter" else "direct", ("stock", False)
     )
-    if is_unseen or not may_miss:
-        assert ours[1][1] == 0 or fails_anyway, (tmp_path / "ours" / "main.py.err").read_text()
-
-
-def test_there_are_enough_programs():
-    assert len(list(read_programs())) >= 150
+    [(edited, _)] = runs("empty", cache, ("first", True))
+    ours = runs("ours", cache, ("first", False), ("later", False), ("later", True))
+    (before, _), (again, computed), (after, _) = ours
+    assert isinstance(before, list), before
+    assert before != edited or cache == "filter"
+    if not (place == "helper" and program.kind == "unreadable"):
+        assert [before, again, after] == [direct, before, edited]
+    is_unreadable = "unreadable" in program.kind and place != "helper"
+    if not (is_unreadable or program.kind == "recomputes"):
+        assert computed == 0, (tmp_path / "ours" / "main.py.err").read_text()

@@ -1,4 +1,4 @@
-"""What one run filled is passed over only where a new run would fill it alike."""
+"""What one run has loaded costs the calls after it in the same process no miss."""
 
 import functools
 import importlib
@@ -55,7 +55,9 @@ def test_a_second_model_in_one_dict_costs_no_miss_until_one_is_changed(rows, hel
     def both():
         return [rows.map(steps.scale, fn_kwargs={"name": name}) for name in ("a", "bb")]
 
-    assert [each.cache_files for each in both()] == [each.cache_files for each in both()]
+    first = [each.cache_files for each in both()]
+    steps.MODELS.clear()
+    assert [each.cache_files for each in both()] == first
     steps.MODELS["a"].fill_(7)
     assert [each[0]["y"] for each in both()] == [7, 2]
 
@@ -84,17 +86,17 @@ def test_a_counter_costs_no_miss_until_it_is_read(rows, helper):
 
 
 @pytest.mark.ecosystem
-def test_a_cached_function_may_log_its_calls(tmp_path):
+def test_a_cached_function_may_count_its_calls(tmp_path):
     import joblib
 
     calls = []
 
     @joblib.Memory(tmp_path, verbose=0).cache
     def double(x):
-        calls.append(x)
+        calls.append("called")
         return torch.tensor(x).item() * 2
 
-    assert [double(x) for x in (1, 1, 2, 1, 2)] == [2, 2, 4, 2, 4] and calls == [1, 2]
+    assert [double(x) for x in (1, 1, 2, 1, 2)] == [2, 2, 4, 2, 4] and len(calls) == 2
 
 
 @pytest.mark.ecosystem

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import numpy
 import pytest
 import torch
 from outside_project import Project
@@ -64,7 +65,17 @@ def among_many(project, value):
     project.write({"many/1700.txt": value})
 
 
-# The transform, what changes its input from 1 to 2, and the pattern that ignores that.
+def scripting(project, value):
+    project.write({"tool": f"#!/bin/sh\necho {value}"})
+    (project.folder / "tool").chmod(0o755)
+
+
+def beside_a_table(change):
+    return lambda project, value: (project.save("t.csv", 0), change(project, value))
+
+
+# The transform, what changes its input from 1 to 2, and the pattern that is offered to ignore
+# that. There is none for what may be weights or code.
 CASES = [
     ("text", writing("a.txt"), "file:a.txt"),
     ("descriptor", writing("a.txt"), "file:a.txt"),
@@ -81,40 +92,70 @@ CASES = [
     ("exists", creating("other_flag"), "file:other_flag"),
     ("tried", creating("flag"), "file:flag"),
     ("listed", creating("data/new.txt"), "file:data"),
-    ("weights", saving("w.pt"), "file:w.pt"),
-    ("safetensors", saving("w.safetensors"), "file:w.safetensors"),
-    ("mapped_tensor", saving("w.bin"), "file:w.bin"),
-    ("array", saving("w.npy", "w.bin"), "file:w.npy"),
-    ("array", saving("w.bin", "w.npy"), "file:w.bin"),
+    ("weights", saving("w.pt"), None),
+    ("safetensors", saving("w.safetensors"), None),
+    ("mapped_tensor", saving("w.bin"), None),
+    ("array", saving("w.npy", "w.bin"), None),
+    ("array", saving("w.bin", "w.npy"), None),
     ("tokenizer", saving("tokenizer.json"), "file:tokenizer.json"),
     ("vocabulary", saving("vocab.json"), "file:vocab.json"),
-    ("database", saving("t.db"), "file:t.db"),
-    ("parquet", saving("t.parquet"), "file:t.parquet"),
-    ("parquet_folder", saving("tables/t.parquet"), "file:tables/t.parquet"),
-    ("arrow", saving("t.arrow"), "file:t.arrow"),
+    ("database", saving("t.db"), None),
+    ("parquet", saving("t.parquet"), None),
+    ("parquet_folder", saving("tables/t.parquet"), None),
+    ("arrow", saving("t.arrow"), None),
     ("csv", saving("t.csv"), "file:t.csv"),
+    ("sought_natively", creating("flag"), "file:flag"),
+    ("listed_natively", creating("data/new.txt"), "file:data"),
+    ("by_another_program", writing("a.txt"), "file:a.txt"),
+    ("by_a_shell", writing("data/a.txt"), "file:data/a.txt"),
+    ("by_a_script", scripting, None),
+    ("in_forked_worker", beside_a_table(writing("a.txt")), "file:a.txt"),
+    ("in_forked_worker", saving("t.csv"), "file:t.csv"),
+    ("named_like_a_log", writing("server.log"), "file:server.log"),
+    ("named_like_a_secret", writing("label.key"), "file:label.key"),
     ("variable", setting(None), "env:SCALE"),
     ("variable_is_set", setting(None), "env:SCALE"),
     ("variables_by_prefix", setting(None), "env:*"),
     ("compiled_variable", setting(None), "env:SCALE"),
 ]
 if hasattr(torch.jit, "save"):  # the newest torch has no TorchScript files
-    CASES.append(("scripted", saving("scripted.pt"), "file:scripted.pt"))
+    CASES.append(("scripted", saving("scripted.pt"), None))
 # What a run imports stays in the process, so each of these has one of its own.
 IMPORTING_CASES = [
-    ("imported", editing, "file:plugin.py"),
-    ("run_as_script", editing, "file:plugin.py"),
-    ("package", upgrading, "package:acme"),
-    ("optional_package", installing, "package:acme"),
-    ("package_by_name", upgrading, "package:acme"),
-    ("package", lambda project, value: project.install(value), "package:acme"),
-    ("package", lambda project, value: project.install(value, "1", from_path=True), "package:acme"),
+    ("imported", editing, None),
+    ("run_as_script", editing, None),
+    ("package", upgrading, None),
+    ("optional_package", installing, None),
+    ("package_by_name", upgrading, None),
+    ("package", lambda project, value: project.install(value), None),
+    ("package", lambda project, value: project.install(value, "1", from_path=True), None),
+]
+
+
+# These libraries are first imported by the run.
+NATIVE_CASES = [
+    ("by_pydantic_settings", setting("1"), "env:SCALE"),
+    ("by_opencv", saving("a.png"), None),
+    ("by_h5py", saving("a.h5"), None),
+    ("by_soundfile", saving("a.wav"), None),
+    ("by_onnxruntime", saving("a.onnx"), None),
+    ("by_polars", saving("t.parquet"), None),
+    ("by_duckdb", saving("tables/t.parquet"), None),
+    ("by_faiss", saving("a.index"), None),
+    ("by_lmdb", saving("a.lmdb"), None),
+    ("by_sentencepiece", saving("a.model"), None),
+    ("by_omegaconf", setting(None), "env:SCALE"),
+]
+WORKER_CASES = [
+    ("in_spawned_worker", saving("t.csv"), "file:t.csv"),
+    ("in_spawned_worker", beside_a_table(writing("a.txt")), "file:a.txt"),
+    ("in_worker_of_a_fork_server", beside_a_table(writing("a.txt")), "file:a.txt"),
 ]
 
 
 def suggested(outcome):
-    (line,) = [line for line in outcome.said if "configure(ignore=" in line]
-    return ast.literal_eval(line.rpartition("ignore=")[2].rstrip(")"))
+    (line,) = [line for line in outcome.said if "misses the cache" in line][:1]
+    return ast.literal_eval(line.partition("ignore=")[2].rstrip(")") or "[None]")
 
 
 def there_and_back(project, steps, changes):
@@ -176,6 +217,77 @@ def test_a_change_is_computed_again_and_changing_back_hits(outcomes, index):
 @pytest.mark.parametrize(("name", "change", "pattern"), IMPORTING_CASES)
 def test_what_a_run_imports_counts(project, name, change, pattern):
     check(there_and_back(project, [{"name": name}], [change])[0], pattern)
+
+
+@pytest.fixture(scope="module")
+def native_outcomes(parent, tmp_path_factory):
+    return there_and_back(
+        Project(parent, tmp_path_factory.mktemp("native") / "project"),
+        [{"name": name, "folder": name} for name, _, _ in NATIVE_CASES],
+        [change for _, change, _ in NATIVE_CASES],
+    )
+
+
+@pytest.mark.parametrize("index", range(len(NATIVE_CASES)), ids=[case[0] for case in NATIVE_CASES])
+def test_any_library_that_reads_a_file_or_a_variable_is_seen(native_outcomes, index):
+    first, second, third = native_outcomes[index]
+    assert second.is_recomputed and second.values != first.values
+    assert third.is_hit and third.fingerprint == first.fingerprint, third.said
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "change", "pattern"), WORKER_CASES)
+def test_a_worker_that_the_run_starts_is_observed(project, name, change, pattern):
+    check(there_and_back(project, [{"name": name}], [change])[0], pattern)
+
+
+def test_a_worker_that_an_earlier_run_started_is_observed(project):
+    project.run("in_reused_workers", cache="by_joblib")
+    project.write({"data/3.txt": 9})
+    outcome = project.run("in_reused_workers", cache="by_joblib")
+    assert outcome.is_recomputed and outcome.ran == [3], outcome.said
+
+
+def test_a_variable_that_looks_like_a_secret_counts(project):
+    project.write({"label.key": 1})
+    for value, is_hit in (("a", False), ("a", True), ("b", False)):
+        project.environment["MODEL_KEY"] = value
+        outcome = project.run("named_like_a_secret")
+        assert outcome.is_hit if is_hit else outcome.is_recomputed
+
+
+def test_the_settings_of_the_libraries_that_it_uses_count(project):
+    changes = [
+        "import pandas; pandas.set_option('display.precision', 2)",
+        "import sklearn; sklearn.set_config(assume_finite=True)",
+        "import numpy; numpy.set_printoptions(precision=2)",
+        "torch.set_printoptions(precision=2)",
+        "torch.set_float32_matmul_precision('medium')",
+        "import decimal; decimal.getcontext().prec = 3",
+    ]
+    steps = [
+        {"name": name, "before": code}
+        for code in ["", *changes]
+        for name in ("with_settings", "text")
+    ]
+    outcomes = project.steps(*steps)
+    assert all(each.is_recomputed for each in outcomes[::2])
+    assert [each.is_hit for each in outcomes[3::2]] == ["torch" not in code for code in changes]
+    assert all(each.is_hit for each in project.steps(*steps))
+
+
+def test_a_run_that_edits_a_file_which_it_read_is_made_every_time(project):
+    project.save("t.db", 1)
+    assert all(project.run("edited_in_place").is_recomputed for _ in "ab")
+
+
+def test_a_write_through_a_memory_map_is_noticed(project):
+    project.save("w.bin", 0)
+    for size in (1, 2**17):  # a small file is read again, and a large one's mappings are sought
+        table = numpy.lib.format.open_memmap(project.folder / "w.npy", "w+", "f4", (size,))
+        for table[0] in (1, 2):
+            assert project.run("array").is_recomputed and project.run("array").is_hit
+        del table
 
 
 def test_a_spawned_worker_is_observed(project):
@@ -308,9 +420,9 @@ def test_a_second_map_depends_on_what_the_first_loaded(project, first_use):
     steps = {"name": "lazy", **first_use}, {"name": "lazy"}
     project.save("w.pt", 1)
     project.steps(*steps)
-    assert project.run("lazy").is_hit
+    assert project.steps(*steps)[1].is_hit
     project.save("w.pt", 2)
-    assert project.run("lazy").is_recomputed
+    assert project.steps(*steps)[1].is_recomputed
 
 
 @pytest.mark.parametrize(

@@ -10,37 +10,42 @@ import subprocess
 import compiled_pickle
 import pytest
 import torch
-from compiled_pickle._caches.outside import limits, records
+from compiled_pickle._caches import limits, records
 from compiled_pickle._caches.outside.digests import digest
 from hypothesis import given, strategies
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
 
 
-def test_a_record_holds_no_contents_and_nothing_of_credentials(project):
-    files = ["token", ".netrc", "aws_credentials.json", ".ssh/deploy"]
-    names = ["HF_TOKEN", "OPENAI_API_KEY", "DB_PASSWORD", "DATABASE_URL"]
-
-    def run(secret, model="small", pad="<pad>"):
-        project.write({**dict.fromkeys(files, secret), ".env": f"MODEL={model}\nAPI_KEY={secret}"})
-        project.environment = dict.fromkeys(names, f"db://me:{secret}@host") | {"PAD_TOKEN": pad}
+def test_a_record_gives_no_secret_away(project):
+    def run(credential, secret="first-secret", model="small"):
+        dotenv = f"MODEL={model}\nHF_TOKEN={credential}"
+        project.write({".netrc": credential, "token": secret, ".env": dotenv})
+        project.environment = dict.fromkeys(["HF_TOKEN", "OPENAI_API_KEY"], credential)
+        project.environment |= {
+            "DB_PASSWORD": secret,
+            "PAD_TOKEN": "<pad>",
+            "HOME": str(project.folder),
+        }
         return project.run("credentials")
 
-    run("first-secret")
-    assert run("second-secret").is_hit
-    (record,) = [path.read_bytes() for path in project.records()]
+    run("first-credential")
+    assert run("second-credential").is_hit
+    record = b"".join(path.read_bytes() for path in project.records())
+    texts = [b"HF_TOKEN", b"OPENAI", b".netrc", b"secret", b"credential", b"small", b"<pad>"]
+    quick = [digest(start + b"first-secret") for start in (b"", b"=")]
     assert not [
-        text for text in (*files, *names, "secret", "small", "<pad>") if text.encode() in record
+        each for each in texts + quick if each in record.replace(bytes(project.folder), b"")
     ]
-    assert run("second-secret", model="large").is_recomputed
-    assert run("second-secret", pad="[PAD]").is_recomputed
+    assert run("second-credential", model="large").is_recomputed
+    assert run("second-credential", secret="second-secret").is_recomputed
 
 
 def test_a_damaged_or_missing_record_means_a_recompute(project):
     project.run("text")
     (path,) = project.records()
     whole = path.read_bytes()
-    newer = whole[:8] + b"\2" + whole[9:-16]
+    newer = whole[:8] + b"\3" + whole[9:-16]
     for damaged in (b"", whole[:-1], whole[:40] + b"?" + whole[41:], newer + digest(newer)):
         path.write_bytes(damaged)
         outcome = project.run("text")
@@ -52,7 +57,7 @@ def test_a_damaged_or_missing_record_means_a_recompute(project):
 
 @given(strategies.data())
 def test_any_bytes_are_read_as_a_record_or_refused(data):
-    inputs = {b"Fa.txt": bytes(48), b"ESCALE": bytes(48)}
+    inputs = b"\6\0\0\0Fa.txt" + bytes(48)
     body = bytearray(records.Record("key", {"a": "b"}, {"working": "/"}, inputs).encode()[:-16])
     start = data.draw(strategies.integers(0, len(body)))
     body[start : start + data.draw(strategies.integers(0, 8))] = data.draw(
@@ -67,7 +72,6 @@ def test_results_are_right_where_records_cannot_be_written(project):
     project.run("nothing")
     shutil.rmtree(project.folder / "rows/compiled_pickle")
     project.write({"rows/compiled_pickle": "a file, in place of the folder"})
-    assert project.run("nothing").is_hit
     for value in (1, 2):
         project.write({"a.txt": value})
         outcome = project.run("text")

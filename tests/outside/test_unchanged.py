@@ -8,27 +8,13 @@ import pytest
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]
 
 
-def test_a_run_that_reads_nothing_keeps_its_key_and_leaves_no_record(project):
-    observed = project.run("nothing")
-    unobserved = project.run("nothing", settings={"observe": False})
-    assert unobserved.is_hit and unobserved.fingerprint == observed.fingerprint
-    assert not project.records()
-
-
-def test_an_entry_with_no_record_hits(project):
-    project.install(1, "1")
-    unobserved = project.run("package", settings={"observe": False})
-    observed = project.run("package")
-    assert observed.is_hit and observed.fingerprint == unobserved.fingerprint
-    project.install(2, "2")
-    assert project.run("package").is_recomputed
-
-
-def test_observing_can_be_turned_off(project):
+def test_a_result_whose_run_was_not_observed_is_used_only_without_observing(project):
     first = project.run("text", settings={"observe": False})
     project.write({"a.txt": 2})
     assert project.run("text", settings={"observe": False}).values == first.values
-    assert not project.records()
+    observed = project.run("text")
+    assert observed.is_recomputed and "was not observed" in observed.said[0]
+    assert project.run("text", settings={"observe": False}).is_hit
 
 
 def test_a_package_counts_by_version(project):
@@ -47,29 +33,28 @@ def test_a_touched_or_replaced_file_hits(project):
     assert project.run("text").is_hit
 
 
-@pytest.mark.parametrize("options", [{}, {"cache": "by_joblib"}], ids=str)
-def test_the_runs_own_files_do_not_count(project, options):
-    project.run("scratch_files", **options)
-    again = project.run("scratch_files", **options)
+def test_the_runs_own_files_must_be_as_it_left_them(project):
+    project.run("scratch_files")
+    again = project.run("scratch_files")
     assert again.is_hit, again.said
-    project.write(dict.fromkeys(["copy.txt", "scratch.pt", "scratch.parquet", "seen.db"]))
-    project.write({"count.txt": 100, "scratch.safetensors": "x"})
-    again = project.run("scratch_files", **options)
-    assert again.is_hit, again.said
+    for name in ("copy.txt", "scratch.pt", "scratch.parquet", "scratch.safetensors"):
+        project.write({name: "other"})
+        again = project.run("scratch_files")
+        assert again.is_recomputed and f"{name}, which it writes, changed" in again.said[0]
 
 
-def test_a_file_that_the_run_fetched_may_go_but_not_change(project):
+def test_a_file_that_the_run_fetched_is_fetched_again(project):
     project.run("fetched_if_missing")
-    project.write({"fetched.txt": None})
     assert project.run("fetched_if_missing").is_hit
+    project.write({"fetched.txt": None})
+    assert project.run("fetched_if_missing").is_recomputed
     project.write({"fetched.txt": 2})
     assert project.run("fetched_if_missing").is_recomputed
 
 
 def test_noise_and_the_variables_of_libraries_do_not_count(project):
-    project.write({"job.lock": 1})
     project.run("noise")
-    project.write({"job.lock": 2, "data/run.log": 1, "data/__pycache__/a.pyc": 1})
+    project.write({"train.log": 2, "data/__pycache__/a.pyc": 1})
     project.environment = {"TMPDIR": str(project.folder), "HOME": str(project.folder)}
     assert project.run("noise").is_hit
 

@@ -1,20 +1,24 @@
-"""Programs whose cached runs do more than return rows. Most have a compiled function in a closure
-or pass a tensor, so that the caches alone would never hit.
+"""Programs whose cached runs do more than return rows. The first word of each name says what the
+contract makes of it: see tests/caches/test_skipped_runs.py.
 
 Usage: skipped_runs.py PROGRAM NUMBER [direct]. It prints the result and how many rows it computed.
 """
 
 import argparse
+import collections
 import concurrent.futures
+import dataclasses
 import functools
 import importlib
 import json
+import logging
 import multiprocessing
 import os
 import py_compile
 import random
 import subprocess
 import sys
+import types
 import uuid
 from pathlib import Path
 
@@ -26,7 +30,6 @@ from torch import nn
 
 NUMBER, IS_DIRECT = int(sys.argv[2]), "direct" in sys.argv
 _model = _mean = None
-_halved = torch.compile(lambda x: x / 2, backend="eager")
 
 
 def _counting(doubled):
@@ -74,7 +77,7 @@ def written(name, source):
     return importlib.import_module(name)
 
 
-def needed_by_a_new_split():
+def restored_for_a_new_split():
     words = {}
 
     def grow(row):
@@ -83,7 +86,7 @@ def needed_by_a_new_split():
     return splits(grow, (1, 2), (NUMBER, 1))
 
 
-def needed_by_the_script():
+def restored_list():
     seen = []
 
     def gather(row):
@@ -93,7 +96,7 @@ def needed_by_the_script():
     return splits(gather), seen
 
 
-def needed_in_fn_kwargs():
+def restored_in_fn_kwargs():
     def gather(row, seen):
         seen[row["x"]] = NUMBER
         return row_of(0)
@@ -102,7 +105,7 @@ def needed_in_fn_kwargs():
     return splits(gather, fn_kwargs={"seen": seen}), sorted(seen.items())
 
 
-def needed_beside_a_counter():
+def restored_beside_a_count():
     total, counts = torch.zeros(()), {"rows": 0}
 
     def add(row):
@@ -112,42 +115,7 @@ def needed_beside_a_counter():
     return splits(add), total.item()
 
 
-def needed_count_as_a_divisor():
-    count = 0
-
-    def score(row):
-        nonlocal count
-        count += 1
-        return row_of(row["x"] * NUMBER)
-
-    return sum(map(sum, splits(score))) / count
-
-
-def needed_count_in_a_table_as_a_divisor():
-    counts = {"rows": 0}
-
-    def score(row):
-        counts["rows"] += 1
-        return row_of(row["x"] * NUMBER)
-
-    return sum(map(sum, splits(score))) // counts["rows"]
-
-
-def needed_length_of_a_log_as_a_divisor():
-    class Log:
-        pass
-
-    log = Log()
-    log.rows = []
-
-    def score(row):
-        log.rows.append(row)
-        return row_of(row["x"] * NUMBER)
-
-    return sum(map(sum, splits(score))) / len(log.rows)
-
-
-def needed_log_that_is_stacked():
+def restored_tensors():
     inputs = []
 
     def score(x):
@@ -157,7 +125,7 @@ def needed_log_that_is_stacked():
     return cached(score)(torch.arange(float(NUMBER))), torch.stack(inputs).tolist()
 
 
-def needed_batch_norm():
+def restored_batch_norm():
     norm = nn.BatchNorm1d(1)
 
     def normalise(row):
@@ -166,7 +134,7 @@ def needed_batch_norm():
     return splits(normalise), norm.running_mean.item()
 
 
-def needed_training():
+def repeated_training():
     def train(model, x):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         (loss := model(x).square().sum()).backward()
@@ -177,13 +145,13 @@ def needed_training():
     return cached(train)(model, torch.ones(1)), model.weight.item()
 
 
-def needed_without_observing():
+def restored_without_observing():
     if not IS_DIRECT:
         importlib.import_module("compiled_pickle").configure(observe=False)
-    return needed_by_the_script()
+    return restored_list()
 
 
-def needed_load():
+def loaded_for_another_transform():
     def load(row):
         global _model
         if _model is None:
@@ -204,26 +172,12 @@ class Embedder:
             self.net = linear(NUMBER)
         return row_of(self.net.weight * row["x"])
 
-    def scale(self):
-        return self.net.weight.item()
-
     def close(self):
         if self.net is not None:
             self.net.cpu()
 
 
-def needed_model_after_the_map():
-    embedder = Embedder()
-    return splits(embedder), embedder.net.weight.item()
-
-
-def needed_model_in_a_method():
-    embedder = Embedder()
-    rows = [splits(lambda row: embedder(row), (1, 2)), splits(lambda row: embedder(row), (3,))]
-    return rows, embedder.scale(), embedder.close()
-
-
-def needed_model_of_a_module_after_a_thread():
+def restored_in_a_module_from_a_thread():
     source = "model = None\ndef load(new):\n global model\n model = new()"
     module = written("held", source)
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -232,7 +186,7 @@ def needed_model_of_a_module_after_a_thread():
     return module.model + 0
 
 
-def needed_table_after_the_map():
+def restored_table():
     table = {}
 
     def embed(row):
@@ -243,7 +197,7 @@ def needed_table_after_the_map():
     return splits(embed), sum(table.values(), torch.zeros(())).item()
 
 
-def needed_global_that_is_only_assigned():
+def restored_global_that_is_only_assigned():
     def centre(x):
         global _mean
         _mean = x.mean().item()
@@ -252,7 +206,7 @@ def needed_global_that_is_only_assigned():
     return cached(centre)(torch.arange(float(NUMBER))), _mean
 
 
-def needed_update_of_a_library_object():
+def restored_metric():
     def evaluate(metric, x):
         metric.update(x)
         return row_of(x)
@@ -261,13 +215,13 @@ def needed_update_of_a_library_object():
     return cached(evaluate)(metric, torch.arange(float(NUMBER))), metric.compute().item()
 
 
-def insisted_by_an_open_file():
+def repeated_by_an_open_file():
     with open("predictions.txt", "w") as output:
         splits(lambda row: {"y": output.write(str(row_of(row["x"] * NUMBER)))}, (1, 2))
     return Path("predictions.txt").read_text()
 
 
-def insisted_by_an_optimizer():
+def repeated_by_an_optimizer():
     model = linear(NUMBER)
     optimizer = cached(lambda model: torch.optim.SGD(model.parameters(), lr=0.5))(model)
     model.weight.sum().backward()
@@ -275,7 +229,7 @@ def insisted_by_an_optimizer():
     return model.weight.item()
 
 
-def insisted_by_a_gradient():
+def repeated_by_a_gradient():
     model = linear(NUMBER)
     features = cached(lambda model, x: {"features": model(x)})(model, torch.ones(1))["features"]
     if "FORWARD_ONLY" in os.environ:
@@ -284,23 +238,10 @@ def insisted_by_a_gradient():
     return model.weight.grad is not None and model.weight.grad.item()
 
 
-def harmless_model_behind_a_check():
+def loaded_behind_a_check():
     embedder = Embedder()
     rows = splits(embedder)
     embedder.close()
-    return rows
-
-
-def harmless_count_that_is_checked_before_a_division():
-    count = 0
-
-    def score(row):
-        nonlocal count
-        count += 1
-        return row_of(row["x"] * NUMBER)
-
-    rows = splits(score)
-    print(count / 2, 1 / count if count > 0 else 0, 1 / max(count, 1), file=sys.stderr)
     return rows
 
 
@@ -319,11 +260,11 @@ class Flagged:
         return row_of(self.net.weight * row["x"])
 
 
-def harmless_load_with_a_flag():
+def loaded_with_a_flag():
     return splits(Flagged())
 
 
-def harmless_result_that_is_changed_in_place():
+def skipped_result_that_is_changed_in_place():
     @cached
     def double(model, x):
         row_of(x)
@@ -335,21 +276,21 @@ def harmless_result_that_is_changed_in_place():
     return y.item(), y.requires_grad, y.is_leaf
 
 
-def harmless_progress_file():
+def skipped_progress_file():
     def note(row):
         Path("progress.json").write_text(json.dumps(row["x"]))
         return row_of(row["x"] * NUMBER)
 
-    return splits(note)
+    return splits(note, (1, 2))
 
 
-def harmless_rich_progress():
+def skipped_rich_progress():
     progress = importlib.import_module("rich.progress").Progress()
     task = progress.add_task("rows")
     return splits(lambda row: (progress.advance(task), row_of(row["x"] * NUMBER))[1])
 
 
-def harmless_settings():
+def restored_settings():
     def prepare(x):
         torch.set_default_dtype(torch.float64)
         torch.set_grad_enabled(False)
@@ -358,33 +299,22 @@ def harmless_settings():
     return cached(prepare)(torch.ones(1)), str(torch.ones(1).dtype), torch.is_grad_enabled()
 
 
-def harmless_progress_bar():
+def skipped_progress_bar():
     bar = importlib.import_module("tqdm").tqdm(total=4)
     return splits(lambda row: (bar.update(1), row_of(row["x"] * NUMBER))[1])
 
 
-def harmless_counter():
-    calls = 0
-
-    def count(row):
-        nonlocal calls
-        calls += 1
-        return row_of(row["x"] * NUMBER)
-
-    return splits(count)
-
-
-def harmless_log():
+def restored_rows():
     calls = []
 
     def log(row):
-        calls.append(row)
+        calls.append(dict(row))
         return row_of(row["x"] * NUMBER)
 
-    return splits(log)
+    return splits(log), len(calls)
 
 
-def harmless_memo():
+def restored_memo():
     squares = {}
 
     def square(row):
@@ -393,10 +323,10 @@ def harmless_memo():
             squares[x] = x * x
         return row_of(squares[x] * NUMBER)
 
-    return splits(square)
+    return splits(square), sorted(squares.items())
 
 
-def harmless_load_by_name():
+def loaded_by_name():
     def predict(row, weight):
         global _model
         if _model is None:
@@ -406,7 +336,7 @@ def harmless_load_by_name():
     return splits(predict, fn_kwargs={"weight": NUMBER})
 
 
-def harmless_hook():
+def restored_activations():
     model, features = linear(NUMBER), {}
 
     def capture(module, inputs, output):
@@ -417,16 +347,403 @@ def harmless_hook():
         return row_of(features["last"])
 
     model.register_forward_hook(capture)
-    return splits(embed)
+    return splits(embed), features["last"].item()
 
 
-def harmless_eval_mode():
+def restored_eval_mode():
     model = nn.Sequential(linear(NUMBER), nn.Dropout(0.5))
 
     def predict(row):
         return row_of(model.eval()(torch.tensor([row["x"]])))
 
     return splits(predict), model(torch.ones(20, 1)).sum().item()
+
+
+def restored_statistics():
+    stats, failed = collections.Counter(), []
+
+    def keep(row):
+        stats["kept" if row["x"] > 1 else "dropped"] += NUMBER
+        if row["x"] == 1:
+            failed.append((row["x"], "too small"))
+        return row_of(row["x"])["y"] > 2
+
+    kept = [
+        len(split(*each).filter(keep, load_from_cache_file=not IS_DIRECT))
+        for each in [(1, 2), (3, 1)]
+    ]
+    return kept, stats, failed
+
+
+def restored_count_of_some_calls():
+    negative = 0
+
+    def check(x):
+        nonlocal negative
+        if x < 0:
+            negative += 1
+        return row_of(x)
+
+    return [cached(check)(torch.tensor(x)) for x in (-1.0, 1.0, -NUMBER)], negative
+
+
+def restored_total_that_happens_to_be_one():
+    totals = {"correct": 0}
+
+    def check(x):
+        totals["correct"] += int(x > 0)
+        return row_of(x)
+
+    return cached(check)(torch.tensor(NUMBER)), totals
+
+
+def restored_seen_set_and_its_alias():
+    seen = alias = set()
+
+    def is_new(row):
+        found = row["x"] not in seen
+        seen.add(row["x"])
+        return row_of(found * NUMBER)
+
+    return splits(is_new), sorted(alias)
+
+
+def restored_generators():
+    by_numpy, by_torch = np.random.default_rng(NUMBER), torch.Generator().manual_seed(NUMBER)
+    by_python, legacy = random.Random(NUMBER), np.random.RandomState(NUMBER)
+
+    def draw():
+        return (
+            by_numpy.random()
+            + torch.rand((), generator=by_torch).item()
+            + by_python.random()
+            + legacy.randn()
+        )
+
+    return splits(lambda row: row_of(draw())), draw()
+
+
+def restored_arrays_and_their_views():
+    counts, sums = np.zeros((2, 4)), torch.zeros(4, dtype=torch.bfloat16)
+    column, tail = counts[:, 1], sums[1:]
+
+    def add(row):
+        counts[0, int(row["x"])] += NUMBER
+        sums[int(row["x"])] += 1
+        return row_of(0)
+
+    return splits(add), column.tolist(), tail.tolist()
+
+
+@dataclasses.dataclass
+class Failure:
+    row: float
+    where: Path
+    details: dict
+
+
+Span = collections.namedtuple("Span", "start end")
+
+
+def restored_objects_of_its_own():
+    failures, by_row = collections.deque(maxlen=3), collections.defaultdict(list)
+
+    def check(row):
+        details = {"span": Span(0, np.int32(NUMBER)), "odd": [float("inf"), 2**70, b"\xff", {1j}]}
+        failures.append(Failure(row["x"], Path("a/b"), details))
+        by_row[row["x"]].append(details)
+        return row_of(0)
+
+    return splits(check), repr((failures, by_row)), by_row[1][-1] is failures[-1].details
+
+
+def restored_entries_that_were_removed():
+    todo = collections.OrderedDict.fromkeys([1.0, 2.0, 3.0, 4.0], NUMBER)
+
+    def take(row):
+        todo.move_to_end(4.0, last=False)
+        return row_of(todo.pop(row["x"], 0))
+
+    return splits(take), list(todo)
+
+
+def restored_environment():
+    def prepare(x):
+        os.environ["PREPARED"] = str(NUMBER)
+        return row_of(x * NUMBER)
+
+    return cached(prepare)(torch.ones(1)), os.environ.get("PREPARED")
+
+
+def restored_by_a_generator():
+    lengths = []
+
+    def generate():
+        for x in range(NUMBER):
+            lengths.append(x)
+            yield row_of(x)
+
+    rows = generate() if IS_DIRECT else datasets.Dataset.from_generator(generate, cache_dir="made")
+    return [row["y"] for row in rows], lengths
+
+
+def restored_in_a_module_that_the_run_imports():
+    def note(row):
+        import notes
+
+        notes.SEEN.append(row["x"] * NUMBER)
+        return row_of(len(notes.SEEN))
+
+    Path("notes.py").write_text("SEEN = []")
+    sys.path.insert(0, os.getcwd())
+    return splits(note), importlib.import_module("notes").SEEN
+
+
+def restored_beside_a_load():
+    class Checked(Flagged):
+        def __call__(self, row):
+            self.total += row["x"]
+            self.seen.add(row["x"])
+            return super().__call__({"x": len(self.seen)})
+
+    checked = Checked()
+    checked.total, checked.seen = 0, set()
+    return splits(checked, (1, 2), (NUMBER, 1)), checked.total, sorted(checked.seen)
+
+
+def restored_within_another_cached_call():
+    seen = []
+
+    def note(row):
+        seen.append(row["x"] * NUMBER)
+        return row_of(0)
+
+    return cached(lambda x: splits(note))(torch.ones(1)), seen
+
+
+def restored_only_without_workers():
+    seen = []
+
+    def note(row):
+        seen.append(row["x"] * NUMBER)
+        return row_of(0)
+
+    return splits(note, (1, 2), num_proc=2), list(seen), splits(note, (1, 2)), seen
+
+
+def repeated_by_gradients():
+    model = linear(NUMBER)
+
+    def accumulate(row):
+        (loss := model(torch.tensor([row["x"]])).square().sum()).backward()
+        return row_of(loss)
+
+    return splits(accumulate), model.weight.grad.item()
+
+
+def repeated_by_an_iterator():
+    numbers = iter(range(NUMBER, 99))
+    return splits(lambda row: row_of(next(numbers))), next(numbers)
+
+
+def repeated_by_objects_that_it_gathers():
+    errors = {}
+
+    def check(row):
+        errors[row["x"]] = ValueError(NUMBER)
+        return row_of(0)
+
+    return splits(check), repr(errors)
+
+
+def repeated_by_training_what_it_loads():
+    @functools.cache
+    def model():
+        return linear(NUMBER)
+
+    def train(row):
+        model().weight.data += row["x"]
+        return row_of(0)
+
+    return splits(train), model().weight.item()
+
+
+def repeated_by_a_log_within_what_it_loads():
+    class Logging:
+        def __init__(self):
+            self.net, self.failed = linear(NUMBER), []
+
+        def embed(self, x):
+            self.failed.append(x)
+            return self.net.weight * x
+
+    embedder = functools.cache(lambda: Logging())
+    return splits(lambda row: row_of(embedder().embed(row["x"]))), embedder().failed
+
+
+def repeated_past_the_size_limit():
+    table = np.zeros(2**23 + 1)
+
+    def fill(x):
+        table[0] = NUMBER
+        return row_of(x)
+
+    return cached(fill)(torch.ones(1)), table[0]
+
+
+def repeated_by_a_secret():
+    def log_in(x):
+        os.environ["SERVICE_PASSWORD"] = str(NUMBER)
+        return row_of(x)
+
+    return cached(log_in)(torch.ones(1)), os.environ.get("SERVICE_PASSWORD")
+
+
+def _fitting():
+    state = types.SimpleNamespace(scaler=None, rows=[])
+
+    def scale(batch):
+        state.rows += batch["x"]
+        if state.scaler is None:
+            state.scaler = linear(1 / sum(state.rows))
+        return {"y": [row_of(state.scaler.weight * x)["y"] for x in batch["x"]]}
+
+    return scale, state
+
+
+def loaded_by_fitting_before_a_new_split():
+    scale, state = _fitting()
+    return splits(scale, (1, 2, 3), (NUMBER, 1), batched=True, batch_size=2), state.rows
+
+
+def loaded_by_fitting_on_other_rows():
+    return splits(_fitting()[0], (1, NUMBER), (3, 1), batched=True)
+
+
+def loaded_again_after_it_is_emptied():
+    chosen = {}
+
+    def predict(row):
+        global _model
+        if _model is None:
+            _model = linear(chosen["weight"])
+        return row_of(_model.weight * row["x"])
+
+    def rows_of(weight):
+        global _model
+        chosen["weight"], _model = weight, None
+        return splits(predict)
+
+    return [rows_of(weight) for weight in (3, 4, NUMBER)]
+
+
+def loaded_late_in_the_run():
+    models = {}
+
+    def predict(row):
+        if row["x"] > 1 and not models:
+            models["large"] = linear(row["x"])
+        return row_of(models["large"].weight * row["x"] if models else 0)
+
+    return splits(predict, (1, 3), (1, NUMBER))
+
+
+def loaded_with_scratch_space():
+    class Remembering:
+        def __init__(self):
+            self.net, self.total = linear(3), 0
+
+        def embed(self, x):
+            self.total = self.total * 2 + x
+            return self.net.weight * self.total
+
+    embedder = functools.cache(lambda: Remembering())
+    return splits(lambda row: row_of(embedder().embed(row["x"])), (1, 2), (NUMBER, 1), (1, 2))
+
+
+def loaded_in_a_module_that_the_run_imports():
+    def predict(row):
+        import fitted
+
+        return row_of(fitted.model(row["x"], linear).weight * row["x"])
+
+    source = "net = None\ndef model(x, new):\n global net\n net = net or new(x)\n return net"
+    Path("fitted.py").write_text(source)
+    sys.path.insert(0, os.getcwd())
+    return splits(predict, (1, 2), (NUMBER, 1))
+
+
+def loaded_by_joblib_before_a_new_call():
+    scale = cached(_fitting()[0])
+    return [scale({"x": [x]}) for x in (1.0, 4.0, float(NUMBER))]
+
+
+def skipped_logging():
+    logging.basicConfig(filename="notes.txt")
+    logging.warning("it begins")
+    return splits(lambda row: (logging.warning("%s", row), row_of(row["x"] * NUMBER))[1])
+
+
+def skipped_count_in_an_open_file():
+    with open("calls.txt", "w") as calls:
+        return splits(lambda row: (print("called", file=calls), row_of(row["x"] * NUMBER))[1])
+
+
+def _counted(count_of, transform, **options):
+    """A hit leaves the count alone, and a repeat of the call hits whatever the count is."""
+    splits(transform, (1, 2, 3), (1, 2, 3), **options)
+    return count_of()
+
+
+def counted_in_a_closure():
+    calls = 0
+
+    def count(row):
+        nonlocal calls
+        calls = calls + 1
+        return row_of(row["x"])
+
+    return _counted(lambda: calls, count)
+
+
+def counted_by_rows_in_a_table():
+    table = {"scale": 2, "x": 0}
+
+    def count(batch):
+        table["x"] += len(batch["x"])
+        return {"y": [row_of(x * table["scale"])["y"] for x in batch["x"]]}
+
+    return _counted(lambda: table["x"], count, batched=True, batch_size=2)
+
+
+def counted_in_a_counter_from_fn_kwargs():
+    def count(row, calls):
+        calls["map"] += 1
+        return row_of(row["x"])
+
+    calls = collections.Counter()
+    return _counted(lambda: calls["map"], count, fn_kwargs={"calls": calls})
+
+
+def counted_by_a_list():
+    calls = []
+    return _counted(lambda: len(calls), lambda row: (calls.append(1), row_of(row["x"]))[1])
+
+
+def counted_by_a_model_that_loads():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count = 0
+
+        def forward(self, x):
+            self.count += 1
+            if not hasattr(self, "net"):
+                self.net = linear("aa".count("a"))
+            return self.net.weight * x
+
+    model = Counting()
+    return _counted(lambda: model.count, lambda row: row_of(model(row["x"])))
 
 
 def _with_noise(seed, draw, *numbers, **options):
@@ -465,7 +782,7 @@ def drawn_after_other_draws():
     return splits(lambda row: row_of(random.random()))
 
 
-def drawn_where_datasets_would_hit():
+def drawn_without_a_compiled_function():
     torch.manual_seed(NUMBER)
     return splits(lambda row: {"y": torch.rand(()).item()})
 
@@ -678,7 +995,7 @@ def saved_by_torchscript():
     return _saving(save, lambda path: torch.jit.load(path).weight.item(), "pt")
 
 
-def harmless_folder():
+def skipped_folder():
     def prepare(x):
         os.makedirs("made/inner", exist_ok=True)
         return row_of(x * NUMBER)
@@ -686,7 +1003,7 @@ def harmless_folder():
     return cached(prepare)(torch.ones(1)), os.path.isdir("made/inner")
 
 
-def harmless_appended_table():
+def skipped_appended_table():
     def log(row):
         with open("log.csv", "a") as file:
             file.write("row\n")
@@ -704,39 +1021,18 @@ def saved_in_joblib():
     return json.loads(Path("saved metrics.json").read_text())
 
 
-def harmless_scratch_file():
+def skipped_scratch_file():
     def through_a_file(row):
         torch.save(torch.tensor(row["x"] * NUMBER), "scratch.pt")
         return row_of(torch.load("scratch.pt"))
 
-    return splits(through_a_file)
+    return splits(through_a_file, (1, 2))
 
 
 def unseeded():
     for seed in (random.seed, np.random.seed, torch.seed):
         seed()
     return splits(lambda row: row_of(random.random() + np.random.rand() + torch.rand(())))
-
-
-def unseeded_in_each_epoch():
-    torch.seed()
-    sample = cached(lambda x: row_of(x + torch.rand(()))["y"])
-    epochs = [splits(lambda row: row_of(torch.rand(())), (1,))[0][0] for _ in range(3)]
-    return epochs + [sample(torch.ones(1)) for _ in range(3)]
-
-
-def same_tensor_twice():
-    def shuffle(x, seed):
-        if seed is not None:
-            torch.manual_seed(seed)
-        return row_of(x + torch.rand(()))["y"]
-
-    x, pairs = torch.ones(1), []
-    torch.seed()
-    for seed in (None, 1):
-        pairs.append([cached(shuffle)(x, seed) for _ in "ab"])
-    torch.manual_seed(NUMBER)
-    return pairs, cached(shuffle)(x, None)
 
 
 def recursive():
@@ -750,17 +1046,6 @@ def recursive():
 
     limit = sys.getrecursionlimit()
     return depth(NUMBER), with_torch(NUMBER).item(), sys.getrecursionlimit() == limit
-
-
-def where_datasets_hits():
-    def gather(row):
-        seen.append(row["x"] * 2)
-        with open("computed", "a") as computed:
-            computed.write(".")
-        return {"y": _halved(torch.tensor(row["x"])).item()}
-
-    seen = []
-    return splits(gather, (1, 2))
 
 
 if __name__ == "__main__":

@@ -45,6 +45,71 @@ def _scripted_layer(weight):
     return saved.getvalue()
 
 
+def _write_png(path, value):
+    import cv2
+
+    cv2.imwrite(path, numpy.full((2, 2), value, "uint8"))
+
+
+def _write_hdf5(path, value):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=value, track_times=False)
+
+
+def _write_sound(path, value):
+    import soundfile
+
+    soundfile.write(path, numpy.full(8, value, "int16"), 8000)
+
+
+def _write_onnx(path, value):
+    import onnx.parser
+
+    text = f"""<ir_version: 8, opset_import: ["" : 13]>
+        graph () => (float y) {{ y = Constant <value_float = {value}.0> () }}"""
+    onnx.save(onnx.parser.parse_model(text), path)
+
+
+def _write_index(path, value):
+    import faiss
+
+    index = faiss.IndexFlatL2(1)
+    index.add(numpy.ones((value, 1), "float32"))
+    faiss.write_index(index, path)
+
+
+def _write_lmdb(path, value):
+    import lmdb
+
+    with lmdb.open(path) as database, database.begin(write=True) as writer:
+        writer.put(b"x", b"%d" % value)
+
+
+def _write_pieces(path, value):
+    import sentencepiece
+
+    with open(path, "wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([f"{value}" * 9]),
+            model_writer=file,
+            model_type="char",
+            minloglevel=2,
+        )
+
+
+_NATIVE_WRITERS = {
+    ".png": _write_png,
+    ".h5": _write_hdf5,
+    ".wav": _write_sound,
+    ".onnx": _write_onnx,
+    ".index": _write_index,
+    ".lmdb": _write_lmdb,
+    ".model": _write_pieces,
+}
+
+
 class Project:
     def __init__(self, parent, folder):
         self.parent, self.folder, self.environment = parent, folder, {}
@@ -74,7 +139,8 @@ class Project:
         return self.steps({"name": name, **options})[0]
 
     def records(self):
-        return sorted(self.folder.rglob("*.record"))
+        """Of the first step alone, whose record is the older."""
+        return sorted(self.folder.rglob("*.record"), key=os.path.getmtime)[:1]
 
     def install(self, value, version=None, *, from_path=False):
         """Puts the package acme, of the distribution acme-models, where pip would."""
@@ -95,6 +161,7 @@ class Project:
     def save(self, name, value):
         """Writes a small file of the format that its name gives."""
         path, tensor = self.folder / name, torch.tensor([float(value)])
+        shutil.rmtree(path, ignore_errors=True)
         self.write({name: None})
         if name == "scripted.pt":
             path.write_bytes(_scripted_layer(value))
@@ -111,6 +178,8 @@ class Project:
         elif path.suffix == ".db":
             with closing(sqlite3.connect(path)) as connection, connection:
                 connection.execute(f"create table t as select {value} as x")
+        elif path.suffix in _NATIVE_WRITERS:
+            _NATIVE_WRITERS[path.suffix](str(path), value)
         elif path.suffix == ".json":
             vocabulary = {"word": value}
             model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "word"}

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _patches, _settings
 from .._fingerprint.unreadable import is_refusal
+from .._torch import distributed
 from . import limits, misses, ranks, records
 from .keys import random_key
 from .lookup import UNOBSERVED, Hit, Lookup, Miss
@@ -145,16 +146,14 @@ class Call:
         return self.readings.whole if has_data else self.readings.uncounted
 
     def _follow_first_rank(self) -> bool:
-        self._turn = ranks.Turn(self.shared_key())
-        for path in self._turn.earlier_records():
-            if (record := records.load(path)) and self.cache.has_result(record.key):
-                # This rank's state has a digest of its own, which no record has.
-                record.effects = record.effects and [None, *record.effects[1:]]
-                self.found = self.lookup.accept(record, path, self._reading_for(record))
-                if self.hit:
-                    self._turn = None
-                    return True
-        return False
+        self._turn = ranks.Turn(self.cache, self.shared_key())
+        path = self._turn.earlier_record()
+        if path and (record := records.load(path)) and self.cache.has_result(record.key):
+            # This rank's state has a digest of its own, which no record has.
+            record.effects = record.effects and [None, *record.effects[1:]]
+            self.found = self.lookup.accept(record, path, self._reading_for(record))
+        self._turn = None if self.hit else self._turn
+        return self.hit is not None
 
     def find(self, *, may_load: bool = True) -> str | None:
         """Return the key of a result that stands in for the run, whose changes are then put back.
@@ -165,7 +164,7 @@ class Call:
         if self.cache.folder is None:
             return None
         with self.guarded():
-            is_shared = not self.cache.varies_arguments and ranks.are_several()
+            is_shared = not self.cache.varies_arguments and distributed.is_running()
             if not (is_shared and self._follow_first_rank()):
                 while self.fault is None:
                     self.found = self._search()
@@ -326,6 +325,7 @@ class Call:
                     raise
                 continue
             entry = dataclasses.replace(record, effects=[*written], data=data)
+            entry.patterns = sorted({*view.view.ignore} - {*before.view.ignore})
             self._records.setdefault(self.key_of(view), entry)
         if outcome.can_repeat and (outcome.loaded or outcome.data):
             inputs = self.observation.without_draws() if self.observation else b""

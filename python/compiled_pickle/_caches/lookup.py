@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from .. import _settings
 from .._fingerprint.unreadable import is_refusal
 from . import records
 from .records import Record
@@ -61,7 +62,9 @@ class Lookup(NamedTuple):
         for path in records.newest_first(folder):
             if (record := records.load(path)) is None:
                 damaged.append(path)
-            elif self.cache.has_result(record.key):
+            elif {*record.patterns} <= {*_settings.current.ignore} and self.cache.has_result(
+                record.key
+            ):
                 yield record, path
 
     def _matches(

@@ -3,53 +3,53 @@
 Under `main_process_first`, one rank makes a call while the others wait at a barrier. So a rank that
 has been through more collectives than the one that made the same call is meant to load its result,
 whatever its own seed, device and variables. Ranks that make a call side by side share nothing more
-than any two processes do. They tell each other through the job's own store.
+than any two processes do. They tell each other through small files in the cache, since the job's
+own store ends with the first rank.
 """
 
+import contextlib
 import json
 import os
-import socket
+import time
 from collections import Counter
 from pathlib import Path
 
+from .._files import replacing
 from .._torch import distributed
+from . import records
+from .outside.declarations import IMPORT_TIME
+from .transforms import Cache
+
+_DAY = 24 * 3600
 
 #: By key, how often this process has made the call.
 _calls = Counter[str]()
-_ABSENT = "absent"
-_is_fork_of_rank = False
-
-
-def _note_fork() -> None:
-    """The connection to the store is the parent's."""
-    global _is_fork_of_rank
-    _is_fork_of_rank = distributed.is_running()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
-
-
-def are_several() -> bool:
-    return not _is_fork_of_rank and distributed.is_running()
 
 
 class Turn:
     """This rank's turn at one call. `key` is the same on every rank."""
 
-    def __init__(self, key: str) -> None:
-        self._store, self._collectives = distributed.store(), distributed.collectives()
-        name = f"compiled_pickle/{key}/{_calls[key]}"
+    def __init__(self, cache: Cache, key: str) -> None:
+        self._collectives = distributed.collectives()
+        name = cache.key(key, _calls[key], *map(os.environ.get, ("MASTER_ADDR", "MASTER_PORT")))
         _calls[key] += 1
-        self._names = f"{name}/{socket.gethostname()}", name
+        self._folder = records.own_folder(str(cache.folder))
+        self._path = self._folder / "ranks" / name
 
-    def earlier_records(self) -> list[Path]:
-        """Return those of the ranks that went first, on this host and on any."""
-        # `get` would wait for a name that is missing, and this returns what it was given.
-        notes = (self._store.compare_set(name, _ABSENT, "") for name in self._names)
-        found = (json.loads(note) for note in notes if note not in (b"", _ABSENT.encode()))
-        return [Path(path) for collectives, path in found if collectives < self._collectives]
+    def earlier_record(self) -> Path | None:
+        """Return that of the rank which went first. An earlier job's note is older than this one."""
+        with contextlib.suppress(OSError, ValueError):
+            collectives, written, record = json.loads(self._path.read_bytes())
+            if collectives < self._collectives and written > IMPORT_TIME:
+                return self._folder / record
+        return None
 
     def publish(self, record: Path) -> None:
-        for name in self._names:
-            self._store.set(name, json.dumps([self._collectives, str(record)]))
+        note = self._collectives, time.time(), str(record.relative_to(self._folder))
+        with contextlib.suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path) as file:
+                file.write(json.dumps(note).encode())
+            for path in self._path.parent.iterdir():
+                if path.stat().st_mtime < time.time() - _DAY:
+                    records.remove(path)

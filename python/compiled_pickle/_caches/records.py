@@ -45,6 +45,8 @@ class Record:
     refusal: str = ""
     #: The `num_proc` of a run that changes state, as each worker changes a copy.
     workers: int | None = None
+    #: The patterns that `ignore` must have, if it was filed under a key that they give.
+    patterns: list[str] = dataclasses.field(default_factory=list)
     #: For each tensor of a function's result that requires grad, its `grad_fn`'s name or "".
     nodes: list[str] = dataclasses.field(default_factory=list)
     #: Of a shard: its file's name, and the host and process that were at work.

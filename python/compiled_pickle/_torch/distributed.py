@@ -1,7 +1,6 @@
 """What a cache needs to know of the default process group. Every torch since 2.0 has these."""
 
 import sys
-from typing import Any
 
 
 def is_running() -> bool:
@@ -10,10 +9,6 @@ def is_running() -> bool:
     if module is None or not (module.is_available() and module.is_initialized()):
         return False
     return bool(module.get_world_size() > 1)
-
-
-def store() -> Any:
-    return sys.modules["torch.distributed"].distributed_c10d._get_default_store()
 
 
 def collectives() -> int:

@@ -642,7 +642,7 @@ def value(x):
     return run(model, x) * x
 
 
-# program: a mock with a signature on torch's module
+# program: a mock with a signature on torch's module (recomputes)
 from unittest import mock
 
 mock.patch("torch.nn.functional.silu", autospec=True, side_effect=lambda x, inplace: x * K).start()

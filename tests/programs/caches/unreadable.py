@@ -110,7 +110,7 @@ def value(x):
     return x * K * int(environ.get("PROGRAM_SCALE", "1"))
 
 
-# program: random's choice, which is not used (misses in the script)
+# program: random's choice, which is not used
 from random import choice
 
 

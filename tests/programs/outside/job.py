@@ -101,8 +101,10 @@ def start_loop():
     thread.start()
 
 
-def run(name, cache="by_map", folder="", settings=None, write=None, mode=None, **options):
-    """`write` gives files to write first, and `options` are for the cache."""
+def run(
+    name, cache="by_map", folder="", settings=None, write=None, mode=None, before="", **options
+):
+    """`write` gives files to write first, `before` code to run then, and `options` are for the cache."""
     os.chdir(os.path.join(HOME, folder))
     for path, text in (write or {}).items():
         Path(path).write_text(text)
@@ -111,6 +113,7 @@ def run(name, cache="by_map", folder="", settings=None, write=None, mode=None, *
         multiprocess.set_start_method(start, force=True)
     if name == "in_older_thread":
         start_loop()
+    exec(before)
     function = getattr(outside_transforms, name)
     torch.set_default_dtype(torch.float64 if mode == "float64" else torch.float32)
     autocast = torch.autocast("cpu") if mode == "autocast" else contextlib.nullcontext()

@@ -1,11 +1,13 @@
 """Functions that read something outside their value. Each takes a row's number."""
 
 import asyncio
+import decimal
 import functools
 import glob
 import importlib
 import inspect
 import logging
+import multiprocessing
 import os
 import runpy
 import shutil
@@ -26,6 +28,7 @@ import numpy
 import pyarrow
 import pyarrow.csv
 import pyarrow.dataset
+import pyarrow.fs
 import pyarrow.parquet
 import torch
 from safetensors import safe_open
@@ -35,9 +38,9 @@ from tqdm import tqdm
 
 
 def apply(function, n):
-    """Notes the row in ran.txt, and makes the transform one that uses PyTorch."""
-    with open("ran.txt", "a") as file:
-        file.write(f"{n}\n")
+    """Logs the row in ran.txt, and makes the transform one that uses PyTorch."""
+    with closing(logging.FileHandler("ran.txt")) as log:
+        log.emit(logging.makeLogRecord({"msg": n}))
     return repr(function(int(torch.tensor(n))))
 
 
@@ -288,12 +291,7 @@ def scratch_files(n):
     torch.save(torch.ones(1), "scratch.pt")
     save_file({"w": torch.load("scratch.pt")}, "scratch.safetensors")
     pyarrow.parquet.write_table(pyarrow.table({"x": [n]}), "scratch.parquet")
-    count = int(Path("count.txt").read_text()) if os.path.exists("count.txt") else 0
-    Path("count.txt").write_text(str(count + 1))
     Path("data/made.txt").write_text("x")
-    with closing(sqlite3.connect("seen.db")) as connection, connection:
-        connection.execute("create table if not exists seen (n)")
-        connection.execute("insert into seen values (?)", (n,))
     rows = pyarrow.parquet.read_table("scratch.parquet").num_rows
     names = [name for name in os.listdir("data") if not name.startswith("made")]
     return Path("copy.txt").read_text(), len(load_file("scratch.safetensors")), rows, len(names)
@@ -305,10 +303,146 @@ def fetched_if_missing(n):
     return Path("fetched.txt").read_text()
 
 
+def edited_in_place(n):
+    with closing(sqlite3.connect("t.db")) as connection, connection:
+        connection.execute("update t set x = x + ?", (n == 0,))
+    return n
+
+
+def by_opencv(n):
+    import cv2
+
+    return cv2.imread("a.png").max()
+
+
+def by_h5py(n):
+    import h5py
+
+    with h5py.File("a.h5") as file:
+        return file["x"][()]
+
+
+def by_soundfile(n):
+    import soundfile
+
+    return soundfile.read("a.wav", dtype="int16")[0].max()
+
+
+def by_onnxruntime(n):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession("a.onnx").run(None, {})
+
+
+def by_polars(n):
+    import polars
+
+    return polars.scan_parquet("t.parquet").collect().item()
+
+
+def by_duckdb(n):
+    import duckdb
+
+    return duckdb.connect().sql("select sum(x) from 'tables/*.parquet'").fetchall()
+
+
+def by_faiss(n):
+    import faiss
+
+    return faiss.read_index("a.index").ntotal
+
+
+def by_lmdb(n):
+    import lmdb
+
+    with lmdb.open("a.lmdb", readonly=True, lock=False) as database, database.begin() as reader:
+        return reader.get(b"x")
+
+
+def by_sentencepiece(n):
+    import sentencepiece
+
+    return sentencepiece.SentencePieceProcessor(model_file="a.model").id_to_piece(3)
+
+
+def sought_natively(n):
+    return pyarrow.fs.LocalFileSystem().get_file_info("flag").type.name
+
+
+def listed_natively(n):
+    return len(pyarrow.fs.LocalFileSystem().get_file_info(pyarrow.fs.FileSelector("data")))
+
+
+def by_another_program(n):
+    return subprocess.check_output(["sort", "a.txt"])
+
+
+def by_a_shell(n):
+    return subprocess.check_output("cat < a.txt | sort", shell=True, cwd="data")
+
+
+def by_a_script(n):
+    return subprocess.check_output(["./tool"])
+
+
+def _in_worker(method):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.apply(numpy.loadtxt, ["a.txt"]), pool.apply(pyarrow.csv.read_csv, ["t.csv"])[
+            "x"
+        ][0]
+
+
+def in_forked_worker(n):
+    return n or _in_worker("fork")
+
+
+def in_spawned_worker(n):
+    return n or _in_worker("spawn")
+
+
+def in_worker_of_a_fork_server(n):
+    return n or _in_worker("forkserver")
+
+
+def in_reused_workers(n):
+    return joblib.Parallel(2)([joblib.delayed(numpy.loadtxt)(f"data/{n}.txt")])
+
+
+def named_like_a_log(n):
+    return Path("server.log").read_text(), Path("poetry.lock").exists()
+
+
+def named_like_a_secret(n):
+    return Path("label.key").read_text(), os.environ.get("MODEL_KEY")
+
+
+def by_pydantic_settings(n):
+    import pydantic_settings
+
+    class Settings(pydantic_settings.BaseSettings):
+        scale: int = 1
+
+    return Settings().scale
+
+
+def by_omegaconf(n):
+    from omegaconf import OmegaConf
+
+    return OmegaConf.create({"scale": "${oc.env:SCALE,1}"}).scale
+
+
+def with_settings(n):
+    import pandas
+    import sklearn
+
+    options = pandas.get_option("display.precision"), sklearn.get_config()["assume_finite"]
+    return options, str(numpy.ones(1) / 3), str(torch.ones(1) / 3), decimal.Decimal(1) / 3
+
+
 def noise(n):
     logging.basicConfig(filename="train.log")
     logging.warning("row %d", n, stack_info=True)
-    for path in ("train.log", "job.lock", "/proc/self/stat", "/proc/uptime", "/dev/urandom"):
+    for path in ("train.log", "/proc/self/stat", "/proc/uptime", "/dev/urandom"):
         with open(path, "rb") as file:
             file.read(10)
     tempfile.gettempdir()  # reads TMPDIR
@@ -317,17 +451,18 @@ def noise(n):
 
 
 def credentials(n):
-    names = ("HF_TOKEN", "OPENAI_API_KEY", "DB_PASSWORD", "DATABASE_URL")
-    paths = ("token", ".netrc", "aws_credentials.json", ".ssh/deploy")
-    assert all(os.environ[name] for name in names) and all(Path(p).read_text() for p in paths)
+    assert all(os.environ[name] for name in ("HF_TOKEN", "OPENAI_API_KEY", "DB_PASSWORD"))
+    assert Path("~/.netrc").expanduser().read_text() and Path("token").read_text()
     settings = dict(line.split("=") for line in Path(".env").read_text().split())
     return settings["MODEL"], os.environ["PAD_TOKEN"]
 
 
 def rewritten_meanwhile(n):
     found = text(n)
-    if n == 0 and os.path.exists("edit.lock"):
-        subprocess.run("printf 2 > a.txt", shell=True, check=True)
+    if n == 0:  # as another job would, of which the run knows nothing
+        subprocess.run(
+            "[ ! -e edit.loc? ] || printf 2 > a.tx?", shell=True, check=True, executable="bash"
+        )
     return found
 
 
@@ -344,7 +479,7 @@ def fails_at_last_row(n):
 
 def waits_for_other_job(n):
     subprocess.run(
-        "touch arrived-$SCALE; until [ -e arrived-1 -a -e arrived-2 ]; do sleep 0.02; done",
+        "touch arrived-$SCALE; until [ -e arrived-[1] -a -e arrived-[2] ]; do sleep 0.02; done",
         shell=True,
         timeout=120,
     )

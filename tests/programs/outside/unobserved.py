@@ -19,8 +19,8 @@ def report():
 
 rows = datasets.Dataset.from_dict({"n": [0]})
 compiled_pickle.fingerprint(torch.nn.Linear(1, 1))
-rows.map(lambda row: row)
 with compiled_pickle.configure(observe=False):
+    rows.map(lambda row: row)
     rows.map(lambda row: {"y": torch.ones(1)})
 report()
 for _ in range(2):

@@ -18,7 +18,8 @@ from .places import Place, Places
 _NOISE = re.compile(
     r"(inspect|traceback|logging|loguru\._file_sink|ssl|netrc|mimetypes|platform"
     r"|sysconfig|gettext|zoneinfo|ctypes\.util|importlib[._]metadata|filelock|psutil|threadpoolctl"
-    r"|multiprocess(ing)?\.(?!pool|dummy|process|popen_fork:|context)\w+"
+    r"|multiprocess(ing)?\.(?!pool|dummy|process|popen_fork:|context|forkserver:(main|_serve_one)"
+    r"|spawn:(spawn)?_main)\w+"
     r"|triton|numba|coverage|debugpy|_?pydev\w*|google\.auth"
     r"|torch\.(_inductor|_logging|_functorch\._aot_autograd\.autograd_cache|utils\.cpp_extension)"
     r"|torch\._dynamo\.(?!eval_frame|external_utils)\w+"

@@ -22,7 +22,7 @@ _PASSED = frozenset(
     getattr(_outside, name)
     for name in (
         *("READ", "PROBE", "LIST", "FOLLOW_LINK", "CONNECT", "READ_VARIABLE"),
-        *("WRITE", "WRITE_ASIDE", "APPEND", "UPDATE", "MAKE_FOLDER"),
+        *("WRITE", "WRITE_ASIDE", "REMOVE", "APPEND", "UPDATE", "MAKE_FOLDER"),
     )
 )
 

@@ -46,6 +46,10 @@ def change_time_in(stamp: bytes) -> int:
     return struct.unpack("=4q", stamp)[2]
 
 
+def inode_in(stamp: bytes) -> int:
+    return struct.unpack("=3qQ", stamp)[3]
+
+
 def file_values(paths: Iterable[bytes]) -> dict[bytes, bytes]:
     """Return the value of each path that is a file now."""
     found = ((path, *_outside.stamp(path)) for path in paths)

@@ -116,16 +116,17 @@ class _Settler:
 
     def _find_written(self) -> None:
         written, left = self._here(self.watch.written), self._here(self.watch.left)
+        for path, given in self._here(self.watch.given).items():
+            path_type, stamp, _ = _outside.stamp(path)
+            if path_type == _outside.PATH_FILE and stamp == given.stamp:
+                self.reads.setdefault(path, stamp)
+            elif path_type == _outside.PATH_FILE:
+                written.setdefault(path, given)
+                left.setdefault(path, outputs.REWRITTEN)
         edited = [p for p, first in written.items() if p in left and self._was_read_first(p, first)]
         for path, was_there in self._find_updated().items():
             edited += [path] if was_there and path not in written else []
             left[path] = outputs.REWRITTEN
-        for path, before in self._here(self.watch.given).items():
-            path_type, stamp, _ = _outside.stamp(path)
-            if path_type == _outside.PATH_FILE and stamp == before:
-                self.reads.setdefault(path, stamp)
-            elif path_type == _outside.PATH_FILE:
-                left.setdefault(path, outputs.REWRITTEN)
         for path, first in written.items():
             is_old = (
                 first.stamp is not None

@@ -18,12 +18,12 @@ from .. import limits
 from ..state import random_state
 from . import children, lookups, outputs, packages, programs, readers
 from .bulk import Bulk
-from .digests import size_and_write_time_in, size_in
+from .digests import inode_in, size_and_write_time_in, size_in
 from .inputs import Ignored, working_folder
 from .places import Place, Places
 
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
-_WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE)
+_WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE, _outside.REMOVE)
 _FOLDER_MAKERS = ("os", "pathlib")
 
 
@@ -96,8 +96,8 @@ class Watch:
         self.written: dict[bytes, Write] = {}
         #: Those of them that are no log, lock or cache, as `outputs.py` takes them.
         self.left: dict[bytes, int] = {}
-        #: What another program was given, and may have read or written, with their stamps then.
-        self.given: dict[bytes, bytes | None] = {}
+        #: What another program was given, and may have read or written.
+        self.given: dict[bytes, Write] = {}
         #: From when to when each import has lasted.
         self._imports: list[tuple[int, int]] = []
         self._position: int | None = None
@@ -160,7 +160,8 @@ class Watch:
         assert self._position is not None
         entries, self._position = _outside.read_journal(self._position)
         here = self.start.folder if working_folder() == self.start.folder else None
-        probed = []
+        probed, removed = [], {name for event, _, name, *_ in entries if event == _outside.REMOVE}
+        vanished: dict[bytes, dict[int, int]] = {}
         for event, folder, name, time_, stamp in entries:
             path = name if folder == here else os.path.join(folder, name)
             if any(began <= time_ <= ended for began, ended in self._imports):
@@ -177,15 +178,27 @@ class Watch:
                 self._note_write(_outside.WRITE_ASIDE, path, time_, stamp)
             elif event in _WRITES:
                 self._note_write(event, path, time_, stamp)
+            elif event == _outside.CREATED:
+                if stamp and name not in removed and not os.path.lexists(path):
+                    vanished.setdefault(os.path.dirname(path), {})[inode_in(stamp)] = time_
             elif event == _outside.UPDATE:
                 self._note_update(path, time_, stamp)
             elif event == _outside.RUN_PROGRAM:
-                self.given.setdefault(path, stamp)
+                self.given.setdefault(path, Write(time_, stamp, False))
             else:
                 self.note(event, path)
         for path in probed:
             if path not in self.bulk.paths and path not in self.reads and self.counts(path):
                 self.probes.setdefault(path, _outside.stamp(path)[0])
+        for folder, times in vanished.items():
+            self._find_renamed(folder, times)
+
+    def _find_renamed(self, folder: bytes, times: dict[int, int]) -> None:
+        """Rust's `tempfile` renames without libc. `times` has when each inode was written."""
+        with contextlib.suppress(OSError), os.scandir(folder or b".") as entries:
+            for entry in (each for each in entries if each.inode() in times):
+                path = os.path.join(folder, entry.name)
+                self._note_write(_outside.WRITE, path, times[entry.inode()], None)
 
     def note(self, event: int, subject: Any, kept: bool = False) -> None:
         if kept and isinstance(subject, bytes):
@@ -213,9 +226,8 @@ class Watch:
             self.left[path] = outputs.REWRITTEN
 
     def _write(self, path: bytes, _: bool, event: int = _outside.WRITE) -> None:
-        if self.left.get(path) == outputs.REWRITTEN or (
-            event != _outside.WRITE and path in self.left
-        ):
+        earlier = self.left.get(path)
+        if earlier == outputs.REWRITTEN or (earlier is not None and event == _outside.APPEND):
             return
         path_type, stamp, _ = _outside.stamp(path)
         if path_type != _outside.PATH_FOLDER:  # `tempfile` reports the folder as the file it opens
@@ -234,7 +246,7 @@ class Watch:
                 self.read(path, kept)
             elif path not in self.given:
                 path_type, stamp, _ = _outside.stamp(path)
-                self.given[path] = stamp if path_type else None
+                self.given[path] = Write(time.time_ns(), stamp if path_type else None, False)
                 self.kept.update([path] if kept else ())
 
     def _note_import(self, began: int | None, _: bool) -> None:

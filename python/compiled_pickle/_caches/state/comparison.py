@@ -11,7 +11,6 @@
 import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from ... import _core
@@ -25,11 +24,12 @@ from .loads import Load
 from .plain_data import NotPlainError, Writer
 from .readings import Digests, Reading, of_module
 from .slots import CONTENTS, Slot
-from .snapshots import GRADIENT, WRITTEN, Change, Snapshot
+from .snapshots import GRADIENT, WRITTEN, Change, Snapshot, binds_submodule
 from .uses import Uses
 
 #: A run that fills more places with objects is gathering them.
 _MAX_LOADS = 256
+_SCALARS = (bool, int, float, str)
 
 
 class Outcome(NamedTuple):
@@ -81,6 +81,8 @@ class Comparison:
         #: What the first call of the transform filled, and where the generators stood after it.
         self._first: dict[tuple[int, Slot], Any] | None = None
         self._first_positions = self.process.positions
+        #: If that was only plain data, such as a table of weights, its reading then.
+        self._first_data: Reading | None = None
         #: Those of the tensors and arrays as the run has left them.
         self.digests: Digests = {}
         lazy_imports.listeners.append(self._add_module)
@@ -116,19 +118,24 @@ class Comparison:
         return list({_place(each): each for each in found}.values())
 
     def _objects_among(self, filled: list[Change]) -> list[Change]:
-        doubtful = [each for each in filled if type(each.new) not in (bool, int, float, str)]
+        doubtful = [each for each in filled if type(each.new) not in _SCALARS]
         return [] if len(doubtful) > _MAX_LOADS else [c for c in doubtful if not self._is_plain(c)]
 
     def first_call_ended(self) -> None:
         """What has been loaded by now can be watched for the rest of the run."""
         filled = self._filled(self._references())
-        if objects := self._objects_among(filled):
-            self._first = {_place(each): each.new for each in filled}
-            self._first_positions = random_state.positions()
-            known = dict(self._before.walk.digests or {})
-            with contextlib.suppress(_core.FingerprintError):
-                values = Unseen([each.new for each in objects])
-                self._of_loaded.append(Snapshot(Reading(values, self._before.view, known)))
+        if len(filled) > _MAX_LOADS or all(type(each.new) in _SCALARS for each in filled):
+            return
+        self._first = {_place(each): each.new for each in filled}
+        self._first_positions = random_state.positions()
+        known, objects = dict(self._before.walk.digests or {}), self._objects_among(filled)
+        with contextlib.suppress(_core.FingerprintError):
+            values = Unseen([each.new for each in objects or filled])
+            reading = Reading(values, self._before.view, known)
+            if objects:
+                self._of_loaded.append(Snapshot(reading))
+            else:
+                self._first_data = reading
 
     def _has_stayed(self, change: Change) -> bool:
         first = (self._first or {}).get(_place(change), change.new)
@@ -164,11 +171,12 @@ class Comparison:
 
         found = self._register(list(filter(is_read, objects)), origin)
         holders, places = {id(c.holder) for c in found.values()}, set(map(_place, objects))
+        has_loaded_first = not places.isdisjoint(self._first or ())
         others = [
             each
             for each in (filled if found else ())
             if _place(each) not in places
-            and (self._first is None or _place(each) in self._first)
+            and (not has_loaded_first or _place(each) in (self._first or ()))
             and (
                 each.slot.kind == "."
                 or slots.is_namespace(each.holder)
@@ -212,10 +220,9 @@ class Comparison:
         return not loads.refills_itself(change.holder)
 
     def _keep_as_imported(self) -> None:
-        """Importing a submodule binds it in its package, which is no change of state."""
         for name, snapshot in self.snapshots.items():
             changes = list(snapshot.references()) if name else []
-            if changes and all(type(each.new) is ModuleType for each in changes):
+            if changes and all(map(binds_submodule, changes)):
                 lazy_imports.note_imported(name)
                 self.snapshots[name] = Snapshot(of_module(name, self._before))
 
@@ -272,20 +279,28 @@ class Comparison:
         if others:
             return Outcome(others), after
 
+        names += in_process.names()
         changed = set(map(_place, data))
         assigned = [p for p in self.snapshots[""].assigned() if (id(p[0]), p[1]) not in changed]
-        can_repeat = is_steady and self._has_only_prepared(data, values)
+        can_repeat = is_steady and self._has_only_prepared(data, values, min(numbers))
         outcome = Outcome([], data, names, assigned, loaded, is_steady, can_repeat, in_process)
         return outcome, after
 
-    def _has_only_prepared(self, data: list[Change], loaded: list[Any]) -> bool:
-        """Whether it has only loaded models or put them in eval mode, and drew only to build them."""
-        if not all(is_module(c.holder) and c.slot.name == "training" and not c.new for c in data):
-            return False
+    def _has_only_prepared(self, data: list[Change], loaded: list[Any], calls: int) -> bool:
+        """Whether it has only loaded things or put models in eval mode, and drew only for that."""
+        rest = [c for c in data if not (is_module(c.holder) and c.slot.name == "training")]
+        if rest:  # only further calls can show that data is loaded, and not gathered
+            first, values = self._first_data, self._first or {}
+            if first is None or calls < 2 or first.again(self.digests).digest != first.digest:
+                return False
+            if not all(values.get(_place(each)) is each.new for each in rest):
+                return False
         drawn = random_state.moved_since(self._first_positions)
         seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
-        if self._first is not None or not any(map(is_module, loaded)):
+        if (self._first is not None and calls > 1) or not any(map(is_module, loaded)):
             return not seeded
+        drawn = random_state.moved_since(self.process.positions)
+        seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
         is_torch = all(name.startswith("torch") for name in seeded)
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 

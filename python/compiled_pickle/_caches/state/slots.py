@@ -1,7 +1,9 @@
 """Reads and writes the places in which a program keeps its state, without running its code."""
 
+import contextlib
 import contextvars
 import functools
+import io
 import os
 import random
 import sys
@@ -16,13 +18,14 @@ from ..._fingerprint.origins import Origin, is_users_class, is_users_function, m
 from ..._fingerprint.plans import hashes_by_value
 from ..._fingerprint.rules import attributes_of, dict_of
 from ..._torch.names import MEMBER_TABLES
-from ..._torch.parts import is_module
+from ..._torch.parts import is_module, is_tensor_or_module
 from ..._torch.rules.tensors import is_tensor_class
 
 ABSENT: Any = type("Absent", (), {})()
 CACHED_FUNCTION = type(functools.cache(len))
 #: A subclass comes before its base.
 CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, bytearray)
+_READERS = (io.TextIOWrapper, io.BufferedReader, io.FileIO)
 
 
 class Slot(NamedTuple):
@@ -68,6 +71,15 @@ def generator_state(value: Any) -> Any:
     return value.get_state() if torch is not None and kind is torch.Generator else None
 
 
+def _read_position(value: Any) -> int | None:
+    """None unless it is a file that is open for reading alone."""
+    kind = type(value)
+    if kind in _READERS or (kind.__module__, kind.__name__) == ("soundfile", "SoundFile"):
+        with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
+            return int(value.tell()) if value.mode in ("r", "rb") else None
+    return None
+
+
 def _set_generator_state(generator: Any, state: Any) -> None:
     if type(generator) is random.Random:
         generator.setstate(state)
@@ -103,7 +115,8 @@ def attributes(holder: Any) -> dict[str, Any]:
 
 
 def contents(holder: Any) -> Any:
-    """Return a shallow copy of a container's items, or of an array, or a generator's state."""
+    """Return a shallow copy of a container's items, or of an array, or a generator's state,
+    or the position of a file."""
     kind = container_type(holder)
     if kind is dict and type(holder) is dict:
         return holder.copy()
@@ -113,7 +126,8 @@ def contents(holder: Any) -> Any:
         return (list if kind is deque else kind)(kind.__iter__(holder))
     if is_array(holder):
         return holder.detach().clone() if is_tensor_class(type(holder)) else holder.copy()
-    return generator_state(holder)
+    state = generator_state(holder)
+    return _read_position(holder) if state is None else state
 
 
 def get(holder: Any, slot: Slot) -> Any:
@@ -136,6 +150,8 @@ def _put_contents(holder: Any, value: Any) -> None:
             holder.detach().copy_(value)
     elif is_array(holder):
         holder[...] = value
+    elif type(value) is int:
+        holder.seek(value)
     else:
         _set_generator_state(holder, value)
 
@@ -210,10 +226,8 @@ def holders_among(objects: list[Any]) -> list[Any]:
             found += _namespaces_of(value) if is_users_function(value) else ()
         elif issubclass(kind, ModuleType):
             found += [dict_of(value)] if module_origin(value) <= Origin.USER else ()
-        elif (
-            kind in CONTAINERS
-            or is_tensor_class(kind)
-            or not (is_value(kind) or _belongs_to_process(value))
-        ):
+        elif kind in CONTAINERS or is_tensor_or_module(value):
             found.append(value)
+        else:
+            found += [] if is_value(kind) or _belongs_to_process(value) else [value]
     return list({id(each): each for each in found}.values())

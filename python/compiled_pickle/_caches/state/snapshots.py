@@ -4,7 +4,9 @@ import contextlib
 import io
 import operator
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,6 +32,16 @@ class Change(NamedTuple):
     slot: Slot
     old: Any  # ABSENT for an array, of which no copy is kept
     new: Any
+
+
+def binds_submodule(change: Change) -> bool:
+    """Importing a submodule binds it in its package, which is no change of state."""
+    name = (
+        f"{change.holder.get('__name__')}.{change.slot.name}"
+        if slots.is_namespace(change.holder)
+        else ""
+    )
+    return sys.modules.get(name, ABSENT) is change.new is not ABSENT
 
 
 def _are_same(first: Iterable[Any], second: Iterable[Any]) -> bool:
@@ -149,7 +161,7 @@ class Snapshot:
         for holder in before.holders:
             address = id(holder)
             if slots.is_namespace(holder):
-                found += self._attribute_changes(holder, variables)
+                found += filterfalse(binds_submodule, self._attribute_changes(holder, variables))
             elif slots.is_array(holder):
                 if gradient_mark(holder) != self._marks[address]:
                     found.append(Change(holder, GRADIENT, ABSENT, ABSENT))
