@@ -222,8 +222,7 @@ int put_edge(Graph *graph, PyObject *object, Label label)
     return graph->omitted == NULL ? 0 : note_label(graph, label, node);
 }
 
-/* Items are left out, as all of a container's count. */
-static int note_counted(const Graph *graph, Label label)
+int note_counted(const Graph *graph, Label label)
 {
     if (graph->counted == NULL || label.name == NULL || label.step == STEP_KEY) {
         return 0;

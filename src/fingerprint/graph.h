@@ -188,6 +188,9 @@ int forget_labels(Graph *graph);
 /* Whether the current node is to leave out the part with this label. -1 on error. */
 int is_omitted(const Graph *graph, Label label);
 
+/* Tells the Walk that this part of the current node counts, unless it is a container's item. */
+int note_counted(const Graph *graph, Label label);
+
 /* The rest write to the current node, borrow their arguments, and return -1 on error. They run
  * no user code, but other threads may run meanwhile. */
 int begin(Graph *graph, Tag tag, Sharing sharing);

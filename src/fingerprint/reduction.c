@@ -52,6 +52,12 @@ static int put_state_part(Graph *graph, PyObject *object, PyObject *part, PyObje
     if (attributes < 0 || put_number(graph, attributes ? 'A' : 'K') < 0) {
         return -1;
     }
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; !attributes && PyDict_Next(part, &at, &key, &value);) {
+        if (PyUnicode_CheckExact(key) && note_counted(graph, NAMED(STEP_ATTRIBUTE, key)) < 0) {
+            return -1;
+        }
+    }
     return attributes ? put_attributes(graph, part, ignored) : put_items(graph, part, STEP_KEY);
 }
 

@@ -1,9 +1,14 @@
 import copy
 import functools
+import importlib
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
+from compiled_pickle import configure
 from pairs import define
 
 pytestmark = pytest.mark.ecosystem
@@ -153,3 +158,116 @@ def test_a_call_without_a_fingerprint_is_computed_each_time(memory):
     model.mistake = define("class C:\n def __fingerprint__(self): 1 / 0\nf = C")()
     model.mistake.__class__.__reduce__ = lambda self: (int, ())
     assert joblib.hash(model) != joblib.hash(copy.deepcopy(model))
+
+
+def files_in(folder):
+    return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+
+
+def test_workers_notice_new_weights_and_share_the_parents_entries(run_program):
+    said = run_program("joblib_in_workers.py").stdout.split("\n")
+    assert said[:4] == ["[2.0, 3.0] 2", "[2.0, 3.0] 2", "[10.0, 15.0] 4", "[10.0, 15.0] 4"]
+
+
+def test_asking_whether_a_call_is_cached_changes_nothing(memory, tmp_path):
+    class Gather:
+        def __init__(self):
+            self.seen, self.model = [], linear()
+
+        def __call__(self, x):
+            self.seen.append(x)
+            return self.model(torch.tensor([x])).item()
+
+    memory.cache(Gather())(1.0)
+    before, cached = files_in(tmp_path), memory.cache(fresh := Gather())
+    assert [cached.check_call_in_cache(x) for x in (1.0, 2.0)] == [True, False]
+    assert fresh.seen == [] and files_in(tmp_path) == before
+    assert cached(1.0) == 1 and fresh.seen == [1.0] and not cached.check_call_in_cache(1.0)
+
+
+def test_a_forced_or_expired_call_changes_the_program_once(tmp_path):
+    import joblib
+
+    seen, is_valid = [], [True]
+
+    def gather(x):
+        seen.append(x.item())
+
+    cached = joblib.Memory(tmp_path, verbose=0).cache(
+        gather, cache_validation_callback=lambda metadata: is_valid[0]
+    )
+    for call, is_valid[0] in ((cached, True), (cached, True), (cached.call, True), (cached, False)):
+        seen.clear()
+        call(torch.ones(1))
+        assert seen == [1]
+
+
+def test_limits_and_clearing_take_the_records_too(memory, tmp_path):
+    table = {}
+
+    @memory.cache
+    def fill(n):
+        table["values"] = torch.full((25_000,), float(n))
+
+    shelved = [fill.call_and_shelve(n) for n in range(8)]
+    assert sum(files_in(tmp_path).values()) > 800_000
+    shelved[0].clear()
+    assert len(list(tmp_path.rglob("*.record"))) == 7
+    memory.reduce_size(bytes_limit=250_000)
+    assert 200_000 < sum(files_in(tmp_path).values()) < 250_000
+    fill.clear(warn=False)
+    assert not list(tmp_path.rglob("compiled_pickle"))
+
+
+def test_a_cached_function_may_use_datasets_pools(memory, tmp_path):
+    import datasets
+
+    files = [str(tmp_path / f"{name}.jsonl") for name in "ab"]
+
+    @memory.cache
+    def total():
+        options = {"data_files": files, "cache_dir": str(tmp_path / "hf"), "num_proc": 2}
+        return torch.tensor(list(datasets.load_dataset("json", **options)["train"]["n"])).sum()
+
+    for value in (1, 25):
+        for name in files:
+            Path(name).write_text(f'{{"n": {value}}}')
+        assert total() == 2 * value
+
+
+def test_a_pipeline_fits_its_step_once(tmp_path, helper, capsys):
+    import numpy
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import Pipeline
+
+    source = """
+        import torch
+        from sklearn.base import BaseEstimator, TransformerMixin
+        class Features(TransformerMixin, BaseEstimator):
+            def fit(self, x, y=None):
+                print("fitted")
+                self.mean_ = x.mean()
+                return self
+            def transform(self, x): return torch.tensor(x - self.mean_).numpy()
+    """
+    step, x = importlib.import_module(helper(source)).Features, numpy.arange(5.0)[:, None]
+    for alpha in (1, 2, 3):
+        Pipeline([("f", step()), ("r", Ridge(alpha))], memory=str(tmp_path)).fit(x, x[:, 0])
+    assert capsys.readouterr().out == "fitted\n"
+
+
+def test_calls_that_change_one_list_from_two_threads_are_not_skipped(memory):
+    seen, meeting = [], threading.Barrier(2)
+    with configure(ignore=["*['meeting']"]):
+
+        @memory.cache
+        def gather(x):
+            meeting.wait(60)
+            seen.append(torch.tensor(x).item())
+            meeting.wait(60)
+
+        for _ in "ab":
+            seen.clear()
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(gather, [1, 2]))
+            assert sorted(seen) == [1, 2]

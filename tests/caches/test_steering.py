@@ -165,3 +165,84 @@ def test_a_helper_counts_when_only_an_argument_uses_torch(rows, helper):
     steps = importlib.import_module(helper("K = 1\ndef step(row, model): return {'y': K}"))
     for steps.K in (2, 5):
         assert rows.map(steps.step, fn_kwargs={"model": torch.nn.ReLU()})[0]["y"] == steps.K
+
+
+def offered(said):
+    return ast.literal_eval(said.partition("ignore=")[2].rstrip(")\n") or "[]")
+
+
+ADVICE = """
+    import datetime, functools, torch
+    model, activation, log, options = torch.nn.Linear(1, 1), torch.relu, [], {"day": None}
+    @functools.cache
+    def loaded(): return torch.nn.Identity()
+    def note(): return log
+    def f(row, extra=None):
+        print("ran", note(), log, options)
+        return {"y": activation(loaded()(model(torch.ones(1)))).item()}
+"""
+
+
+@pytest.mark.datasets
+@pytest.mark.parametrize(
+    ("edit", "place", "is_offered"),
+    [
+        ("log.append(N)", "['log']", True),
+        ("options['day'] = datetime.date(2000, 1, N)", "['options']['day']", True),
+        ("options[str(N)] = N", "['options']", False),
+        ("options['day'] = torch.full((), N)", "['options']['day']", False),
+        ("model.bias.data += N", "['model'].bias", False),
+        ("model.training = N", "['model'].training", False),
+        ("activation = [torch.sin, torch.cos][N % 2]", "['activation']", False),
+        ("loaded().scale = N", "['loaded']", False),
+    ],
+)
+def test_advice_names_the_place_hides_no_weights_or_code_and_works(
+    rows, helper, capsys, edit, place, is_offered
+):
+    steps = importlib.import_module(helper(ADVICE))
+
+    def after(code, number):
+        if "loaded" not in code:  # as in a new process
+            steps.loaded.cache_clear()
+        exec(code.replace("N", str(number)), vars(steps))
+        rows.map(steps.f)
+        return capsys.readouterr()
+
+    after("", 0)
+    said = after(edit, 1).err
+    assert place in said.partition(". If")[0] and bool(offered(said)) == is_offered
+    if is_offered:
+        with configure(ignore=offered(said)):
+            assert after(edit, 2) == ("", "")
+
+
+@pytest.mark.datasets
+def test_a_pattern_that_was_only_offered_changes_nothing(rows):
+    settings = Plain()
+    function = define(
+        "def f(row): return {'y': torch.tensor(vars(settings).get('k', 1))}",
+        settings=settings,
+        torch=torch,
+    )
+    found = []
+    for attributes in ({}, {"k": 2}, {}):
+        settings.__dict__ = attributes
+        found.append(rows.map(function)[0]["y"])
+    assert found == [1, 2, 1]
+
+
+@pytest.mark.datasets
+def test_a_miss_is_explained_against_the_closest_earlier_run(rows, capsys):
+    for settings in ({}, {"start": 1.0, "scale": 2}, {"output_dir": "b"}):
+        rows.map(script(**settings))
+    assert offered(capsys.readouterr().err.splitlines()[-1]) == ["f.__globals__['log'].__globals__['args'].output_dir"]
+
+
+@pytest.mark.datasets
+def test_the_batch_size_can_be_ignored(rows, capsys):
+    function = define("def f(batch): return {'y': torch.tensor(batch['x'])}", torch=torch)
+    rows.map(function, batched=True)
+    second = rows.map(function, batched=True, batch_size=8)
+    with configure(ignore=offered(capsys.readouterr().err)):
+        assert rows.map(function, batched=True, batch_size=9).cache_files == second.cache_files

@@ -463,3 +463,68 @@ def test_what_is_in_memory_is_not_taken_for_what_is_now_on_disk(project):
     _, with_old = project.steps(step, {**step, "rows": "test", "write": {"a.txt": "3"}})
     with_new = project.run(**step, rows="test")
     assert with_new.is_recomputed and with_new.values != with_old.values
+
+
+HANDLES = {
+    "a.h5": ("h5py.File('a.h5')['x']", "handle[()]"),
+    "a.onnx": ("onnxruntime.InferenceSession('a.onnx')", "handle.run(None, {})[0]"),
+    "a.wav": ("soundfile.SoundFile('a.wav')", "handle.seek(0) + handle.read(dtype='int16')[0]"),
+    "a.lmdb": ("lmdb.open('a.lmdb', readonly=True)", "int(handle.begin().get(b'x'))"),
+    "b.lmdb": ("lmdb.open('b.lmdb').begin()", "int(handle.get(b'x'))"),
+}
+
+
+@pytest.mark.parametrize("name", HANDLES)
+def test_a_librarys_handle_counts_by_its_file(project, name):
+    opening, reading = HANDLES[name]
+    source = f"""import joblib, torch, {opening.partition(".")[0]}
+handle = {opening}
+@joblib.Memory("memory", verbose=0).cache
+def read(x):
+    print("ran")
+    return int(x * torch.tensor({reading}))
+print(read(torch.ones(())))"""
+    project.write({"held.py": source})
+    outputs = []
+    for value in (1, None, 2):
+        if value is not None:
+            project.save(name, value)
+        outputs.append(project.parent.run(project.folder / "held.py").stdout.split())
+    assert outputs == [["ran", "1"], ["1"], ["ran", "2"]]
+
+
+def test_a_package_is_one_wherever_it_was_installed(project):
+    project.install(1, "1")
+    (project.folder / "site-packages").rename(project.folder / "deps")
+    step = {"name": "package", "before": "sys.path.append('deps')"}
+    first = project.run(**step)
+    project.write({"deps/acme/__init__.py": "def value(): return 2"})
+    assert project.run(**step).values == first.values
+    project.write({"deps/acme_models-1.dist-info/METADATA": "Name: acme-models\nVersion: 2\n"})
+    assert project.run(**step).is_recomputed
+
+
+def test_a_folder_that_is_named_like_one_of_the_hubs_counts(project):
+    step = {"name": "text", "folder": "models--acme--scorer"}
+    part = project.part(step["folder"])
+    for value in (1, 2):
+        part.write({"a.txt": value})
+        assert project.run(**step).is_recomputed
+
+
+def test_a_generators_result_is_stored_where_folders_cannot_be_renamed(project):
+    refusing = """if True:
+        import errno
+        def refuse(source, target, rename=os.rename, error=OSError(errno.ENOTSUP, "no")):
+            if os.path.isdir(source): raise error
+            rename(source, target)
+        os.rename = refuse"""
+    step = {"name": "text", "cache": "by_generator", "before": refusing}
+    assert project.run(**step).is_recomputed and project.run(**step).is_hit
+
+
+def test_a_variable_counts_after_datasets_has_rebound_the_environment(project):
+    first = "import builtins; builtins.first_environ = os.environ"
+    steps = [{"name": "nothing", "num_proc": 2, "before": first}]
+    steps += [{"name": "variable", "before": f"first_environ['SCALE'] = '{n}'"} for n in (1, 5)]
+    assert [each.values[0] for each in project.steps(*steps)[1:]] == ["'1'", "'5'"]

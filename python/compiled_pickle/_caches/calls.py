@@ -296,7 +296,8 @@ class Call:
                 record, key=key or self._result_key(self.key)
             )
             return
-        outcome, after = self._comparison.finish(numbers, self._result_key(self.key))
+        variables = self.observation.library_variables if self.observation else ()
+        outcome, after = self._comparison.finish(numbers, self._result_key(self.key), variables)
         if outcome.data and self.is_overlapped:
             outcome = Outcome([f"{limits.listed(outcome.names)} while other calls run"])
         before = self.readings.whole if outcome.data else self.readings.uncounted

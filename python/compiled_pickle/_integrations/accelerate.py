@@ -42,6 +42,8 @@ RULES: Rules = {
     "accelerate:ConvertOutputsToFp32": Rule(
         Method.ATTRIBUTES, lambda wrapper: {"model_forward": wrapper.model_forward}
     ),
+    # It keeps every loader that it has prepared, for its checkpoints.
+    "accelerate:Accelerator": Rule(ignored=["_dataloaders"]),
     "accelerate:OffloadedWeightsLoader": Rule(Method.STREAM, _offloaded_weights),
     # The first is where the last input was. The others are keyed by the weights' addresses.
     "accelerate:AlignDevicesHook": Rule(

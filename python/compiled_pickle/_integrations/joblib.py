@@ -234,17 +234,18 @@ def store_result(
     shelving: Any,
     output: Any,
     *rest: Any,
+    **more: Any,
 ) -> Any:
     """The function has returned, so its outside inputs, and with them its key, are known."""
     if (step := _step_of(cached)) is None or (call := step.call) is None:
-        return own(cached, call_id, args, kwargs, shelving, output, *rest)
+        return own(cached, call_id, args, kwargs, shelving, output, *rest, **more)
     from .._caches import live_results
 
     step.result_key, fields = call.end({1}), {}
     with call.guarded():
         fields = live_results.fields_for(output, call) if step.is_ours else {}
     call_id = call_id[0], step.result_key
-    stored = own(cached, call_id, args, kwargs, shelving, output, *rest)
+    stored = own(cached, call_id, args, kwargs, shelving, output, *rest, **more)
     call.record(**fields)
     return stored
 
@@ -292,8 +293,8 @@ def enforce_limits(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> A
     return result
 
 
-def clear_result(own: Original, shelved: Any, /) -> None:
-    own(shelved)
+def clear_result(own: Original, shelved: Any, /, *args: Any, **kwargs: Any) -> None:
+    own(shelved, *args, **kwargs)
     if type(shelved.store_backend).__name__ == "FileSystemStoreBackend":
         _discard_records(os.path.join(shelved.store_backend.location, shelved.func_id))
 

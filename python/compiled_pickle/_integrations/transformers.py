@@ -84,6 +84,15 @@ def _in_eval(model: Any, walk: Any) -> dict[str, Any]:
     return {}
 
 
+def _untimed_state(state: Any) -> dict[str, Any]:
+    """A `Trainer` logs how long each step took."""
+    timings = ("_runtime", "_per_second", "_preparation_time")
+    history = [
+        {k: v for k, v in log.items() if not k.endswith(timings)} for log in state.log_history
+    ]
+    return vars(state) | {"log_history": history}
+
+
 #: generate() keeps these, and makes them anew whenever they do not suit its arguments.
 _GENERATION_MEMOS = ["_compiled_call", "_last_compile_config", "_previous_max_cache_length"]
 _SENTENCE_MODEL = Rule(ignored=["model_card_data"], extra=_in_eval)
@@ -98,6 +107,10 @@ RULES: Rules = {
     "transformers:PreTrainedModel": Rule(
         ignored=["_output_capturing_hooks_installed", *_GENERATION_MEMOS], extra=_as_if_saved
     ),
+    # The columns are in the order of a set. The rest is made anew for each prediction.
+    "transformers:Trainer": Rule(ignored=["_signature_columns", "_eval_dataloaders"]),
+    "transformers:TrainerState": Rule(Method.ATTRIBUTES, _untimed_state),
+    "transformers:CallbackHandler": Rule(ignored=["train_dataloader", "eval_dataloader"]),
     "transformers:Pipeline": Rule(ignored=["call_count"]),
     "sentence_transformers:BaseModel": _SENTENCE_MODEL,
     "sentence_transformers:SentenceTransformer": _SENTENCE_MODEL,

@@ -63,6 +63,8 @@ class Observation:
         self.inputs: Inputs = {}
         #: Why not all of them are known.
         self.fault: str | None = None
+        #: The environment variables that libraries have set during the run.
+        self.library_variables: set[str] = set()
         self.anchors = moves.anchors(cache.folder, code_file)
         self.start = Start.now()
         self._keyed = Named(keyed)
@@ -171,7 +173,7 @@ class Observation:
         """Work out the inputs once the run has ended. The record has no key yet."""
         watch, indirect = self._watch, self._named.indirect
         assert watch is not None
-        own = findings.settle(watch)
+        own, self.library_variables = findings.settle(watch), watch.library_variables
         all_found = [
             *self._all_found,
             own,

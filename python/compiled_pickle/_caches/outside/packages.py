@@ -14,7 +14,7 @@ from . import declarations
 from .digests import digest, file_digests
 
 #: A new version of these is not a reason to compute everything again.
-_UNCOUNTED = {"torch", "functorch", "torchgen", "numpy", "compiled_pickle"}
+_UNCOUNTED = {"torch", "functorch", "torchgen", "numpy", "compiled_pickle", "__main__"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,6 +24,7 @@ from .places import Place, Places
 
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
 _WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE, _outside.REMOVE)
+_VARIABLE_SETTERS = ("os", "collections.abc", "_collections_abc", "dotenv")
 _FOLDER_MAKERS = ("os", "pathlib")
 
 
@@ -111,6 +112,7 @@ class Watch:
         self.packages: set[str] = set()
         #: Those that the run set before it read them, which are therefore no inputs.
         self.own_variables: set[bytes] = set()
+        self.library_variables: set[str] = set()
         self.lists_variables = False
         #: Why not all of the run's inputs are known.
         self.fault: str | None = None
@@ -319,6 +321,8 @@ class Watch:
         is_assignment = sys._getframe(2).f_globals is vars(os)
         if is_assignment and name not in self.variables:
             self.own_variables.add(name)
+        if _users_frame(_VARIABLE_SETTERS) is None:
+            self.library_variables.add(os.fsdecode(name))
 
     def _list_variables(self, *_: object) -> None:
         self.lists_variables = True

@@ -235,12 +235,15 @@ class Comparison:
         found = self._find_loads(origin)
         return self._before.again(self.digests), found
 
-    def finish(self, numbers: Collection[int], origin: str) -> tuple[Outcome, Reading]:
+    def finish(
+        self, numbers: Collection[int], origin: str, of_libraries: Collection[str]
+    ) -> tuple[Outcome, Reading]:
         """Call this once the run has ended. Also returns a new reading of the transform.
 
         Args:
             numbers: Of the run's calls of the transform, and of its rows.
             origin: What tells this run from one that may have loaded something else.
+            of_libraries: The environment variables that libraries have set.
         """
         self.close()
         after, filled = self._read_after(origin)
@@ -273,7 +276,7 @@ class Comparison:
             data += found
             names += snapshot.names(found)
         try:
-            in_process = self.process.changes()
+            in_process = self.process.changes(of_libraries)
         except NotPlainError as error:
             others.append(str(error))
         if others:

@@ -110,7 +110,7 @@ class Restoration:
         #: Each place that the run would have filled, with what was known of it before.
         self._places: list[tuple[Any, Load, Load | None]] = []
         changes = process.Changes(*effects.process)
-        self._has_drawn = bool(changes.generators)
+        self._has_drawn, self._variables = bool(changes.generators), changes.variables
         self._process = process.Process() if any(changes) or effects.loads else None
         try:
             self._put_back(effects, data, before, changes)
@@ -167,7 +167,7 @@ class Restoration:
         _assign(self._undo, [])
         self._undo, self._places = [], []
         if self._process is not None:
-            self._process.put_back()
+            self._process.put_back(self._variables)
 
     def is_filled(self) -> bool:
         values = ((load.slot, slots.get(holder, load.slot)) for holder, load, _ in self._places)
@@ -183,14 +183,14 @@ class Restoration:
         now, redo = process.Process(), list[_Assignment]()
         try:
             _assign(self._undo, redo)
-            self._process.put_back()
+            self._process.put_back(self._variables)
             self._repeat(lambda: self._is_steady and self.is_filled())
         finally:
             items = [
                 (h, x.slot, slots.get(h, x.slot)) for h, x, _ in self._places if x.slot.kind == "["
             ]
             _assign([*redo, *items], [])
-            now.put_back()
+            now.put_back(self._variables)
 
 
 def make_up_for(unloaded: list[Load]) -> None:

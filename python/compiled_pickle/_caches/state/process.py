@@ -1,6 +1,7 @@
 """The state that is in no value: the environment, torch's switches and the global generators."""
 
 import os
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import xxhash
@@ -53,20 +54,19 @@ class Process:
         self.variables, self.switches = dict(os.environ), ambient.switches()
         self.positions, self._folder = random_state.positions(), _working_folder()
 
-    def _changed_variables(self) -> list[str]:
-        now = dict(os.environ)
-        changed = (
-            name for name in now | self.variables if now.get(name) != self.variables.get(name)
-        )
-        return sorted(name for name in changed if not credentials.is_session_variable(name))
+    def changes(self, of_libraries: Collection[str]) -> Changes:
+        """Raises NotPlainError, with the name of what a hit could not put back.
 
-    def changes(self) -> Changes:
-        """Raises NotPlainError, with the name of what a hit could not put back."""
+        A library sets its own variables again when it needs them, and one may hold an address.
+        """
         if _working_folder() != self._folder:
             raise NotPlainError("the working folder")
         variables = {}
-        for name in self._changed_variables():
-            old, new = self.variables.get(name), os.environ.get(name)
+        now = dict(os.environ)
+        for name in sorted((now | self.variables).keys() - {*of_libraries}):
+            old, new = self.variables.get(name), now.get(name)
+            if old == new or credentials.is_session_variable(name):
+                continue
             if any(credentials.is_secret(name, value) for value in (old, new)):
                 raise NotPlainError(f"os.environ[{name!r}], which may hold a secret")
             variables[name] = [_digest(old), new]
@@ -78,8 +78,8 @@ class Process:
             {name: [old.digest.hex(), *new] for name, (old, new) in moved if new.is_seeded},
         )
 
-    def put_back(self) -> None:
-        for name in self._changed_variables():
+    def put_back(self, variables: Collection[str]) -> None:
+        for name in variables:
             _set_variable(name, self.variables.get(name))
         ambient.set_switches(self.switches)
         for name, (old, _) in random_state.moved_since(self.positions).items():
