@@ -1,5 +1,6 @@
 import gc
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +107,16 @@ def torchs_own_compile():
 def fresh_dynamo():
     if shapes.GRAPHS or shapes.RUNS or torch._dynamo.utils.counters:
         shapes.reset()
+
+
+@pytest.fixture(autouse=True)
+def own_row_cache(monkeypatch, tmp_path_factory):
+    """Stored rows serve any data set, so each test needs a place of its own for them."""
+    folder = tmp_path_factory.getbasetemp() / "rows" / secrets.token_hex(8)
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(folder))
+    if "datasets.config" in sys.modules:
+        monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", folder)
+    return folder
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from . import _bindings, _integrations, _patches
 from ._caches.outside.declarations import depends_on
+from ._caches.rows.marks import rowwise
 from ._checkpoint import portable as _portable
 from ._checkpoint.in_place import in_place
 from ._checkpoint.state_dicts import load_state_dict, state_dict
@@ -31,6 +32,7 @@ __all__ = [
     "load_kernels",
     "load_state_dict",
     "register",
+    "rowwise",
     "save_kernels",
     "state_dict",
     "unwrap",

@@ -40,6 +40,7 @@ def configure(
     explain_misses: bool | None = _UNCHANGED,
     ignore: Sequence[str] = _UNCHANGED,
     observe: bool = _UNCHANGED,
+    row_cache_size: int | str = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Change settings for this process and for the workers that it starts from now on.
 
@@ -59,6 +60,8 @@ def configure(
             matches counts in no fingerprint. The list replaces the earlier one.
         observe: False stops caches from noticing the files, environment variables and packages
             that a transform reads.
+        row_cache_size: The most that stored calls of `map` and `filter` may take, in bytes or as
+            "20GB", the default. The least recently used go first. 0 stores and reuses none.
     """
     changes = {name: value for name, value in locals().items() if value is not _UNCHANGED}
     if isinstance(on_load, dict):

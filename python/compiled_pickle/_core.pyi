@@ -2,7 +2,7 @@ import pickle
 from collections.abc import Callable, Container
 from typing import Any, Literal, final
 
-from typing_extensions import TypedDict, Unpack
+from typing_extensions import Buffer, TypedDict, Unpack
 
 FORMAT_VERSION: int
 
@@ -178,7 +178,11 @@ def still_holds(owner: object, values: tuple[object, ...], /) -> bool: ...
 def plain_key(
     key: str, wrappers: Container[str] | None = None, *, of_module: bool = False
 ) -> str: ...
-def create_ram_file() -> int: ...
+def digest_rows(exported: tuple[Any, Any], salt: bytes, positions: Buffer, /) -> bytes:
+    """Return 16 bytes for each of `positions`, which are 64-bit. `exported` is what a record
+    batch's `__arrow_c_array__` gives. Raises TypeError for a layout that it cannot read."""
+
+def create_ram_file(name: str, /) -> int: ...
 def seal_ram_file(descriptor: int, /) -> None: ...
 
 # Stored pickles name the rest. See docs/formats.md.

@@ -90,7 +90,7 @@ def watch_journal(change: int, /) -> int:
 
 def read_journal(position: int, /) -> tuple[list[tuple[int, bytes, bytes, int, bytes | None]], int]:
     """Return the entries from here on, and the position after them. Each has an event, the folder
-    of a relative path, the path, the time, and the stamp then of a path that was to be written."""
+    of a relative path, the path, the time, and the stamp then, unless it was only probed."""
 
 def tell_ancestors(event: int, path: bytes, /) -> None: ...
 def add_hook() -> bool:

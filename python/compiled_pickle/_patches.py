@@ -689,7 +689,7 @@ TABLE: dict[str, list[Patch]] = {
         *(
             _DATASETS(
                 f"datasets.{target}",
-                "Tells that the cache has missed, and the transform is about to run",
+                "Tells that the cache has missed, and reuses the rows that are stored",
                 wrap=f"_integrations.datasets:{function}",
             )
             for target, function in (
@@ -709,6 +709,16 @@ TABLE: dict[str, list[Patch]] = {
             "datasets.arrow_dataset:Dataset._get_cache_file_path",
             "Gives a result a temporary file when its cache is read-only",
             wrap="_integrations.datasets:cache_file_path",
+        ),
+        _DATASETS(
+            "datasets.arrow_writer:ArrowWriter.__init__",
+            "Notes a run's temporary file, which the next run removes if this one is killed",
+            wrap="_integrations.datasets:open_writer",
+        ),
+        _DATASETS(
+            "datasets.arrow_dataset:Dataset.cleanup_cache_files",
+            "Removes the records of the results that it removes",
+            wrap="_integrations.datasets:clean_up",
         ),
     ],
     "workers": [

@@ -5,11 +5,23 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 from collections.abc import Callable
 from typing import Any
 
 ENVIRONMENT_VARIABLE = "COMPILED_PICKLE_SETTINGS"
 _MAX_SENT_BYTES = 16_384  # the operating system limits the environment's size
+_SIZE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?)\s*(?:([KMGTP])(i?))?B?\s*", re.IGNORECASE)
+
+
+def parse_size(size: int | str) -> int:
+    """Return a number of bytes. "1GB" is 1000**3 and "1GiB" is 1024**3, as in Datasets."""
+    if type(size) not in (int, str):
+        raise TypeError(f'a size is a number of bytes or a text such as "20GB", not {size!r}')
+    if (match := _SIZE.fullmatch(str(size))) is None:
+        raise ValueError(f'{size!r} is not a size; write it as "20GB", "500MiB" or 0')
+    power = "_KMGTP".index((match[2] or "_").upper())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +50,10 @@ class Settings:
     explain_misses: bool | None = None
     ignore: tuple[str, ...] = ()
     observe: bool = True
+    row_cache_size: int = 20 * 10**9
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "row_cache_size", parse_size(self.row_cache_size))
         if self.datasets not in ("torch", "all", "off"):
             raise ValueError(f"datasets must be 'torch', 'all' or 'off', not {self.datasets!r}")
         if not (self.on_load in (None, "eager") or isinstance(self.on_load, dict | Sent)):

@@ -24,7 +24,7 @@ typedef struct {
     uint8_t event;
     uint16_t folder_size, path_size;
     int64_t time;
-    Stamp stamp; /* of a path that is to be written; its size is -1 if there is no such path */
+    Stamp stamp; /* its size is -1 if there is no such path, or if it is only probed */
 } Entry;
 
 /* A hook has no module to ask. These are never unmapped, as a hook may be using them. */
@@ -83,7 +83,7 @@ static void write_entry(int index, Event event, int descriptor, const char *fold
     entry->time = time_now();
     entry->stamp = (Stamp){.size = -1};
     struct stat status;
-    if (event != EVENT_READ && event != EVENT_PROBE && fstatat(descriptor, path, &status, 0) == 0) {
+    if (event != EVENT_PROBE && fstatat(descriptor, path, &status, 0) == 0) {
         (void)stamp_status(&status, &entry->stamp);
     }
     /* NOLINTBEGIN(bugprone-not-null-terminated-result) */

@@ -13,9 +13,9 @@
 enum { CLOSE_ON_EXEC = 1, ALLOW_SEALING = 2 };
 enum { ADD_SEALS = 1033, NO_SHRINKING = 2, NO_GROWING = 4, NO_WRITING = 8 };
 
-static int create(void)
+static int create(const char *name)
 {
-    return (int)syscall(SYS_memfd_create, "compiled_pickle", CLOSE_ON_EXEC | ALLOW_SEALING);
+    return (int)syscall(SYS_memfd_create, name, CLOSE_ON_EXEC | ALLOW_SEALING);
 }
 
 static int seal(int descriptor)
@@ -23,7 +23,7 @@ static int seal(int descriptor)
     return fcntl(descriptor, ADD_SEALS, NO_SHRINKING | NO_GROWING | NO_WRITING);
 }
 #else
-static int create(void)
+static int create(const char *Py_UNUSED(name))
 {
     errno = ENOSYS;
     return -1;
@@ -36,9 +36,13 @@ static int seal(int Py_UNUSED(descriptor))
 }
 #endif
 
-static PyObject *create_ram_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+static PyObject *create_ram_file(PyObject *Py_UNUSED(module), PyObject *name)
 {
-    int descriptor = create();
+    const char *text = PyUnicode_AsUTF8(name);
+    if (text == NULL) {
+        return NULL;
+    }
+    int descriptor = create(text);
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 
@@ -52,7 +56,7 @@ static PyObject *seal_ram_file(PyObject *Py_UNUSED(module), PyObject *file)
 }
 
 PyMethodDef ram_file_methods[] = {
-    {"create_ram_file", create_ram_file, METH_NOARGS, NULL},
+    {"create_ram_file", create_ram_file, METH_O, NULL},
     {"seal_ram_file", seal_ram_file, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

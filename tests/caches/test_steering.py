@@ -236,7 +236,9 @@ def test_a_pattern_that_was_only_offered_changes_nothing(rows):
 def test_a_miss_is_explained_against_the_closest_earlier_run(rows, capsys):
     for settings in ({}, {"start": 1.0, "scale": 2}, {"output_dir": "b"}):
         rows.map(script(**settings))
-    assert offered(capsys.readouterr().err.splitlines()[-1]) == ["f.__globals__['log'].__globals__['args'].output_dir"]
+    assert offered(capsys.readouterr().err.splitlines()[-1]) == [
+        "f.__globals__['log'].__globals__['args'].output_dir"
+    ]
 
 
 @pytest.mark.datasets

@@ -10,12 +10,13 @@ import torch
 
 @pytest.mark.ecosystem
 def test_joblib_and_dask(fork_program):
-    stock, first, second = (
-        json.loads(fork_program("joblib_and_dask_hashes.py", mode, parent=parent).stdout)
+    runs = [
+        fork_program("joblib_and_dask_hashes.py", mode, parent=parent)
         for mode, parent in (("stock", "stock"), ("ours", "stock"), ("ours", "later"))
-    )
+    ]
+    stock, first, second = (json.loads(run.stdout) for run in runs)
     assert first["other"] == stock["other"]
-    assert first.pop("computed") and first == second
+    assert first == second and ["computed" in run.stderr for run in runs[1:]] == [True, False]
     assert len({each for pair in first["torch"] for each in pair}) == 2 * len(first["torch"])
 
 

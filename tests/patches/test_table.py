@@ -30,9 +30,9 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
     assert found == {"off": {}, "unlisted": []}
     # The exceptions that docs/patches.md lists.
     for target, kinds in faults.items():
-        is_native = target.startswith(("os:", "pathlib:", "tokenizers:", "dill:"))
-        is_constructor = re.fullmatch(r"tokenizers:.*\.__init__", target)
-        assert is_constructor or (is_native and kinds == ["Datasets' hash"]), (target, kinds)
+        is_native = target.startswith(("os:", "pathlib:", "dill:"))
+        is_importer = target == "importlib._bootstrap:_load_unlocked"
+        assert is_importer or (is_native and kinds == ["Datasets' hash"]), (target, kinds)
 
 
 def test_every_wrapper_passes_on_any_arguments():

@@ -29,7 +29,7 @@ if sys.argv[1] != "stock":
 
     @joblib.Memory("cache", verbose=0).cache
     def predict(model, x):
-        found["computed"] = True
+        print("computed", file=sys.stderr)
         return model(x).tolist()
 
     found["prediction"] = predict(models()[3], shapes.X)

@@ -26,7 +26,7 @@ def how_it_came(value, parents_address):
 
 def open_ram_files(process="self"):
     links = (link for link in Path(f"/proc/{process}/fd").iterdir() if link.exists())
-    return [link for link in links if "memfd:compiled_pickle" in os.readlink(link)]
+    return [link for link in links if "memfd:compiled_pickle " in os.readlink(link)]
 
 
 def write(row, values, at):

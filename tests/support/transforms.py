@@ -2,11 +2,11 @@
 
 import functools
 import json
-import os
 from pathlib import Path
 
 import compiled_pickle  # noqa: F401
 import datasets
+import multiprocess
 import shapes
 import torch
 
@@ -16,7 +16,7 @@ def noting(graph, inputs):
 
     def run(*args):
         with open("runs", "a") as file:
-            print(os.getpid(), file=file)
+            print("workers" if multiprocess.parent_process() else "parent", file=file)
         return graph.forward(*args)
 
     return run
@@ -78,8 +78,7 @@ def watched(operation):
     """The result's rows, and who ran compiled code to make them."""
     Path("runs").write_text("")
     result = operation().to_list()
-    pids = set(map(int, Path("runs").read_text().split()))
-    return result, "nobody" if not pids else "parent" if os.getpid() in pids else "workers"
+    return result, min(Path("runs").read_text().split(), default="nobody")
 
 
 def run_all(model):

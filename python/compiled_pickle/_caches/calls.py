@@ -50,9 +50,14 @@ class Call:
         FingerprintError: The transform has no key.
     """
 
+    #: Whether the run may store and reuse single calls of the transform.
+    reuses_rows = False
+
     def __init__(self, transform: Transform, cache: Cache, owner: Any = None) -> None:
         self.transform, self.cache, self._owner = transform, cache, owner
         self.fault: str | None = None
+        #: Why the run that has ended must be made every time.
+        self.refusal = ""
         self.found: Hit | Miss = Miss()
         self.observation: Observation | None = None
         self.has_begun = self.is_overlapped = False
@@ -213,8 +218,12 @@ class Call:
                 limits.tell(line)
             _told.update([line] if self.cache.varies_arguments else ())
 
-    def prepare(self) -> None:
-        """Call this once a miss is certain. It says why, once."""
+    def prepare(self, *, holds_news: bool = False) -> None:
+        """Call this once a miss is certain. It says why, once.
+
+        Args:
+            holds_news: Whether to leave it to `tell_news` to say that only the input has changed.
+        """
         if self._is_prepared:
             return
         self._is_prepared = True
@@ -224,6 +233,13 @@ class Call:
                 pass
         assert isinstance(self.found, Miss)
         self._explain(self.found)
+        if not holds_news:
+            self.tell_news()
+
+    def tell_news(self) -> None:
+        if self._report is not None and self._report.news:
+            limits.tell(self._report.news)
+            self._report.news = None
 
     def _explain(self, miss: Miss) -> None:
         self._report = misses.Report(self.transform, self.cache, self.readings.uncounted)
@@ -303,7 +319,7 @@ class Call:
         before = self.readings.whole if outcome.data else self.readings.uncounted
         if outcome.others:
             record.key = key or self._result_key(self.key, after.digest)
-            record.refusal = f"it changes {limits.listed(outcome.others)}"
+            record.refusal = self.refusal = f"it changes {limits.listed(outcome.others)}"
             self._records[self.key] = record
         else:
             if outcome.data or outcome.loaded or self.has_changed_workers:

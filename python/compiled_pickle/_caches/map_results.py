@@ -9,13 +9,14 @@ from .calls import Call
 from .keys import random_key
 
 if TYPE_CHECKING:
-    from .outside.findings import Findings
+    from .outside.workers import JobResult
+    from .rows.plans import Reuse
 
 
 class MapResult:
     """`arguments` are those of the call."""
 
-    def __init__(self, call: Call, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, call: Call, dataset: Any, arguments: Mapping[str, Any]) -> None:
         self._call, self._folder = call, call.cache.folder
         #: The user named the file. Datasets then reads it whatever the key, and so do we.
         self._is_named = arguments.get("cache_file_name") is not None
@@ -27,6 +28,19 @@ class MapResult:
         self._shards: shards.Shards | None = None
         #: What Datasets takes as the fingerprint.
         self.key = self._choose(arguments.get("load_from_cache_file") is not False)
+        self.rows: Reuse | None = None
+        if not (self._was_found or self._is_named):
+            self._plan_rows(dataset, arguments)
+
+    def _plan_rows(self, dataset: Any, arguments: Mapping[str, Any]) -> None:
+        call = self._call
+        if call.reuses_rows and os.name == "posix":
+            from .rows.plans import Reuse
+
+            with call.guarded():
+                self.rows = Reuse(call, dataset, arguments)
+        if self.rows is None or not self.rows.may_reuse:
+            call.tell_news()
 
     def _choose(self, may_load: bool) -> str:
         call, folder = self._call, self._folder
@@ -36,7 +50,7 @@ class MapResult:
         if may_load and (key := call.find()):
             self._was_found = True
             return key
-        call.prepare()  # before the progress bar
+        call.prepare(holds_news=True)  # before the progress bar
         key = call.provisional_key()
         if folder is None or not self._is_written:
             return key
@@ -65,14 +79,14 @@ class MapResult:
     def diverts(self, key: str) -> bool:
         return self._is_diverted and key == self.key
 
-    def note_job(self, job: dict[str, Any], found: "Findings") -> None:
+    def note_job(self, job: dict[str, Any], result: "JobResult") -> None:
         """Let a later run use this shard if the present one is cut short."""
         file, observation = job.get("cache_file_name"), self._call.observation
         if file is not None and self._shards is not None and observation is not None:
             with self._call.guarded():
-                record = observation.record_of(observation.combine([found]))
+                record = observation.record_of(observation.combine(result.found))
                 record.key, record.shard = self.key, shards.describe(file)
-                record.workers = self._call.transform.workers if found.has_changed else None
+                record.workers = self._call.transform.workers if result.has_changed else None
                 self._shards.add(record)
 
     def _rebased(self, fingerprint: str, key: str) -> str:
@@ -86,7 +100,10 @@ class MapResult:
         call, folder = self._call, self._folder
         if self._was_found:  # Datasets has computed only a shard that was missing
             return
+        numbers = (self.rows and self.rows.numbers()) or numbers
         key = call.end(numbers, None if call.observation else self.key)
+        if self.rows is not None and not self.rows.finish():
+            call.tell_news()
         is_stored = folder is not None and self._is_written
         # A function that returns nothing leaves no file.
         has_files = is_stored and not self._is_named and call.cache.has_result(self.key)

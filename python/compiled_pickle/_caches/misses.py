@@ -20,6 +20,7 @@ from .state.readings import KeyWalk, Reading
 from .transforms import Cache, Transform
 
 _MAX_LINES, _MAX_MANIFESTS = 20, 6
+_NEW_INPUT = "its input has changed"
 
 #: A transform with more objects than this is not explained unless the user asks, as a manifest
 #: of it would take seconds.
@@ -66,6 +67,8 @@ class Report:
         self._before: Manifest | None = None
         #: Those that it has offered for `ignore`.
         self.patterns: list[str] = []
+        #: A line which is still to be told, that only the input has changed.
+        self.news: str | None = None
 
     @functools.cached_property
     def _folder(self) -> Path | None:
@@ -136,7 +139,7 @@ class Report:
             return "nothing changed, so its cache file was removed" if self._wanted else None
         # A loop over shards or subsets is no news.
         is_news = self._wanted or (self._cache.tells_input and not is_repeat)
-        return "its input has changed" if is_news else None
+        return _NEW_INPUT if is_news else None
 
     def _checked(self, patterns: list[str]) -> list[str]:
         """No pattern reaches into a value that a run has loaded."""
@@ -157,7 +160,11 @@ class Report:
             if miss.is_mismatch and self._folder is not None:
                 self._before = _manifest_of(self._reading)
             if (why := self._why(key, is_explained=any(miss))) and not any(miss):
-                limits.tell(f"{self._transform.name} misses the cache; {why}")
+                line = f"{self._transform.name} misses the cache; {why}"
+                if why == _NEW_INPUT:
+                    self.news = line
+                else:
+                    limits.tell(line)
         except Exception as error:
             is_refusal(error, False)  # raises it again if it came from a signal handler
 

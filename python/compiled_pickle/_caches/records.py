@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,16 @@ def by_result(cache: str) -> dict[str, list[Path]]:
     for path in own_folder(cache).glob(f"runs-*/*{RESULT}"):
         found.setdefault(path.stem, []).append(path)
     return found
+
+
+def discard_unused(cache: str, has_result: Callable[[str], bool]) -> None:
+    """Remove the records whose results are gone, and all that only explains misses."""
+    for key, paths in by_result(cache).items():
+        discard([] if has_result(key) else paths)
+    own = own_folder(cache)
+    discard([*own.glob(f"runs-*/*{SHARD}"), *own.glob("manifests-*/*"), *own.glob("ranks/*")])
+    with contextlib.suppress(OSError):
+        own.rmdir()
 
 
 def discard(paths: list[Path]) -> None:

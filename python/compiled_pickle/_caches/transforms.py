@@ -10,7 +10,8 @@ import xxhash
 from .._fingerprint.paths import Together, root_name
 from .._fingerprint.walks import Scope
 from .keys import may_use_torch
-from .state import loads
+from .rows.marks import is_rowwise
+from .state import loads, settings_read
 from .state.effects import Repeat
 from .state.readings import Digests, KeyWalk, Reading, TensorDetails, View
 from .state.slots import Slot
@@ -43,9 +44,19 @@ class Transform(NamedTuple):
     def uses_of(self, objects: list[Any]) -> Uses:
         return Uses(objects, self.function, self.keywords)
 
+    def read(self, view: View, digests: Digests) -> Reading:
+        """Of its configs, only what it can read counts. Raises FingerprintError."""
+        whole = Reading(self.value, view, digests)
+        # The walk reads the value as a plain tuple.
+        pairs = (x for x in whole.objects if type(x) is tuple and x and x[-1] is self.arguments)
+        own = whole.value, self.arguments, *pairs
+        uses = self.uses_of(whole.objects)
+        only = settings_read.find(whole.objects, uses, self.function, self.keywords, own)
+        return whole.again(digests, only=only) if only else whole
+
     def uses_torch(self) -> bool:
-        """It may do so by way of a model that a hit has left unloaded."""
-        if may_use_torch((self.function, self.arguments)):
+        """It may do so by way of a model that a hit has left unloaded. `@rowwise` says as much."""
+        if is_rowwise(self.function) or may_use_torch((self.function, self.arguments)):
             return True
         walk = KeyWalk(View(warns=False), Scope.NONE)
         return bool(loads.known) and walk.digest(self.value) is None and bool(walk.tokens)
@@ -85,9 +96,15 @@ class Readings:
     @classmethod
     def of(cls, transform: Transform, digests: Digests) -> "Readings":
         """Raises FingerprintError."""
-        whole = Reading(transform.value, View(transform.details), digests)
+        whole = transform.read(View(transform.details), digests)
         counts = transform.uses_of(whole.objects).counts() if may_count(whole.functions) else []
-        left_out: dict[int, frozenset[Slot]] = {}
-        for holder, slot in counts:
-            left_out[id(holder)] = left_out.get(id(holder), frozenset()) | {slot}
-        return cls(whole, whole.again(digests, counts=left_out) if counts else whole, counts)
+        uncounted = whole.again(digests, counts=without_counts(counts)) if counts else whole
+        return cls(whole, uncounted, counts)
+
+
+def without_counts(counts: list[tuple[Any, Slot]]) -> dict[int, frozenset[Slot]]:
+    """Return what a `View` needs to leave these places out."""
+    left_out: dict[int, frozenset[Slot]] = {}
+    for holder, slot in counts:
+        left_out[id(holder)] = left_out.get(id(holder), frozenset()) | {slot}
+    return left_out

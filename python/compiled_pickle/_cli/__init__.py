@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import doctor, inspect, repair
+from . import cache, doctor, inspect, repair
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,6 +30,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(run=inspect.run)
+
+    cache.add_parser(commands)
 
     summary = "test each hook, and print the versions for a bug report"
     commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=doctor.run)

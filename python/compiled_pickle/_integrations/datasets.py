@@ -142,6 +142,7 @@ def _open_call(
     if uses_torch or follows or setting == "all":
         try:
             call = calls.Call(transform, cache._replace(tells_input=uses_torch or not follows))
+            call.reuses_rows = uses_torch
             step.call, step.is_ours = step.ending.enter_context(call), True
             return None
         except _core.FingerprintError as error:
@@ -246,7 +247,7 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
     key = _open_call(step, transform, cache, functools.partial(own_update, *args, **kwargs))
     if step.call is None:
         return str(key)
-    step.result = MapResult(step.call, step.given)
+    step.result = MapResult(step.call, dataset, step.given)
     return step.result.key
 
 
@@ -286,6 +287,16 @@ def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> A
     if step and step.verb == "filter" and step.dataset is dataset and not step.is_running:
         return own_map(dataset, *args, **kwargs)
     return _transform("map", own_map, dataset, args, kwargs)
+
+
+def clean_up(own: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from .._caches import arrow_files, records
+
+    removed = own(dataset, *args, **kwargs)
+    if dataset.cache_files:
+        folder = os.path.dirname(os.path.abspath(dataset.cache_files[0]["filename"]))
+        records.discard_unused(folder, functools.partial(arrow_files.exist, folder))
+    return removed
 
 
 def filter_rows(own_filter: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -333,12 +344,29 @@ def create_config_id(
     return step.result.name
 
 
+def _rows_of(step: _Step) -> Any:
+    return step.result.rows if step.dataset is not None and step.result is not None else None
+
+
+def open_writer(own: Original, writer: Any, /, *args: Any, **kwargs: Any) -> None:
+    if (leftovers := sys.modules.get("compiled_pickle._caches.rows.leftovers")) is not None:
+        leftovers.note(kwargs.get("path"))
+    own(writer, *args, **kwargs)
+
+
 def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     """Datasets calls this only for what it has not found in its cache."""
-    if (step := _current()) is not None and not step.is_running:
-        step.begin()
-        if step.call is not None and step.call.watches_first_call and "function" in kwargs:
-            kwargs["function"] = _after_each_call(kwargs["function"], step.call.call_ended)
+    if (step := _current()) is None or step.is_running:
+        return own(*args, **kwargs)
+    step.begin()
+    call, rows = step.call, _rows_of(step)
+    if call is not None and rows is not None and not args and (plan := rows.plan()):
+        assert call.observation is not None
+        messages, tally = plan(own, kwargs, call.observation.collector, call.call_ended)
+        rows.add(tally)
+        return messages
+    if call is not None and call.watches_first_call and "function" in kwargs:
+        kwargs["function"] = _after_each_call(kwargs["function"], call.call_ended)
     return own(*args, **kwargs)
 
 
@@ -381,16 +409,19 @@ def run_in_pool(
         return own(pool, func, *args, kwargs_iterable=kwargs_iterable, **kwargs)
     from .._caches.outside import workers
 
-    jobs, observation = list(kwargs_iterable), call.observation
+    jobs, observation, rows = list(kwargs_iterable), call.observation, _rows_of(step)
 
-    def take(rank: int | None, found: Any) -> None:
-        observation.add(found)
-        call.has_changed_workers |= found.has_changed
+    def take(rank: int | None, result: workers.JobResult) -> None:
+        for found in result.found:
+            observation.add(found)
+        call.has_changed_workers |= result.has_changed
+        if result.report is not None:
+            rows.add(result.report)
         if step.dataset is not None:
-            step.result.note_job(next(job for job in jobs if job.get("rank") == rank), found)
+            step.result.note_job(next(job for job in jobs if job.get("rank") == rank), result)
 
     job = workers.ObservedJob(
-        func, observation.start, call.cache.own_files, call.watches_first_call
+        func, observation.start, call.cache.own_files, call.watches_first_call, rows and rows.plan()
     )
     return workers.without_findings(own(pool, job, *args, kwargs_iterable=jobs, **kwargs), take)
 

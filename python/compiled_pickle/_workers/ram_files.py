@@ -51,7 +51,7 @@ class RamFiles:
         self._descriptors: list[int] = []
 
     def create(self) -> RamFile:
-        descriptor = _core.create_ram_file()
+        descriptor = _core.create_ram_file("compiled_pickle")
         self._descriptors.append(descriptor)
         os.fchmod(descriptor, 0o600)
         return RamFile(os.getpid(), descriptor, _identity(descriptor))

@@ -23,6 +23,8 @@ class Bulk:
         self.inputs: Inputs = {}
         #: The other paths, with the time at which each was read.
         self._others: dict[bytes, int] = {}
+        #: The stamps that paths had as they were read, where those are known.
+        self._stamps: dict[bytes, bytes | None] = {}
         self._pool: ThreadPoolExecutor | None = None
         self._jobs: list[Future[None]] = []
         self._process = os.getpid()
@@ -43,10 +45,11 @@ class Bulk:
     def _mapped(self) -> frozenset[int]:
         return mappings.inodes()
 
-    def add(self, path: bytes, time: int) -> None:
+    def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
         """For a file that native code or another process has read."""
         if path not in self.paths:
             self.paths.add(path)
+            self._stamps[path] = stamp
             (self.batch if len(self.paths) > _FEW else self._others)[path] = time
 
     def time_of(self, path: bytes) -> int | None:
@@ -80,7 +83,8 @@ class Bulk:
         for path, time in self._others.items():
             path_type, stamp, _ = _outside.stamp(os.path.join(self._base, path))
             if path_type == _outside.PATH_FILE:
-                is_as_read = digests.change_time_in(stamp) <= time
+                then = self._stamps.get(path)
+                is_as_read = then == stamp if then else digests.change_time_in(stamp) <= time
                 reads.setdefault(path, stamp if is_as_read else digests.NO_STAMP)
             else:
                 probes.setdefault(path, path_type)

@@ -6,11 +6,12 @@ started also tells the later runs that use it.
 
 import contextlib
 import os
+import resource
 import sys
 import tempfile
 from typing import Any
 
-from ... import _outside
+from ... import _core, _outside
 from ..._fingerprint.origins import Origin, file_origin
 from . import programs, readers
 
@@ -34,12 +35,13 @@ _watchers = 0
 
 def _open_own() -> None:
     if sys.platform == "linux":
-        descriptor = os.memfd_create(_NAME)
+        descriptor = _core.create_ram_file(_NAME)
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     try:
-        os.ftruncate(descriptor, _SIZE)
+        most = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # it binds files in memory too
+        os.ftruncate(descriptor, _SIZE if most == resource.RLIM_INFINITY else min(_SIZE, most))
         _outside.open_journal(descriptor, True)
     except BaseException:
         os.close(descriptor)

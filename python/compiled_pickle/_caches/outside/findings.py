@@ -8,7 +8,6 @@ from typing import TypeVar
 from ... import _outside
 from .. import limits
 from ..state import random_state
-from ..transforms import Cache
 from . import credentials, digests, inputs, outputs, packages
 from .digests import NO_STAMP, digest
 from .inputs import Ignored, Inputs, working_folder
@@ -40,8 +39,6 @@ class Findings:
     drawn: set[str] = dataclasses.field(default_factory=set)
     too_large: list[bytes] = dataclasses.field(default_factory=list)
     fault: str | None = None
-    #: Whether a worker's copy of the transform has changed.
-    has_changed: bool = False
 
 
 def _is_within(real: bytes, paths: set[bytes]) -> bool:
@@ -294,12 +291,15 @@ def _of_listings(found: Findings, places: Places, written: set[bytes], ignored: 
 
 
 def combine(
-    all_found: list[Findings], start: Start, environment: Mapping[str, str], cache: Cache
+    all_found: list[Findings],
+    start: Start,
+    environment: Mapping[str, str],
+    own_files: Iterable[str],
 ) -> Inputs:
     """Return the inputs of a whole run, which began with `environment`."""
-    places, ignored = Places(start.folder, cache.own_files), Ignored()
+    places, ignored = Places(start.folder, own_files), Ignored()
     written = set().union(*(found.written for found in all_found))
-    salt = b"\0" + digest(os.fsencode(cache.folder or "") + start.folder).hex().encode()
+    salt = b"\0" + digest(start.folder).hex().encode()
     result = _of_variables(all_found, environment, salt)
     for path in set().union(*(found.secrets for found in all_found)):
         result[inputs.SECRET + path + salt] = inputs.measure(inputs.SECRET + path + salt) + NO_STAMP

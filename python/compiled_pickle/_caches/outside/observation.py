@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,19 +13,17 @@ from .. import limits, records
 from ..records import Record
 from ..state import random_state
 from ..transforms import Cache
-from . import carried, children, findings, inputs, moves, reasons
+from . import carried, collectors, findings, inputs, moves, reasons
+from .collectors import Collector
 from .digests import NO_STAMP, digest
 from .findings import Findings
 from .inputs import Changes, Ignored, Inputs
 from .named import Named
-from .watch import Start, Watch
+from .watch import Start
 
 _LOADED = "loaded"
 _LEFT_TO_CACHE = (inputs.PACKAGE, inputs.RANDOM_STATE, inputs.ARGUMENT)
 _ENOUGH_CHANGES = reasons.MAX_NAMED + 1
-
-#: The runs that are under way. What a cache call within one depends on, it depends on too.
-_under_way: list["Observation"] = []
 
 
 class Match(NamedTuple):
@@ -35,10 +33,6 @@ class Match(NamedTuple):
 
     def reason(self, name: str) -> str:
         return reasons.line(name, self.changes)
-
-
-def _without_draws(found: Inputs) -> Inputs:
-    return {key: value for key, value in found.items() if key[:1] != inputs.RANDOM_STATE}
 
 
 class Observation:
@@ -80,7 +74,7 @@ class Observation:
         if kept.mark is not None:
             self.context[_LOADED] = kept.mark
         self._environment: dict[str, str] = {}
-        self._watch: Watch | None = None
+        self.collector: Collector | None = None
         self._all_found: list[Findings] = []
 
     def _add_settings(self, settings: dict[str, str]) -> None:
@@ -113,40 +107,27 @@ class Observation:
         return Match(current, found, is_exact=not found and not changes.ignored)
 
     def pass_up(self, found: Inputs) -> None:
-        """The runs around this one began elsewhere, and see the generators move by themselves."""
-        for outer in list(_under_way):
-            if outer is not self:
-                nested = inputs.rebased(found, self.start.folder, outer.start.folder)
-                outer._all_found.append(Findings(_without_draws(nested)))
+        collectors.pass_up(found, self.start.folder)
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> Collector:
         self.start, self._environment = Start.now(), dict(os.environ)
-        self._watch = watch = Watch(self.start, self._cache.own_files)
+        self.collector = Collector(self.start, self._cache.own_files, self._all_found)
         self._named = Named(self._reached)
         self._named.declared |= self._keyed.declared
-        inputs.merge(self.inputs, self._named.tell(watch))
+        inputs.merge(self.inputs, self._named.tell(self.collector.watch))
         self.pass_up(self.inputs)
-        _under_way.append(self)
-        try:
-            watch.turn_on()
-            yield
-        finally:
-            watch.turn_off()
-            with contextlib.suppress(ValueError):  # this is a fork
-                _under_way.remove(self)
+        return self.collector
 
     def add(self, found: Findings) -> None:
         """Take what a worker found."""
         self._all_found.append(found)
-        for outer in list(_under_way):
-            if outer is not self and outer.start.folder == self.start.folder:
-                outer._all_found.append(found)
+        if self.collector is not None:
+            collectors.pass_up_findings(found, self.collector)
 
     def _draws(self, all_found: list[Findings]) -> Inputs:
         """A run that draws depends on where the generator stood, if it was seeded."""
-        assert self._watch is not None
-        before = self._watch.positions
+        assert self.collector is not None
+        before = self.collector.watch.positions
         before = before | {name: old for name, (old, _) in random_state.moved_since(before).items()}
         drawn = self._named.indirect.generators().union(*(each.drawn for each in all_found))
         keys = {inputs.RANDOM_STATE + name.encode(): before[name] for name in drawn & before.keys()}
@@ -154,7 +135,7 @@ class Observation:
 
     def combine(self, all_found: list[Findings]) -> Inputs:
         all_found = [Findings(self.inputs), *all_found, Findings(self._draws(all_found))]
-        found = findings.combine(all_found, self.start, self._environment, self._cache)
+        found = findings.combine(all_found, self.start, self._environment, self._cache.own_files)
         if self._is_plain:
             declared = {
                 inputs.PACKAGE + os.fsencode(name) for name in self._keyed.declared.packages
@@ -169,17 +150,24 @@ class Observation:
             self._all_found.append(Findings(match.inputs))
         return not match.changes
 
+    def _indirect(self) -> Findings:
+        assert self.collector is not None
+        indirect = self._named.indirect
+        return Findings(indirect.arguments() | indirect.sources(self.collector.watch))
+
+    def known_beforehand(self) -> Inputs:
+        """Return what every call of the transform depends on. Ask before the first."""
+        assert self.collector is not None
+        with self.collector.paused():
+            return self.combine([self._all_found[-1], self._indirect()])
+
     def settle(self) -> Record:
         """Work out the inputs once the run has ended. The record has no key yet."""
-        watch, indirect = self._watch, self._named.indirect
-        assert watch is not None
-        own, self.library_variables = findings.settle(watch), watch.library_variables
-        all_found = [
-            *self._all_found,
-            own,
-            Findings(indirect.arguments() | indirect.sources(watch)),
-        ]
-        self.inputs, self._watch = self.combine(all_found), None
+        assert self.collector is not None
+        own = self.collector.settle()
+        self.library_variables = self.collector.watch.library_variables
+        all_found = [*self._all_found, self._indirect()]
+        self.inputs, self.collector = self.combine(all_found), None
         self.fault = next(filter(None, (each.fault for each in all_found)), None)
         if inputs.INCOMPLETE in self.inputs:
             self.fault = self.fault or "it uses what an earlier run loaded from unknown inputs"
@@ -196,7 +184,7 @@ class Observation:
         return Record("", self.context, self.anchors, _outside.pack(found))
 
     def without_draws(self) -> bytes:
-        return _outside.pack(_without_draws(self.inputs))
+        return _outside.pack(collectors.without_draws(self.inputs))
 
     def summary(self) -> tuple[object, ...]:
         """Return what tells this result from the transform's others. What it wrote does not."""
@@ -204,17 +192,12 @@ class Observation:
 
     def abandon(self) -> None:
         """If the run has failed, what it imported or left with a library is still there."""
-        if self._watch is not None:
-            self._watch.forget_unkept()
-            self._all_found.clear()
+        if self.collector is not None:
+            kept = self.collector.watch.kept
+            self.collector.watch.forget_unkept()
+            earlier = (each.inputs.items() for each in self._all_found)
+            self._all_found[:] = [
+                Findings({key: value for key, value in each if inputs.name_in(key) in kept})
+                for each in earlier
+            ]
             self.settle()
-
-
-def _after_fork() -> None:
-    while _under_way:
-        if (watch := _under_way.pop()._watch) is not None:
-            watch.leave_to_parent()
-    children.after_fork()
-
-
-os.register_at_fork(after_in_child=_after_fork)

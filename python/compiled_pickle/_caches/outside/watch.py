@@ -169,7 +169,7 @@ class Watch:
             if any(began <= time_ <= ended for began, ended in self._imports):
                 self.kept.add(path)
             if event == _outside.READ:
-                self.bulk.add(path, time_)
+                self.bulk.add(path, time_, stamp)
             elif event == _outside.PROBE:
                 probed.append(path)
             elif event == _outside.READ_VARIABLE:
@@ -326,6 +326,11 @@ class Watch:
 
     def _list_variables(self, *_: object) -> None:
         self.lists_variables = True
+
+    def forget_reads(self) -> None:
+        """Call this once they are settled. What the run has written is still known after it."""
+        self.reads, self.probes, self.listings, self.links, self.given = {}, {}, {}, {}, {}
+        self.bulk = Bulk(self.places, self.ignored, self.start.folder, self.start.time)
 
     def forget_unkept(self) -> None:
         self.bulk.discard()

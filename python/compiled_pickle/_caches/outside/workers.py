@@ -8,49 +8,52 @@ from ..._fingerprint.walks import Scope, reached_by
 from ..._torch.rules.modes import is_weight
 from ..._torch.rules.tensors import version_of
 from ..state.readings import KeyWalk, View
-from . import findings
+from .collectors import Collector
 from .findings import Findings
-from .watch import Start, Watch
+from .watch import Start
 
 #: A job yields its number, whether it is done, and either its progress or its result.
 Message = tuple[Any, bool, Any]
 
 
-class _Result(NamedTuple):
+#: Runs a job, given its keywords. It returns the messages, and what says in the end how it went.
+Runner = Callable[..., tuple[Iterable[Message], Any]]
+
+
+class JobResult(NamedTuple):
     content: Any
-    found: Findings
+    found: list[Findings]
+    has_changed: bool
+    report: Any
 
 
-class ObservedJob:
+class ObservedJob(NamedTuple):
     """It is pickled by reference, so a spawned worker imports this package if it has not yet."""
 
-    def __init__(
-        self,
-        job: Callable[..., Iterable[Message]],
-        start: Start,
-        own_files: tuple[str, ...],
-        compares: bool,
-    ) -> None:
-        self.job, self.start, self.own_files, self.compares = job, start, own_files, compares
+    job: Callable[..., Iterable[Message]]
+    start: Start
+    own_files: tuple[str, ...]
+    #: Whether to tell if the worker's copy of the transform has changed.
+    compares: bool
+    runner: Runner | None = None
 
     def __call__(self, **kwargs: Any) -> Iterator[Message]:
         transform = kwargs.get("function"), kwargs.get("fn_kwargs")
         before = _state_of(transform) if self.compares else ""
-        watch = Watch(self.start, self.own_files)
-        messages = iter(self.job(**kwargs))
-        try:
-            watch.turn_on()
+        with Collector(self.start, self.own_files, []) as collector:
+            messages, report = (
+                self.runner(self.job, kwargs, collector)
+                if self.runner
+                else (self.job(**kwargs), None)
+            )
             for number, is_done, content in messages:
                 if is_done:
-                    watch.turn_off()
-                    found = findings.settle(watch)
-                    found.has_changed = self.compares and (
+                    collector.settle()
+                    has_changed = self.compares and (
                         before is None or _state_of(transform) != before
                     )
-                    content = _Result(content, found)
+                    content = JobResult(content, collector.found, has_changed, report)
                 yield number, is_done, content
-        finally:
-            watch.turn_off()
 
 
 def _state_of(transform: tuple[Any, Any]) -> str | None:
@@ -67,11 +70,11 @@ def _state_of(transform: tuple[Any, Any]) -> str | None:
 
 
 def without_findings(
-    messages: Iterable[Message], take: Callable[[Any, Findings], object]
+    messages: Iterable[Message], take: Callable[[Any, JobResult], object]
 ) -> Iterator[Message]:
-    """Give Datasets the messages that it expects, and `take` each job's number and findings."""
+    """Give Datasets the messages that it expects, and `take` each job's number and result."""
     for number, is_done, content in messages:
-        if isinstance(content, _Result):
-            take(number, content.found)
+        if isinstance(content, JobResult):
+            take(number, content)
             content = content.content
         yield number, is_done, content

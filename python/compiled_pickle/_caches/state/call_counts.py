@@ -11,7 +11,7 @@ from .snapshots import Change
 _MAX_LINE, _BLOCK = 2**16, 2**20
 
 
-def _growth(change: Change) -> int | None:
+def growth(change: Change) -> int | None:
     old, new = 0 if change.old is ABSENT else change.old, change.new
     if type(old) is int and type(new) is int:
         return new - old
@@ -27,7 +27,7 @@ def among(
     """Return those changes in `places` that added one of `numbers`: the calls, or the rows."""
     counted = {(id(holder), slot) for holder, slot in places}
     counted |= {(id(slots.get(*place)), CONTENTS) for place in places}
-    return [c for c in changes if (id(c.holder), c.slot) in counted and _growth(c) in numbers]
+    return [c for c in changes if (id(c.holder), c.slot) in counted and growth(c) in numbers]
 
 
 def is_in_file(path: str | bytes | os.PathLike[str], start: int) -> bool:

@@ -268,7 +268,7 @@ class Comparison:
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
             found = [c for c in snapshot.changes(now, self.digests) if _place(c) not in places]
-            found = [each for each in found if not _is_count_in_file(each)]
+            found = [each for each in found if not is_count_in_file(each)]
             places.update(map(_place, found))
             others += snapshot.names(c for c in found if not self._is_restorable(c, writer))
             if not name and len(call_counts.among(found, self._counts, numbers)) == len(found):
@@ -308,7 +308,7 @@ class Comparison:
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 
-def _is_count_in_file(change: Change) -> bool:
+def is_count_in_file(change: Change) -> bool:
     if change.slot != WRITTEN or change.holder.closed:
         return False
     change.holder.flush()

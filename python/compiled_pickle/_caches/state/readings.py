@@ -20,6 +20,7 @@ from ..._torch.parts import is_module
 from ..._torch.rules.tensors import is_tensor_class
 from . import loads, slots
 from .loads import Load
+from .settings_read import Narrowed
 from .slots import ABSENT, CONTENTS, Slot
 
 #: Gives what counts of a tensor beyond its values.
@@ -43,6 +44,8 @@ class View:
     ignore: tuple[str, ...] = dataclasses.field(default_factory=lambda: _settings.current.ignore)
     #: The counts of calls that it leaves out, by the address of their holders.
     counts: Mapping[int, frozenset[Slot]] = dataclasses.field(default_factory=dict)
+    #: The configs of which only some entries count.
+    only: Narrowed = dataclasses.field(default_factory=dict)
     #: Whether a place that a run has filled counts as `loads.py` describes.
     follows_loads: bool = True
     #: Whether such a place counts as filled even though the program has emptied it since.
@@ -90,7 +93,7 @@ class KeyWalk(Walk):
     ) -> None:
         Walk.__init__(self, scope, ignore=view.ignore, warns=view.warns)
         self.view, self.digests = view, digests
-        self.overrides = {key: {} for key in (*view.counts, *loads.known)}
+        self.overrides = {key: {} for key in (*view.counts, *view.only, *loads.known)}
         #: What it counted for each load that it reached, and the readings of their values.
         self.tokens: dict[Load, str] = {}
         self.values: dict[Load, Reading] = {}
@@ -112,6 +115,13 @@ class KeyWalk(Walk):
         if id(holder) not in self.overrides:
             return entries
         stand_ins = self._stand_ins(holder)
+        if id(holder) in self.view.only and not stand_ins and isinstance(entries, dict):
+            names = self.view.only[id(holder)][1]
+            own = holder if type(holder) is dict else slots.attributes(holder)
+            entries = super().entries_of(holder, entries)
+            return {
+                name: value for name, value in entries.items() if name in names or name not in own
+            }
         items = {slot.name: new for slot, new in stand_ins.items() if slot.kind == "["}
         if isinstance(entries, list):
             if CONTENTS in stand_ins:
@@ -125,7 +135,7 @@ class KeyWalk(Walk):
 
     def read_value(self, holder: object, load: Load) -> "Reading":
         value = slots.get(holder, load.slot)
-        view = dataclasses.replace(self.view, counts={}, within=self.view.within | {load})
+        view = dataclasses.replace(self.view, counts={}, only={}, within=self.view.within | {load})
         return Reading(Unseen(None if value is ABSENT else value), view, self.digests)
 
     def token_of(self, load: Load) -> str:
@@ -139,7 +149,7 @@ class KeyWalk(Walk):
         return self.tokens[load] + load.origin
 
     def walk_of_module(self) -> Walk:
-        view = dataclasses.replace(self.view, details=None, ignore=(), warns=False)
+        view = dataclasses.replace(self.view, details=None, ignore=(), only={}, warns=False)
         return _ModuleWalk(view, Scope.ANY, self.digests)
 
     def tolerate(self, value: object, error: Exception) -> None:
@@ -227,5 +237,5 @@ class Reading:
 
 def of_module(name: str, outer: Reading) -> Reading:
     """For a module that counts by its source in `outer`, which therefore has none of its objects."""
-    view = dataclasses.replace(outer.view, counts={}, warns=False)
+    view = dataclasses.replace(outer.view, counts={}, only={}, warns=False)
     return Reading(Unseen(sys.modules[name]), view, outer.walk.digests)

@@ -197,7 +197,7 @@ def names_in(function: FunctionType) -> set[str]:
     return {name for code in nested_codes(function.__code__) for name in code.co_names}
 
 
-def _namespaces_of(function: FunctionType) -> list[dict[str, Any]]:
+def namespaces_of(function: FunctionType) -> list[dict[str, Any]]:
     """A fingerprint reads `steps.model` without reading all of `steps`."""
     found, names = [function.__globals__], sorted(names_in(function))
     for namespace in found:
@@ -223,7 +223,7 @@ def holders_among(objects: list[Any]) -> list[Any]:
         kind = type(value)
         if kind is FunctionType:
             found += [value, *(value.__closure__ or ())]
-            found += _namespaces_of(value) if is_users_function(value) else ()
+            found += namespaces_of(value) if is_users_function(value) else ()
         elif issubclass(kind, ModuleType):
             found += [dict_of(value)] if module_origin(value) <= Origin.USER else ()
         elif kind in CONTAINERS or is_tensor_or_module(value):

@@ -1,10 +1,12 @@
 """Follows the accesses in a transform's code to the objects that they mean.
 
-That gives the one fact that is taken from bytecode here: which places the code only writes to.
+That gives the two facts that are taken from bytecode: which places the code only writes to, and
+which entries of an object it can read.
 """
 
 import functools
 import inspect
+import sys
 from collections import deque
 from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -18,8 +20,9 @@ from . import slots
 from .accesses import ANY_ITEM, Access, Use, accesses_in
 from .slots import ABSENT, CELL, Slot
 
-#: With one of these, code can read a variable or an attribute that it does not name.
-_REFLECTION = frozenset({"globals", "locals", "eval", "exec", "f_globals", "f_locals"})
+#: With these functions and attributes, code can read a variable that it does not name.
+_REFLECTING_BUILTINS = frozenset({"globals", "locals", "eval", "exec"})
+_REFLECTING_ATTRIBUTES = frozenset({"f_globals", "f_locals", "builtins", "__builtins__"})
 
 _WRITES = (Use.WRITE, Use.COUNT)
 
@@ -40,6 +43,38 @@ def _unwrapped(value: Any) -> Any:
         else:
             break
     return value
+
+
+def is_reflective(function: FunctionType) -> bool:
+    named = {each.name for each in accesses_in(function.__code__) if each.scope == "global"}
+    return bool(named & _REFLECTING_BUILTINS or slots.names_in(function) & _REFLECTING_ATTRIBUTES)
+
+
+def _is_torchs_context(function: FunctionType) -> bool:
+    """`torch.no_grad` and its kin pass their arguments on, and do nothing else with them."""
+    module = str(function.__globals__.get("__name__"))
+    return module in ("torch.utils._contextlib", "torch.amp.autocast_mode")
+
+
+def callee_of(value: Any) -> tuple[FunctionType, int] | None:
+    """Return the function that gets a call's arguments, and how many come before them."""
+    position = 0
+    while type(value := innermost(value)) is not FunctionType or _is_torchs_context(value):
+        if type(value) is FunctionType:
+            value = vars(value).get("__wrapped__")
+        elif type(value) is functools.partial:
+            value, position = value.func, position + len(value.args)
+        elif type(value) is MethodType:
+            value, position = value.__func__, position + 1
+        elif type(call := inspect.getattr_static(type(value), "__call__", None)) is FunctionType:
+            value, position = call, position + 1
+        else:
+            return None
+    return value, position
+
+
+def is_namespace_class(cls: type) -> bool:
+    return cls is getattr(sys.modules.get("argparse"), "Namespace", None)
 
 
 def _functions(objects: list[Any]) -> list[FunctionType]:
@@ -84,7 +119,12 @@ def _place_of(value: Any, step: Slot) -> tuple[Any, Slot] | None:
         return dict_of(value), Slot("[", step.name)
     cls = value if issubclass(kind, type) else kind
     if kind not in (SimpleNamespace, FunctionType) and not is_users_class(cls):
-        return None
+        is_record = is_namespace_class(kind) or hasattr(kind, "__dataclass_fields__")
+        is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(
+            inspect.getattr_static(kind, step.name, None), "__get__"
+        )
+        is_missing = step.name not in slots.attributes(value) and hasattr(kind, "__getattr__")
+        return (value, step) if is_record and is_plain and not is_missing else None
     if step.name in slots.attributes(value):
         return value, step
     owner = next((base for base in cls.__mro__ if step.name in vars(base)), None)
@@ -107,14 +147,14 @@ class Uses:
         self._read: set[Place] = set()
         self._read_anywhere: set[Slot] = set()  # of objects that are not known
         #: The objects that the code may hand to other code, or read in any way.
-        self._exposed: list[Any] = [
+        self.exposed: list[Any] = [
             each for p in objects if type(p) is functools.partial for each in p.args
         ]
-        self._is_opaque = False
+        self.is_opaque = False
         for each in _functions(objects):
             # What a dataclass generates runs only if an instance is handed to other code.
             is_generated = each.__code__.co_filename == "<string>" and each.__name__[:2] == "__"
-            self._is_opaque |= not _REFLECTION.isdisjoint(slots.names_in(each))
+            self.is_opaque |= is_reflective(each)
             for access in () if is_generated else accesses_in(each.__code__):
                 self._follow_all(each, access)
 
@@ -159,15 +199,15 @@ class Uses:
             way = way[:-1]
         self._read.update((id(holder), slot) for holder, slot in way)
         if use is Use.READ:
-            self._exposed.append(value)
+            self.exposed.append(value)
 
     @functools.cached_property
     def _exposed_addresses(self) -> set[int]:
-        return set(map(id, self._exposed))
+        return set(map(id, self.exposed))
 
     @functools.cached_property
     def _within_exposed(self) -> set[int]:
-        containers = [each for each in self._exposed if type(each) in (dict, list, tuple)]
+        containers = [each for each in self.exposed if type(each) in (dict, list, tuple)]
         return set(map(id, reached_by(containers)))
 
     def _is_exposed(self, holder: Any, slot: Slot) -> bool:
@@ -175,7 +215,7 @@ class Uses:
         if id(holder) in self._exposed_addresses:
             return True
         if slots.is_namespace(holder):
-            modules = (each for each in self._exposed if type(each) is ModuleType)
+            modules = (each for each in self.exposed if type(each) is ModuleType)
             return any(dict_of(each) is holder for each in modules)
         if slot.kind == ".":
             is_called = callable(slots.get(holder, slot))
@@ -190,9 +230,31 @@ class Uses:
             *self._written.get((id(holder), slot), ()),
             *(self._written.get((id(holder), ANY_ITEM), ()) if slot.kind == "[" else ()),
         ]
-        if not writes or self._is_opaque or (id(holder), slot) in self._read:
+        if not writes or self.is_opaque or (id(holder), slot) in self._read:
             return False
         return not any(self._is_exposed(*place) for _, way in writes for place in way)
+
+    @functools.cached_property
+    def _read_by_holder(self) -> dict[int, list[Slot]]:
+        found: dict[int, list[Slot]] = {}
+        for address, slot in self._read:
+            found.setdefault(address, []).append(slot)
+        return found
+
+    def read_of(self, holder: Any) -> list[Slot]:
+        """Return its places that the code names. A method that it calls is among them."""
+        return self._read_by_holder.get(id(holder), [])
+
+    def writes_to(self, holder: Any) -> bool:
+        return any(address == id(holder) for address, _ in self._written)
+
+    def is_in_doubt(self, holder: Any, slot: Slot) -> bool:
+        """Whether the code may replace what is there, or may get it by a way that is not known."""
+        if (id(holder), slot) in self._written and slots.is_namespace(holder):
+            return True
+        is_named = slot in self._read_anywhere or Slot(".", slot.name) in self._read_anywhere
+        is_assigned = (id(holder), slot) in self._written and slot == CELL
+        return is_assigned or (is_named and slot != CELL)
 
     def only_written(self) -> Iterator[tuple[Any, Slot]]:
         places = (writes[0][1][-1] for writes in self._written.values())

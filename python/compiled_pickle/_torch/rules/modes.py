@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from ..._fingerprint.bytecode import nested_codes
+from .. import ambient
 from ..names import CHILDREN
 from ..parts import is_module
 from .settings import MODULE_HOME
@@ -57,6 +58,14 @@ def is_weight(value: Any) -> bool:
     if torch is None or not issubclass(kind, torch.Tensor):
         return False
     return issubclass(kind, torch.nn.Parameter) or bool(value.requires_grad)
+
+
+def has_few_digits(objects: list[Any]) -> bool:
+    """Whether a model among these, autocast or a GPU's TF32 may compute with ten bits or fewer."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    is_narrow = any(is_weight(each) and each.element_size() < 4 for each in objects)
+    return is_narrow or torch.cuda.is_initialized() or "torch.autocast" in ambient.modes()
 
 
 def is_trained(value: Any) -> bool:

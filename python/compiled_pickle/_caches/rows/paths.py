@@ -1,0 +1,46 @@
+"""Tells which paths each call reads. What they hold is left to the run's own watch."""
+
+import os
+from typing import Any
+
+from ... import _outside
+from ..outside import programs
+
+_READS = frozenset({_outside.READ, _outside.PROBE, _outside.LIST, _outside.FOLLOW_LINK})
+
+
+class Paths:
+    """It listens while it is entered, which must be while a watch from `folder` is on."""
+
+    def __init__(self, folder: bytes) -> None:
+        self._folder = folder
+        self._found: set[bytes] = set()
+        self._log: Any = ({}, {}, {}, set(), set(), {}, folder, 0, self._note)
+        self._position = 0
+
+    def __enter__(self) -> "Paths":
+        self.skip()
+        _outside.set_watched(self._log, True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _outside.set_watched(self._log, False)
+
+    def _note(self, event: int, subject: Any, _: bool) -> None:
+        if event in _READS:
+            self._found.add(subject)
+        elif event == _outside.RUN_PROGRAM:
+            self._found.update(path for _, path in programs.events_of(subject))
+
+    def skip(self) -> None:
+        """Forget what has been read so far."""
+        self._found, self._position = set(), _outside.watch_journal(0)
+
+    def take(self) -> set[bytes]:
+        """Return those since the last time."""
+        found, start = self._found, self._position
+        self.skip()
+        for event, folder, name, *_ in _outside.read_journal(start)[0] * (self._position > start):
+            if event in _READS or event == _outside.RUN_PROGRAM:
+                found.add(name if folder == self._folder else os.path.join(folder, name))
+        return found

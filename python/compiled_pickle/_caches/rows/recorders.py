@@ -1,0 +1,139 @@
+"""Writes a shard's calls to its file, with what each depends on."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ... import _outside
+from ..outside import findings, inputs
+from ..outside.collectors import Collector
+from ..outside.findings import Findings
+from ..outside.inputs import Inputs
+from ..outside.named import Named
+from . import blocks, files, leftovers, store
+from .blocks import Made
+from .columns import Converter, UnstorableError
+from .keys import Keys
+from .steadiness import UnsteadyError
+
+if TYPE_CHECKING:
+    from .plans import Plan
+
+#: Output is not worth storing if it is over both of these.
+_MAX_BYTES_A_ROW, _MAX_BYTES_A_SECOND = 16_000, 20_000_000
+
+
+class Recorder:
+    def __init__(
+        self, plan: "Plan", collector: Collector, keys: Keys, converter: Converter
+    ) -> None:
+        self._plan, self._collector, self._keys, self._converter = plan, collector, keys, converter
+        self._environment = dict(os.environ)
+        self._heard = len(collector.found)
+        #: What all the calls from now on depend on, and those of them that are written.
+        self._shared: Inputs = _outside.unpack(plan.inputs)
+        self._written: Inputs = {}
+        self._writer: store.Writer | None = None
+        self._size = 0
+        self.pending: list[Made] = []
+        #: Of all the calls so far.
+        self.seconds, self.rows = 0.0, 0
+        #: What the first call has made of the state, if it changed it.
+        self.state = ""
+        #: What that call read.
+        self._opening: Inputs | None = None
+
+    def _new_inputs(self) -> Inputs:
+        collector, watch = self._collector, self._collector.watch
+        fresh, self._heard = collector.found[self._heard :], len(collector.found)
+        if fault := next(filter(None, (each.fault for each in fresh)), None):
+            raise UnsteadyError(fault)
+        for each in fresh:
+            each.left = {k: v for k, v in each.left.items() if not leftovers.is_noted(k)}
+        found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files)
+        if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
+            raise UnsteadyError(f"it writes {inputs.shown(inputs.name_in(written))}")
+        return found
+
+    def settle(self, *, shares_all: bool = False) -> Inputs:
+        """Call this while the collector is paused. Return the inputs of single calls, and add the
+        rest to those of all. Raises UnsteadyError."""
+        watch, own = self._collector.watch, Inputs()
+        paths = set() if shares_all else set().union(*(each.paths for each in self.pending))
+        paths = {each for each in paths if each not in watch.kept and each not in watch.updated}
+        for key, value in self._new_inputs().items():
+            if key[:1] in inputs.PATH_KINDS and inputs.name_in(key) in paths:
+                own[key] = value
+            else:
+                inputs.merge(self._shared, {key: value})
+        if self._opening is None:
+            self._opening = own
+        return own
+
+    def share(self, named: Named) -> None:
+        """For what a load has brought, such as a handle on a file that no call opens again."""
+        watch = self._collector.watch
+        self._collector.found.append(Findings(named.tell(watch)))
+        for call in self.pending:
+            call.paths -= watch.reads.keys()
+        self._collector.settle()
+
+    def _open(self) -> store.Writer:
+        plan = self._plan
+        about = {"name": plan.name, "state": self.state, "anchors": plan.anchors}
+        first = files.encode(about, inputs=_outside.pack(self._opening or {}))
+        path = Path(str(plan.folder), f"{plan.run}-{secrets.token_hex(4)}{files.SUFFIX}")
+        return store.Writer(path, plan.max_size, first)
+
+    def _frames(self, own: Inputs) -> Iterable[bytes]:
+        if new := {k: v for k, v in self._shared.items() if self._written.get(k) != v}:
+            yield from files.encode({}, inputs=_outside.pack(new))
+            self._written |= new
+        yield from blocks.encode(self.pending, self._keys, own, self._converter)
+
+    def write(self, own: Inputs) -> None:
+        """Raises UnstorableError."""
+        pieces = list(self._frames(own))
+        self._size += sum(len(each) for each in pieces)
+        if self._size > max(_MAX_BYTES_A_ROW * self.rows, _MAX_BYTES_A_SECOND * self.seconds):
+            raise UnstorableError("its output is large for the time that it takes")
+        self._writer = self._writer or self._open()
+        try:
+            self._writer.write(pieces)
+        except store.NoRoomError as error:
+            raise UnstorableError(str(error)) from None
+        except OSError as error:
+            self.discard()  # the result itself may need the room
+            raise UnstorableError(f"they cannot be written ({error.strerror})") from None
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+    def discard(self) -> None:
+        if self._writer is not None:
+            self._writer.discard()
+
+
+class Pace:
+    """Says when to write: after every call while that takes a small share of the time, and else
+    before a second's work is at stake."""
+
+    _GRACE, _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.1, 0.005, 0.1, 1.0
+
+    def __init__(self) -> None:
+        self._began = self._last = time.monotonic()
+        self._spent = self._cost = 0.0
+
+    def is_due(self, seconds: float) -> bool:
+        """`seconds` is how long the next call may take."""
+        now = time.monotonic()
+        if self._spent + self._cost <= self._GRACE + self._SHARE * (now - self._began):
+            return True
+        return now + seconds - self._last >= max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
+
+    def note(self, cost: float) -> None:
+        self._last, self._spent, self._cost = time.monotonic(), self._spent + cost, cost

@@ -1,0 +1,223 @@
+"""Finds the configs of which a transform's code can read only some attributes or keys.
+
+Only those entries are then in a cache's key. In any doubt, a config counts whole.
+"""
+
+import dataclasses
+import dis
+import functools
+import gc
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from ..._fingerprint.bytecode import nested_codes
+from ..._fingerprint.origins import (
+    Origin,
+    file_origin,
+    is_users_class,
+    is_users_function,
+    module_origin,
+)
+from ..._fingerprint.rules import dict_of
+from ..._torch.parts import innermost
+from . import slots
+from .slots import Slot
+from .uses import Uses, callee_of, is_namespace_class
+
+#: By the address of each config: that config, and the names of the entries that count.
+Narrowed = dict[int, tuple[Any, frozenset[Any]]]
+
+#: With one of these, code can get at a value by a way that `Uses` does not follow.
+_DETOURS = frozenset(
+    {"vars", "__dict__", "__globals__", "__closure__", "import_module", "__import__"}
+)
+#: Their methods read none of a subclass's attributes.
+_NEUTRAL_BASES = {("builtins", "object"), ("torch.nn.modules.module", "Module"), ("abc", "ABC")}
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(name: str) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    origin = spec.origin if spec else None
+    return name in sys.stdlib_module_names or bool(origin and file_origin(origin) > Origin.USER)
+
+
+@functools.lru_cache(maxsize=4096)
+def _takes_detours(code: CodeType) -> bool:
+    """Importing the user's own module into a local variable is one too."""
+    names = {name for each in nested_codes(code) for name in each.co_names}
+    found = (op for each in nested_codes(code) for op in dis.get_instructions(each))
+    imported = (op.argval.partition(".")[0] for op in found if op.opname == "IMPORT_NAME")
+    is_reflective = not _DETOURS.isdisjoint(names) or {"sys", "modules"} <= names
+    return is_reflective or not all(map(_is_installed, imported))
+
+
+def _is_wrapped_by_user(member: Any) -> bool:
+    if type(member) is not FunctionType or "__wrapped__" not in vars(member):
+        return False
+    module = member.__globals__.get("__name__")
+    return module_origin(module) <= Origin.USER
+
+
+def _has_only_users_code(cls: type) -> bool:
+    """What a decorator's wrapper does with `self` is not followed."""
+    bases = [x for x in cls.__mro__ if (x.__module__, x.__name__) not in _NEUTRAL_BASES]
+    members = (member for base in bases for member in vars(base).values())
+    return (
+        bool(bases)
+        and all(map(is_users_class, bases))
+        and not any(map(_is_wrapped_by_user, members))
+    )
+
+
+def _is_member(method: MethodType) -> bool:
+    bases = type(method.__self__).__mro__
+    return any(each is method.__func__ for base in bases for each in vars(base).values())
+
+
+def _is_config(value: object) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return not slots.is_namespace(value)
+    return kind is SimpleNamespace or is_namespace_class(kind) or dataclasses.is_dataclass(kind)
+
+
+def _entries(holder: Any) -> dict[Any, Any]:
+    return holder if type(holder) is dict else slots.attributes(holder)
+
+
+def _slot(holder: object, name: Any) -> Slot:
+    return Slot("[" if type(holder) is dict else ".", name)
+
+
+class _Search:
+    def __init__(self, objects: list[Any], uses: Uses) -> None:
+        self._reached, self._uses = set(map(id, objects)), uses
+        #: What only the code that was followed can get at, as far as is known so far.
+        self.inner: dict[int, Any] = {}
+        #: The cells, partials and other objects on the way to those.
+        self.ways: set[int] = set()
+        self.doubtful: list[Any] = list(uses.exposed)
+        #: The dicts that are unpacked as keywords.
+        self.unpacked: set[int] = set()
+        self._is_users = functools.cache(_has_only_users_code)
+
+    def _is_followed(self, value: object) -> bool:
+        if self._is_users(type(value)):
+            return True
+        if not _is_config(value) or callable(value):
+            return False
+        # A method of a library's base class may read any attribute.
+        members = (getattr(type(value), str(x.name), None) for x in self._uses.read_of(value))
+        return type(value) is dict or not any(map(callable, members))
+
+    def enter(self, value: Any) -> None:
+        pending = [value]
+        while pending:
+            if id(value := pending.pop()) in self.inner or not self._is_followed(value):
+                continue
+            self.inner[id(value)] = value
+            self.ways.add(id(dict_of(value)))
+            if any(str(slot.name).startswith("__") for slot in self._uses.read_of(value)):
+                self.doubtful.append(value)
+            for name, each in _entries(value).items():
+                if id(each) in self._reached:
+                    pending.append(self._through(value, _slot(value, name), each))
+
+    def _through(self, holder: Any, slot: Slot, value: Any) -> Any:
+        if self._uses.is_in_doubt(holder, slot):
+            self.doubtful.append(value)
+        return value
+
+    def enter_function(self, function: FunctionType) -> None:
+        names = slots.names_in(function)
+        for namespace in slots.namespaces_of(function):
+            self.ways.add(id(namespace))
+            for name in names & namespace.keys():
+                self.enter(self._through(namespace, Slot("[", name), namespace[name]))
+        for cell in function.__closure__ or ():
+            self.ways.add(id(cell))
+            self.enter(self._through(cell, slots.CELL, slots.get(cell, slots.CELL)))
+        self.ways.update(map(id, (function, function.__defaults__, function.__kwdefaults__)))
+        self.doubtful.append(dict_of(function))
+        for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.enter(value)
+
+    def enter_call(self, function: Any, keywords: dict[str, Any]) -> None:
+        """A keyword is followed if it goes straight to a parameter of the user's function."""
+        callee = (callee_of(function) or [None])[0]
+        code = callee.__code__ if callee and is_users_function(callee) else None
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+        self.ways.add(id(keywords))
+        self.unpacked.add(id(keywords))
+        for name, value in keywords.items():
+            self.enter(value)
+            self.doubtful += [] if name in names else [value]
+
+    def enter_callable(self, value: Any) -> None:
+        if type(value) is functools.partial:
+            self.ways.add(id(value))
+            self.enter_call(value, value.keywords)
+            self.enter_callable(value.func)
+        elif type(value) is MethodType and _is_member(value):
+            self.ways.add(id(value))
+            self.enter(value.__self__)
+        else:
+            self.enter(innermost(value))
+
+    def _children(self, value: Any) -> Iterable[Any]:
+        """The user's code is followed wherever it is, and so leads nowhere from here."""
+        if type(value) is FunctionType:
+            return () if is_users_function(value) else _own_of(value)
+        if issubclass(type(value), type):
+            return vars(value).values() if is_users_class(value) else ()
+        if issubclass(type(value), ModuleType):
+            return [dict_of(value)] if id(dict_of(value)) in self.ways else ()
+        found = gc.get_referents(value)
+        return [x for x in found if id(x) in self._reached or type(x) in (dict, tuple, CellType)]
+
+    def tainted(self, objects: list[Any]) -> set[int]:
+        """Return the addresses of all that code which was not followed may get at."""
+        others = (x for x in objects if id(x) not in self.inner and id(x) not in self.ways)
+        pending = [*self.doubtful, *(x for x in others if type(x) is not ModuleType)]
+        found: set[int] = set()
+        while pending:
+            if id(value := pending.pop()) not in found:
+                found.add(id(value))
+                pending += self._children(value)
+        return found
+
+
+def _own_of(function: FunctionType) -> Iterator[Any]:
+    yield from function.__closure__ or ()
+    yield from (function.__defaults__, function.__kwdefaults__, dict_of(function))
+
+
+def find(
+    objects: list[Any], uses: Uses, function: Any, keywords: dict[str, Any], own: Iterable[Any]
+) -> Narrowed:
+    """`objects` are all that a transform reaches, and `own` those that only hold it and its
+    `keywords` for the cache."""
+    functions = [each for each in objects if type(each) is FunctionType and is_users_function(each)]
+    if uses.is_opaque or any(_takes_detours(each.__code__) for each in functions):
+        return {}
+    search = _Search(objects, uses)
+    search.ways.update(map(id, own))
+    search.enter_callable(function)
+    search.enter_call(function, keywords)
+    for each in functions:
+        search.enter_function(each)
+    found: Narrowed = {}
+    for address, value in search.inner.items():
+        names = frozenset(slot.name for slot in uses.read_of(value))
+        # A library may read a dict that the user's object only holds.
+        if _is_config(value) and not uses.writes_to(value) and (names or type(value) is not dict):
+            found[address] = value, names
+    tainted = search.tainted(objects) | search.unpacked if found else set()
+    return {address: each for address, each in found.items() if address not in tainted}
