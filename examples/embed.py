@@ -1,5 +1,6 @@
 """Embeds text with a compiled model through Dataset.map. Run it twice: the second run is cached.
-Set EMBED_PREFIX to put a text before each passage, and it is computed again.
+Add a line to the text file, and only that passage is embedded. Set EMBED_PREFIX to put a text
+before each passage, and all are computed again.
 """
 
 import argparse

@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
+import compiled_pickle
 import torch
 from transformers import AutoModel, AutoTokenizer
 
@@ -47,6 +48,7 @@ class Embedder:
         # One graph serves every shape, and one set of kernels any number of cores.
         self.model = torch.compile(model, dynamic=True, options={"cpp.dynamic_threads": True})
 
+    @compiled_pickle.rowwise  # so that a passage is reused whichever batch it was in
     def __call__(self, batch: dict[str, list[str]]) -> dict[str, Any]:
         # The cache notices that this is read, and computes the rows again when it changes.
         prefix = os.environ.get("EMBED_PREFIX", "")

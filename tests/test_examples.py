@@ -21,7 +21,7 @@ def example(tmp_path, monkeypatch):
         command = [sys.executable, ROOT / "examples" / name, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stderr
-        return done.stdout
+        return done.stdout + done.stderr
 
     return run
 
@@ -33,6 +33,8 @@ def test_the_second_run_hits_the_cache(example):
     assert "closest: 'A kitten" in first and "Warm start" in first
     Path("text.txt").write_bytes(TEXT.replace("\n", " \r\n").encode("utf-8-sig"))
     assert re.search(r"Cache hit: 3 passages .* 0 graphs compiled", example("embed.py", "text.txt"))
+    Path("text.txt").write_text(f"A dog barks.\n{TEXT}")
+    assert "reused 3 of 4 rows" in example("embed.py", "text.txt")
 
 
 @pytest.mark.inductor

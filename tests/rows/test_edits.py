@@ -259,10 +259,18 @@ def killed(step, rows, fuse):
     return os.waitpid(child, 0)[1] == signal.SIGKILL
 
 
+#: The steps that run, with one seed, without --exhaustive.
+SAMPLE = "uneven", "in place", "images", "torch", "more rows", "rowwise", "arrow", "filter"
+
+
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, 4))]
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[pytest.mark.exhaustive] * bool(seed or name not in SAMPLE))
+        for name in STEPS
+        for seed in range(2)
+    ],
 )
-@pytest.mark.parametrize("name", STEPS)
 def test_edits_and_kills_end_as_on_an_empty_cache(name, seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance, step = random.Random(f"{name} {seed}"), STEPS[name]

@@ -73,7 +73,7 @@ def test_rowwise_refuses_another_number_of_rows(verb):
         found = vectors(batch["n"])[1:]
         return {"y": found} if verb == "map" else found
 
-    with pytest.raises(ValueError, match="shorter is marked @rowwise.*returned 9 for 10"):
+    with pytest.raises(ValueError, match=r"shorter is marked @rowwise.*returned 9 for 10"):
         getattr(saved(range(10)), verb)(shorter, **TENS)
 
 

@@ -73,7 +73,7 @@ class Lookup(NamedTuple):
         """Those that hold only because of `ignore` come after those that hold exactly."""
         later = []
         for record, path in self._stored(folder, damaged):
-            match = self.observation and self.observation.compare(record, path)
+            match = self.observation.compare(record, path) if self.observation else None
             if match is None or match.is_exact:
                 yield match, record, path
             else:

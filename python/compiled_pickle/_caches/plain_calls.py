@@ -1,7 +1,7 @@
 """A call of a transform that uses no PyTorch, and so keeps the cache's own key.
 
 Its run is observed all the same, as a step after it may be a model's. Its files, its variables and
-the user's imported code count. What it changes in the program, and its draws, are left to the cache.
+the user's imported code count. Its changes to the program, and its draws, are left to the cache.
 """
 
 import contextlib

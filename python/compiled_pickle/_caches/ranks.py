@@ -37,7 +37,7 @@ class Turn:
         self._path = self._folder / "ranks" / name
 
     def earlier_record(self) -> Path | None:
-        """Return that of the rank which went first. An earlier job's note is older than this one."""
+        """Return that of the rank which went first. An earlier job has left an older note."""
         with contextlib.suppress(OSError, ValueError):
             collectives, written, record = json.loads(self._path.read_bytes())
             if collectives < self._collectives and written > IMPORT_TIME:

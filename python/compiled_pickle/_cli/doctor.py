@@ -146,12 +146,18 @@ def _version(library: str) -> str:
 
 def _apply_every_patch() -> None:
     """Import each installed library that is patched, so that every patch is tried."""
+    from .._caches import calls
+
     for event in _patches.Event:
         _patches.announce(event)
     wanted = (patches for name, patches in _patches.TABLE.items() if _patches.is_on(name))
     for module in dict.fromkeys(patch.module for patches in wanted for patch in patches):
         with contextlib.suppress(Exception):  # not installed, or not in this version
             importlib.import_module(module)
+    if calls.can_observe():
+        from .._caches.outside import readers
+
+        readers.hook_libraries()
 
 
 def _report_features() -> bool:

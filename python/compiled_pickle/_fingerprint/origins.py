@@ -50,7 +50,7 @@ def _installed_in(folder: str) -> frozenset[str]:
 
 
 def installed_root(path: str) -> str | None:
-    """Return the folder, with a separator after it, into which this file's package was installed."""
+    """Return the folder, ending in a separator, into which this file's package was installed."""
     parts = path.split(os.sep)
     for index in reversed(range(len(parts) - 1)):
         if parts[index] in _INSTALL_FOLDERS:

@@ -67,8 +67,8 @@ class Walk:
     ) -> None:
         """`name` is another name for the root in paths. `ignore` replaces the setting."""
         self.scope, self.name, self.warns = scope, name, warns
-        #: By address, attributes to count in place of an object's own. The core calls `entries_of` for
-        #: each object that is here.
+        #: By address, attributes to count in place of an object's own. The core calls `entries_of`
+        #: for each object that is here.
         self.overrides: dict[int, dict[str, Any]] = {}
         #: The user's modules that count by their source, as `lazy_imports.py` describes.
         self.by_source: set[str] = set()

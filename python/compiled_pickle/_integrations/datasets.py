@@ -185,7 +185,11 @@ def _repeat_rows(
             raise _Enough
 
     function = _after_each_call(given.get("function"), stop_if_done)
-    unstored = {"keep_in_memory": True, "load_from_cache_file": False, "cache_file_name": None}
+    unstored: dict[str, Any] = {
+        "keep_in_memory": True,
+        "load_from_cache_file": False,
+        "cache_file_name": None,
+    }
     unstored |= {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
     with contextlib.suppress(_Enough):
         getattr(dataset, verb)(**given | unstored)
@@ -326,8 +330,8 @@ def create_config_id(
     from .._caches.transforms import Cache, Transform
 
     root = step.given.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE
-    folder, prefix = os.path.join(os.path.expanduser(str(root)), "generator"), f"{config.name}-"
-    folder = None if "://" in folder else os.path.abspath(folder)
+    path, prefix = os.path.join(os.path.expanduser(str(root)), "generator"), f"{config.name}-"
+    folder = None if "://" in path else os.path.abspath(path)
     arguments = {name: config_kwargs[name] for name in sorted(config_kwargs)}
     arguments["features"] = args[0] if args else kwargs.get("custom_features")
     generator, keywords = config_kwargs["generator"], config_kwargs.get("gen_kwargs") or {}

@@ -37,7 +37,7 @@ def _mark_of_kept(key: bytes, value: bytes) -> bytes:
 
 
 def check() -> Loaded:
-    here, marks = inputs.working_folder(), set()
+    here, marks = inputs.working_folder(), set[bytes]()
     current: Inputs = {}
     outdated: Inputs = {}
     for folder, kept in list(_kept.items()):

@@ -1,4 +1,4 @@
-"""The published settings of a few libraries that can change a value, where they are not the defaults.
+"""The published settings of a few libraries that can change a value, if not at their defaults.
 
 Each is read only if its library is imported, since until then it has its default.
 """

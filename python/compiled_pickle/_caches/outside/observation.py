@@ -175,8 +175,8 @@ class Observation:
         carried.keep(kept, self.start.folder)
         for path in {path for found in all_found for path in found.too_large}:
             limits.say(
-                f"{inputs.shown(path)} is over {limits.MAX_FILE_SIZE // 2**30} GiB, so it counts by "
-                "its size and modification time, and not by its content"
+                f"{inputs.shown(path)} is over {limits.MAX_FILE_SIZE // 2**30} GiB, so it counts "
+                "by its size and modification time, and not by its content"
             )
         return self.record_of(self.inputs)
 

@@ -27,7 +27,7 @@ def _is_count(path: bytes, size: int) -> bool:
 
 def as_inputs(left: Mapping[bytes, int], places: Places, ignored: Ignored) -> Inputs:
     """`left` has the real paths that the run wrote to."""
-    found, files = {}, []
+    found, files = {}, list[bytes]()
     for path, size in left.items():
         if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size):
             continue

@@ -1,4 +1,4 @@
-"""What counts of another program that a run starts: its executable, and the files that it is given."""
+"""What counts of a program that a run starts: its executable, and the files it is given."""
 
 import os
 import shlex

@@ -34,7 +34,7 @@ def is_flat(kind: pa.DataType) -> bool:
     return not (pa.types.is_nested(_leaf(kind)) or isinstance(_leaf(kind), pa.BaseExtensionType))
 
 
-def signature(value: Any) -> Hashable:
+def signature(value: Any) -> Any:
     """Values that have the same one can share an array, and none changes its type for it."""
     if isinstance(value, list | tuple):
         kinds = frozenset(map(type, value))
@@ -45,10 +45,11 @@ def signature(value: Any) -> Hashable:
 
 
 def _kind_of(values: Any) -> str:
-    first = next((each for each in values if each is not None), None)
+    first: Any = next((each for each in values if each is not None), None)
+    torch = sys.modules.get("torch")
     if isinstance(first, numpy.ndarray):
         return _NUMPY
-    if isinstance(first, getattr(sys.modules.get("torch"), "Tensor", ())) and first.ndim:
+    if torch is not None and torch.is_tensor(first) and first.ndim:
         return _TORCH
     return _IMAGE * isinstance(first, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
@@ -60,6 +61,7 @@ def _python_values(array: pa.Array) -> list[Any]:
     if is_flat(kind) and (not is_number or _leaf(kind) in (pa.int64(), pa.float64())):
         return list(array.to_pylist())
     present = array.drop_null()
+    found: list[Any]
     if pa.types.is_struct(kind):
         fields = map(_python_values, present.flatten())
         names = [field.name for field in kind]
@@ -144,6 +146,6 @@ def are_close(first: pa.Array, second: pa.Array, *, is_loose: bool) -> bool:
         pairs = zip(first.flatten(), second.flatten(), strict=True)
         return all(are_close(*pair, is_loose=is_loose) for pair in pairs)
     if all(map(pa.types.is_floating, kinds)):
-        numbers = (x.to_numpy(zero_copy_only=False).astype(float) for x in (first, second))
-        return _floats_are_close(*numbers, _LOOSE_TOLERANCE if is_loose else _TOLERANCE)  # type: ignore[call-arg]
+        first, second = (x.to_numpy(zero_copy_only=False).astype(float) for x in (first, second))
+        return _floats_are_close(first, second, _LOOSE_TOLERANCE if is_loose else _TOLERANCE)
     return bool(first.to_pylist() == second.to_pylist())

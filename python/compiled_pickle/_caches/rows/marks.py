@@ -21,7 +21,7 @@ def rowwise(transform: _Decorated, /) -> _Decorated:
     """
     if not callable(transform):
         raise TypeError(f"rowwise takes a transform, not {transform!r}")
-    if type(transform) is MethodType:  # it takes no attribute
+    if isinstance(transform, MethodType):  # it takes no attribute
         transform = functools.partial(transform)  # type: ignore[assignment]
     try:
         setattr(transform, _ATTRIBUTE, True)

@@ -1,4 +1,4 @@
-"""Finds which columns a call reads: by watching where it is given a lazy row, else from bytecode."""
+"""Finds which columns a call reads: by watching a lazy row, or else from bytecode."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Reads(NamedTuple):
     lists: bool
 
 
-class _Watched(LazyDict):  # type: ignore[misc]
+class _Watched(LazyDict):
     """Its copies share `asked`, in which None stands for the list of columns."""
 
     def __init__(self, table: Any, formatter: Any) -> None:
@@ -70,11 +70,11 @@ class _Watched(LazyDict):  # type: ignore[misc]
         return Reads(tuple(names), None in self.asked)
 
 
-class WatchedRow(_Watched, LazyRow):  # type: ignore[misc]
+class WatchedRow(_Watched, LazyRow):
     pass
 
 
-class WatchedBatch(_Watched, LazyBatch):  # type: ignore[misc]
+class WatchedBatch(_Watched, LazyBatch):
     pass
 
 

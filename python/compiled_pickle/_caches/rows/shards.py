@@ -316,6 +316,13 @@ class Shard:
             return self._caller.indices(verdicts, indices)
         return self._deliver(pieces, row)
 
+    def _close(self) -> None:
+        """A call that has raised may have changed things, which is no fault of earlier ones."""
+        if self._recorder.pending:
+            self._flush(discards=False)
+        self._recorder.close()
+        self._matches.close()
+
     def run(self, map_shard: Callable[..., Any]) -> Iterator[Any]:
         """Yield what `Dataset._map_single` does."""
         shard = self._job["shard"]
@@ -324,12 +331,11 @@ class Shard:
         job |= {"with_indices": True, "with_rank": False}
         job |= {"input_columns": None, "remove_columns": None}
         with self._paths, contextlib.ExitStack() as ending:
-            ending.callback(lambda: (self._recorder.close(), self._matches.close()))
             with self._aside():
                 ending.enter_context(leftovers.noting(self._job.get("cache_file_name")))
                 if self._plan.folder is not None:
                     self._begin()
-            ending.callback(lambda: self._recorder.pending and self._flush(discards=False))
+            ending.callback(self._close)
             for rank, is_done, content in map_shard(**job):
                 if is_done:
                     if self._recorder.pending:

@@ -12,7 +12,8 @@ _MAX_LINE, _BLOCK = 2**16, 2**20
 
 
 def growth(change: Change) -> int | None:
-    old, new = 0 if change.old is ABSENT else change.old, change.new
+    old: Any = 0 if change.old is ABSENT else change.old
+    new = change.new
     if type(old) is int and type(new) is int:
         return new - old
     if change.slot == CONTENTS and type(new) is list and len(new) > len(old):

@@ -136,7 +136,9 @@ class Restoration:
             raise MismatchError
         reader = Reader(holder_at, data)
         assignments = [reader.read_change(holder_at(at), change) for at, change in effects.data]
-        places = [(holder_at(at), Slot(s[0], reader.read(s[1])), *r) for at, s, *r in effects.loads]
+        places: list[Any] = [
+            (holder_at(at), Slot(s[0], reader.read(s[1])), *r) for at, s, *r in effects.loads
+        ]
         _assign(assignments, self._undo)
         process.apply(changes)
         changed = {id(holder) for holder, _, _ in assignments}

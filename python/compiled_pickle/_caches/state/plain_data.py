@@ -94,7 +94,7 @@ class Writer:
             return ["existing", self._existing[id(value)]]
         if id(value) in self._written:
             return ["again", self._written[id(value)][0]]
-        if kind is type and _CLASSES.get(value.__name__) is value:
+        if kind is type and value in _CLASSES.values():
             return ["class", value.__name__]
         if kind in _TEXTS and type(getattr(value, "tzinfo", None)) in (
             type(None),

@@ -111,7 +111,7 @@ def positions() -> dict[str, Position]:
 
 def position_of(name: str) -> Position:
     """Starts CUDA if the name is that of a device."""
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     is_cuda = torch is not None and name.startswith(CUDA)
     if is_cuda and not torch.cuda.is_initialized() and torch.cuda.is_available():
         torch.cuda.init()

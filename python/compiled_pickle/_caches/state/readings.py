@@ -111,7 +111,7 @@ class KeyWalk(Walk):
                 found[slot], self.holders[load] = load, holder
         return found
 
-    def entries_of(self, holder: object, entries: Any) -> Any:
+    def entries_of(self, holder: Any, entries: Any) -> Any:
         if id(holder) not in self.overrides:
             return entries
         stand_ins = self._stand_ins(holder)
@@ -236,6 +236,6 @@ class Reading:
 
 
 def of_module(name: str, outer: Reading) -> Reading:
-    """For a module that counts by its source in `outer`, which therefore has none of its objects."""
+    """For a module that counts by its source in `outer`, which thus has none of its objects."""
     view = dataclasses.replace(outer.view, counts={}, only={}, warns=False)
     return Reading(Unseen(sys.modules[name]), view, outer.walk.digests)

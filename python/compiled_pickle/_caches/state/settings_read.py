@@ -106,7 +106,7 @@ class _Search:
         self.doubtful: list[Any] = list(uses.exposed)
         #: The dicts that are unpacked as keywords.
         self.unpacked: set[int] = set()
-        self._is_users = functools.cache(_has_only_users_code)
+        self._is_users: Any = functools.cache(_has_only_users_code)
 
     def _is_followed(self, value: object) -> bool:
         if self._is_users(type(value)):

@@ -217,7 +217,7 @@ def _belongs_to_process(value: object) -> bool:
 
 def holders_among(objects: list[Any]) -> list[Any]:
     """Return those that can change, with the cells and globals of the functions among them."""
-    is_value = functools.cache(lambda kind: hashes_by_value(kind) and not is_users_class(kind))
+    is_value: Any = functools.cache(lambda kind: hashes_by_value(kind) and not is_users_class(kind))
     found: list[Any] = []
     for value in objects:
         kind = type(value)

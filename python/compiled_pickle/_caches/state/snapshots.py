@@ -199,7 +199,7 @@ class Snapshot:
         return list(places.values())
 
     def _parents(self) -> dict[int, tuple[Any, str]]:
-        """By the address of each object: what holds it, and the step from there as it is written."""
+        """By the address of each object: what holds it, and the step from there as written."""
         found: dict[int, tuple[Any, str]] = {}
         holders = set(map(id, self.reading.holders))
         for holder in sorted(self.reading.holders, key=lambda each: not slots.is_namespace(each)):

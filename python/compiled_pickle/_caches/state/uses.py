@@ -120,9 +120,9 @@ def _place_of(value: Any, step: Slot) -> tuple[Any, Slot] | None:
     cls = value if issubclass(kind, type) else kind
     if kind not in (SimpleNamespace, FunctionType) and not is_users_class(cls):
         is_record = is_namespace_class(kind) or hasattr(kind, "__dataclass_fields__")
-        is_plain = kind.__getattribute__ is object.__getattribute__ and not hasattr(
-            inspect.getattr_static(kind, step.name, None), "__get__"
-        )
+        is_plain = "__getattribute__" not in {
+            n for base in kind.__mro__[:-1] for n in vars(base)
+        } and not hasattr(inspect.getattr_static(kind, step.name, None), "__get__")
         is_missing = step.name not in slots.attributes(value) and hasattr(kind, "__getattr__")
         return (value, step) if is_record and is_plain and not is_missing else None
     if step.name in slots.attributes(value):
