@@ -22,7 +22,7 @@ def rowwise(transform: _Decorated, /) -> _Decorated:
     if not callable(transform):
         raise TypeError(f"rowwise takes a transform, not {transform!r}")
     if isinstance(transform, MethodType):  # it takes no attribute
-        transform = functools.partial(transform)  # type: ignore[assignment]
+        transform = functools.partial(transform)
     try:
         setattr(transform, _ATTRIBUTE, True)
     except (AttributeError, TypeError):
