@@ -16,6 +16,7 @@
 #include "reduce/record_format.h"
 #include "replay/guards.h"
 #include "rows/digests.h"
+#include "rows/index.h"
 #include "workers/ram_files.h"
 
 static int check_bindings(PyObject *bindings)
@@ -95,7 +96,8 @@ static int exec_module(PyObject *module)
     PyMethodDef *tables[] = {record_format_methods, recognise_methods,   function_methods,
                              module_methods,        in_place_methods,    pickler_hook_methods,
                              deepcopy_methods,      fingerprint_methods, memory_methods,
-                             key_methods,           ram_file_methods,    row_methods};
+                             key_methods,           ram_file_methods,    row_methods,
+                             index_methods};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return -1;

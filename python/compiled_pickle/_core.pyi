@@ -182,6 +182,13 @@ def digest_rows(exported: tuple[Any, Any], salt: bytes, positions: Buffer, /) ->
     """Return 16 bytes for each of `positions`, which are 64-bit. `exported` is what a record
     batch's `__arrow_c_array__` gives. Raises TypeError for a layout that it cannot read."""
 
+def index_keys(keys: Buffer, links: Buffer, /) -> None:
+    """Fill `links`, which has two 32-bit numbers for each key of 16 bytes."""
+
+def match_keys(keys: Buffer, links: Buffer, outputs: Buffer, stored: Buffer, /) -> bytes:
+    """Return pairs of 32-bit indexes, into `keys` and `stored`, at which the two are equal. Only
+    keys whose number in `outputs` is -1 take part, each at most once."""
+
 def create_ram_file(name: str, /) -> int: ...
 def seal_ram_file(descriptor: int, /) -> None: ...
 

@@ -11,29 +11,26 @@ import tempfile
 import time
 from pathlib import Path
 
+import embedders
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
 ROUNDS = 3
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RUNS = {
+    "passages": "MiniLM, loaded lazily, on 1,024 passages",
+    "paths": "One small file a row, for 100,000 rows",
+    "texts": "Tokenizing 50,000 passages",
+}
+MODES = {"unobserved": {"observe": False}, "observed": {"row_cache_size": 0}, "default": {}}
 
 
 @functools.cache
 def minilm():
-    from transformers import AutoModel, AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
+    return embedders.Embedder()
 
 
 def embed(batch):
-    import torch
-
-    tokenizer, model = minilm()
-    tokens = tokenizer(
-        batch["text"], padding=True, truncation=True, max_length=64, return_tensors="pt"
-    )
-    with torch.no_grad():
-        return {"embedding": model(**tokens).last_hidden_state.mean(1).numpy()}
+    return minilm()(batch)
 
 
 def read(row, scale):
@@ -44,42 +41,73 @@ def read(row, scale):
 def transform(name):
     import datasets
     import torch
+    from transformers import AutoTokenizer
 
     rows = datasets.load_from_disk(name)
     if name == "passages":
         return functools.partial(rows.map, embed, batched=True, batch_size=32)
+    if name == "texts":
+        tokenizer = AutoTokenizer.from_pretrained(embedders.MINILM)
+        return functools.partial(rows.map, lambda batch: tokenizer(batch["text"]), batched=True)
     return functools.partial(rows.map, read, fn_kwargs={"scale": torch.ones(1)})
 
 
-def measure(name, mode):
+def first_run(name, mode):
     import compiled_pickle
     import datasets
     import transformers.models.bert.modeling_bert  # noqa: F401
 
-    datasets.disable_progress_bars()
-    compiled_pickle.configure(observe=mode != "unobserved")
+    compiled_pickle.configure(**MODES[mode])
     run = transform(name)
-    if mode == "hit":
-        paths = list(datasets.load_from_disk(name)["path"])
-        times = [best_time(run), best_time(lambda: all(map(os.stat, paths)))]
-    else:
-        datasets.load_from_disk(name).cleanup_cache_files()
-        shutil.rmtree(Path(name, "compiled_pickle"), ignore_errors=True)
-        start = time.perf_counter()
-        run()
-        times = time.perf_counter() - start
-    print(json.dumps(times))
+    datasets.load_from_disk(name).cleanup_cache_files()
+    shutil.rmtree("cache", ignore_errors=True)
+    start = time.perf_counter(), time.process_time()
+    run()
+    return time.perf_counter() - start[0], time.process_time() - start[1]
+
+
+def hit():
+    import compiled_pickle  # noqa: F401
+    import datasets
+
+    run, paths = transform("paths"), list(datasets.load_from_disk("paths")["path"])
+    run()
+    return best_time(run), best_time(lambda: all(map(os.stat, paths)))
+
+
+def between_runs():
+    """A fork that makes a run, and so has the hooks, takes turns with one that has no import."""
+    import datasets
+    import pyarrow
+
+    paths = list(datasets.load_from_disk("paths")["path"][:2000])
+    calls = "`os.stat`", "`open`", "`open` in native code"
+
+    def times():
+        ways = os.stat, lambda path: open(path, "rb").close(), lambda p: pyarrow.OSFile(p).close()
+        return [best_time(lambda way=way: list(map(way, paths)), 0.3) for way in ways]
+
+    found = {False: [], True: []}
+    for is_ours in (False, True) * ROUNDS:
+        if (child := os.fork()) == 0:
+            if is_ours:
+                import compiled_pickle  # noqa: F401
+
+                small = datasets.load_from_disk("paths").select(range(2))
+                small.map(lambda row: read(row, None), load_from_cache_file=False)
+            Path("times.json").write_text(json.dumps(times()))
+            os._exit(0)
+        os.waitpid(child, 0)
+        found[is_ours].append(json.loads(Path("times.json").read_text()))
+    stock, ours = (map(min, zip(*found[each], strict=True)) for each in (False, True))
+    return {name: b / a for name, a, b in zip(calls, stock, ours, strict=True)}
 
 
 def prepare():
-    from pydoc_data.topics import topics
-
     import datasets
 
-    paragraphs = [
-        each for text in topics.values() for each in text.split("\n\n") if len(each) > 200
-    ]
-    datasets.Dataset.from_dict({"text": paragraphs[:512]}).save_to_disk("passages")
+    datasets.Dataset.from_dict({"text": embedders.passages(1024)}).save_to_disk("passages")
+    datasets.Dataset.from_dict({"text": embedders.passages(50_000)}).save_to_disk("texts")
     paths = [Path(f"files/{index // 1000}/{index}.txt").absolute() for index in range(FILES)]
     for index, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,26 +116,32 @@ def prepare():
 
 
 def main():
-    rows = []
-    titles = {"passages": "MiniLM, loaded lazily, on 512 passages", "paths": "One small file a row"}
-    for name, title in titles.items():
-        modes = ("unobserved", "observed")
-        rounds = [[in_new_process(__file__, name, mode) for mode in modes] for _ in range(ROUNDS)]
-        without, observed = map(min, zip(*rounds, strict=True))
-        rows.append(
-            [title, duration(without), duration(observed), f"{observed / without - 1:+.1%}"]
-        )
-    print_table(["First run", "`observe=False`", "Observed", "Cost"], rows)
-    hit, stat = in_new_process(__file__, "paths", "hit")
+    table = []
+    for name, title in RUNS.items():
+        modes = list(MODES)[: 2 if name == "texts" else 3]
+        rounds = [
+            [in_new_process(__file__, "first_run", name, x) for x in modes] for _ in range(ROUNDS)
+        ]
+        base, *others = ([*map(min, zip(*x, strict=True))] for x in zip(*rounds, strict=True))
+        costs = [f"{wall / base[0] - 1:+.1%}, {cpu / base[1] - 1:+.1%}" for wall, cpu in others]
+        table.append([title, duration(base[0]), *costs, ""][:4])
+    print_table(["First run", "`observe=False`", "Observed: wall, CPU", "And rows stored"], table)
+    checked, stat = in_new_process(__file__, "hit")
     header = [f"A hit on {FILES:,} files", "`os.stat` on each", "Ratio"]
-    print_table(header, [[duration(hit), duration(stat), f"{hit / stat:.2f}x"]])
+    print_table(header, [[duration(checked), duration(stat), f"{checked / stat:.2f}x"]])
+    ratios = in_new_process(__file__, "between_runs")
+    print_table(
+        ["Between runs, over stock", *ratios], [["", *(f"{x:.2f}x" for x in ratios.values())]]
+    )
 
 
 if __name__ == "__main__":
-    if child_arguments():
-        measure(*child_arguments())
+    if arguments := child_arguments():
+        print(json.dumps(globals()[arguments[0]](*arguments[1:])))
     else:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
+            os.environ["HF_DATASETS_CACHE"] = f"{folder}/cache"
+            os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
             prepare()
             main()

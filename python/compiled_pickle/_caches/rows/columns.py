@@ -75,21 +75,26 @@ def _python_values(array: pa.Array) -> list[Any]:
     return [next(values) if is_valid else None for is_valid in array.is_valid().to_pylist()]
 
 
-def _as_array(value: pa.Scalar) -> Any:
+def _as_array(value: pa.Scalar, kind: str) -> Any:
+    """One that is ragged or has gaps can only have been made of lists."""
     items, shape = value.values, [len(value.values)]
-    while _is_list(items.type):
-        shape.append(len(items[0]) if len(items) else 0)
+    while _is_list(items.type) and not items.null_count:
+        if len(lengths := items.value_lengths().unique()) > 1:
+            break
+        shape.append(lengths[0].as_py() if len(lengths) else 0)
         items = items.flatten()
-    return items.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
+    if pa.types.is_nested(items.type) or items.null_count:
+        return _python_values(value.values)
+    found = items.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
+    return sys.modules["torch"].from_numpy(found) if kind == _TORCH else found
 
 
 def values_of(array: pa.Array, kind: str) -> list[Any]:
     if kind == _IMAGE:
         return [each and Image().decode_example(each) for each in array.to_pylist()]
-    if not kind:
+    if not kind or not _is_list(array.type):
         return _python_values(array)
-    convert = sys.modules["torch"].from_numpy if kind == _TORCH else numpy.asarray
-    return [convert(_as_array(each)) if each.is_valid else None for each in array]
+    return [_as_array(each, kind) if each.is_valid else None for each in array]
 
 
 class Converter:

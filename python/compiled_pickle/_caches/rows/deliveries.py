@@ -34,7 +34,7 @@ class Delivery:
             return {}
         table = pa.Table.from_batches([each.batch for each in pieces])
         names = (f.name for f in table.schema if self._first_types.get(f.name) == f.type)
-        return {name: table[name].combine_chunks() for name in names}
+        return {name: table[name] for name in names}
 
     def _values(self, name: str, pieces: list[Piece], row: Any) -> Any:
         if len(pieces) == 1:

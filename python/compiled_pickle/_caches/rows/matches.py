@@ -9,13 +9,13 @@ from typing import Any
 import numpy
 import pyarrow as pa
 
-from ... import _outside
+from ... import _core, _outside
 from .. import records
 from ..outside import inputs, moves
 from ..outside.inputs import Changes, Inputs
 from . import files
 from .blocks import Block
-from .keys import WORD, Keys
+from .keys import Keys
 from .outputs import Layout, Output, Piece
 from .reads import Reads
 
@@ -27,22 +27,16 @@ _NONE = -1
 
 
 class _Wanted:
-    """The shard's keys, in an order in which they can be searched. Equal ones lie together."""
+    """The shard's keys, for one set of columns."""
 
-    def __init__(self, found: Any) -> None:
-        self._units = numpy.argsort(found[:, 0]).astype(numpy.uint32)
-        self._high, self._low = found[self._units, 0], found[self._units, 1]
+    def __init__(self, keys: Any) -> None:
+        self._keys, self._links = keys, numpy.empty(2 * len(keys), numpy.int32)
+        _core.index_keys(keys, self._links)
 
-    def among(self, stored: Any) -> tuple[Any, Any]:
-        """Return the units whose keys are in `stored`, and the index there of each."""
-        high, indexes = numpy.unique(stored[:, 0], return_index=True)
-        starts = numpy.searchsorted(self._high, high)
-        counts = numpy.searchsorted(self._high, high, "right") - starts
-        places = numpy.repeat(starts - (numpy.cumsum(counts) - counts), counts)
-        places += numpy.arange(len(places))
-        indexes = numpy.repeat(indexes, counts)
-        is_equal = self._low[places] == stored[indexes, 1]
-        return self._units[places[is_equal]], indexes[is_equal]
+    def among(self, stored: bytes, output_of: Any) -> Any:
+        """Return the units without a match whose keys are in `stored`, and the index of each."""
+        pairs = _core.match_keys(self._keys, self._links, output_of, stored)
+        return numpy.frombuffer(pairs, numpy.int32).reshape(-1, 2).T
 
 
 class Matches:
@@ -97,7 +91,8 @@ class Matches:
         if about.header["state"] != state:
             return
         first, mapped, shared = len(self._outputs), None, Inputs()
-        with contextlib.suppress(files.DamageError):
+        opening = Inputs()
+        with contextlib.suppress(files.DamageError, OSError):
             opening = self._now(_outside.unpack(about.read(descriptor, "inputs")), about)
             for frame in frames:
                 if "layout" not in frame.header:  # all the calls after it depend on these
@@ -125,10 +120,10 @@ class Matches:
             self._wanted[layout.reads] = _Wanted(self._keys.of(layout.reads, everything))
         if layout.reads not in self._wanted or not layout.suits(self._removed):
             return (), ()
-        stored = numpy.frombuffer(frame.read(descriptor, "keys"), WORD).reshape(-1, 2)
-        units, indexes = self._wanted[layout.reads].among(stored)
-        is_new = (self._output_of[units] == _NONE) & ((units == 0) | (not layout.is_first))
-        return units[is_new], indexes[is_new]
+        units, indexes = self._wanted[layout.reads].among(
+            frame.read(descriptor, "keys"), self._output_of
+        )
+        return (units[units == 0], indexes[units == 0]) if layout.is_first else (units, indexes)
 
     def _search_block(
         self, frame: files.Frame, descriptor: int, mapped: Any, about: files.Frame

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import xxhash
-
 from ..._fingerprint.unreadable import is_refusal
 from ..outside.collectors import Collector
 from ..outside.findings import Findings
@@ -123,7 +121,7 @@ class Shard:
             self._job["shard"].format["format_kwargs"].get("transform"),
         )
         arguments = {"fn_kwargs": caller.keywords, "format": formatter}
-        transform = Transform("", caller.function, arguments, caller.keywords, "", print)
+        transform = Transform("", caller.function, arguments, caller.keywords, "", lambda _: None)
         self._steadiness = Steadiness(transform, self._collector.watch.library_variables)
         self._search()
 
@@ -213,7 +211,11 @@ class Shard:
         with self._aside():
             assert self._steadiness is not None
             self._ready |= self._pieces_of(made)
-            self._steadiness.check({self.tally.calls, self.tally.rows})
+            numbers = {self.tally.calls, self.tally.rows}
+            if self.tally.calls > 1:
+                self._steadiness.check(numbers)
+            elif self._steadiness.after_first_call(numbers).has_loaded:
+                raise UnsteadyError("a call that changed nothing before has done so now")
             own = self._recorder.settle()
             for unit in made.units:
                 del self._ready[unit]
@@ -235,8 +237,8 @@ class Shard:
         with self._aside():
             steadiness = self._steadiness
             assert steadiness is not None
-            if state := steadiness.after_first_call({self.tally.calls, self.tally.rows}):
-                self._recorder.state = xxhash.xxh3_128_hexdigest(ascii(state).encode())
+            if state := steadiness.after_first_call({self.tally.calls, self.tally.rows}).state:
+                self._recorder.state = state
                 made.output.layout = made.output.layout._replace(is_first=not self._is_rowwise)
                 self._recorder.share(Named(steadiness.objects))
                 self._search()

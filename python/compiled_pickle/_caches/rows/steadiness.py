@@ -6,7 +6,9 @@ so weights are judged by their version counters and not read.
 
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
+
+import xxhash
 
 from ..._fingerprint.walks import reached_by
 from ..._torch import distributed
@@ -25,6 +27,15 @@ from ..transforms import Transform, without_counts
 
 class UnsteadyError(Exception):
     """Its message follows "since"."""
+
+
+class Start(NamedTuple):
+    """How the first call has left the transform."""
+
+    #: Tells that state from any other. Empty if it is the one that the transform's key names.
+    state: str
+    #: False if it has only imported modules, set variables or switched a mode.
+    has_loaded: bool
 
 
 def _collectives() -> int:
@@ -117,18 +128,20 @@ class Steadiness:
         if names := self._changed():
             raise UnsteadyError(f"it changes {names[0]}")
 
-    def after_first_call(self, numbers: Collection[int]) -> list[Any]:
-        """The first call may load or prepare things, as every run makes it. If it has, return what
-        tells the state that the later calls begin in from any other."""
+    def after_first_call(self, numbers: Collection[int]) -> Start:
+        """The first call may load or prepare things, as every run makes it."""
         self._check_lasting(numbers)
         if not self._changed():
             self._check_draws()
-            return []
-        changes = self._process.changes(self._of_libraries)
+            return Start("", has_loaded=False)
+        before = [part.reading.digest for part in self._snapshots]
+        variables = self._process.changes(self._of_libraries).variables
         self._reading = self._reading.again(self._digests())  # this reads the new weights
         self._begin()
-        state = [[part.reading.digest for part in self._snapshots], *changes[:2]]
+        after = [part.reading.digest for part in self._snapshots]
         self._weights |= {id(x): (x, version_of(x)) for x in filter(is_weight, self.objects)}
         self._reading = self._reading.again(self._digests())
         self._begin()
-        return state
+        state = xxhash.xxh3_128_hexdigest(ascii([after, variables]).encode())
+        is_same = after == before and not variables
+        return Start("" if is_same else state, has_loaded=after[: len(before)] != before)

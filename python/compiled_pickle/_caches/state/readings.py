@@ -111,17 +111,19 @@ class KeyWalk(Walk):
                 found[slot], self.holders[load] = load, holder
         return found
 
+    def _narrowed(self, holder: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
+        names = self.view.only[id(holder)][1]
+        if type(holder) is dict:
+            return {name: entries[name] for name in sorted(names, key=repr) if name in entries}
+        unread = slots.attributes(holder).keys() - names
+        return {name: value for name, value in entries.items() if name not in unread}
+
     def entries_of(self, holder: Any, entries: Any) -> Any:
         if id(holder) not in self.overrides:
             return entries
         stand_ins = self._stand_ins(holder)
         if id(holder) in self.view.only and not stand_ins and isinstance(entries, dict):
-            names = self.view.only[id(holder)][1]
-            own = holder if type(holder) is dict else slots.attributes(holder)
-            entries = super().entries_of(holder, entries)
-            return {
-                name: value for name, value in entries.items() if name in names or name not in own
-            }
+            return self._narrowed(holder, super().entries_of(holder, entries))
         items = {slot.name: new for slot, new in stand_ins.items() if slot.kind == "["}
         if isinstance(entries, list):
             if CONTENTS in stand_ins:

@@ -88,10 +88,6 @@ def _is_config(value: object) -> bool:
     return kind is SimpleNamespace or is_namespace_class(kind) or dataclasses.is_dataclass(kind)
 
 
-def _entries(holder: Any) -> dict[Any, Any]:
-    return holder if type(holder) is dict else slots.attributes(holder)
-
-
 def _slot(holder: object, name: Any) -> Slot:
     return Slot("[" if type(holder) is dict else ".", name)
 
@@ -126,9 +122,15 @@ class _Search:
             self.ways.add(id(dict_of(value)))
             if any(str(slot.name).startswith("__") for slot in self._uses.read_of(value)):
                 self.doubtful.append(value)
-            for name, each in _entries(value).items():
+            for name, each in self._entries(value).items():
                 if id(each) in self._reached:
                     pending.append(self._through(value, _slot(value, name), each))
+
+    def _entries(self, holder: Any) -> dict[Any, Any]:
+        """A dict may be a large table. What the code does not name in it is left as in doubt."""
+        if type(holder) is not dict:
+            return slots.attributes(holder)
+        return {slot.name: slots.get(holder, slot) for slot in self._uses.read_of(holder)}
 
     def _through(self, holder: Any, slot: Slot, value: Any) -> Any:
         if self._uses.is_in_doubt(holder, slot):
