@@ -2,6 +2,8 @@
 #include "state.h"
 
 #include "checkpoint/keys.h"
+#include "checkpoint/opcodes.h"
+#include "checkpoint/outline.h"
 #include "fingerprint/enums.h"
 #include "fingerprint/fingerprint.h"
 #include "fingerprint/memory.h"
@@ -94,7 +96,8 @@ static int exec_module(PyObject *module)
     PyMethodDef *tables[] = {record_format_methods, recognise_methods,   function_methods,
                              module_methods,        in_place_methods,    pickler_hook_methods,
                              deepcopy_methods,      fingerprint_methods, memory_methods,
-                             key_methods,           ram_file_methods};
+                             key_methods,           opcode_methods,      outline_methods,
+                             ram_file_methods};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return -1;

@@ -33,7 +33,7 @@ from compiled_pickle import (
     state_dict,
 )
 from compiled_pickle._checkpoint.files import contents, formats, repair
-from compiled_pickle._checkpoint.files.pickle_scan import FormatError
+from compiled_pickle._checkpoint.files.errors import FormatError
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
 
@@ -99,7 +99,8 @@ def try_checkpoint(path):
     except repair.FileError:
         assert path.read_bytes() == before
     else:
-        formats.read(path)
+        with path.open("rb") as file:
+            formats.read(path, file)
 
 
 def try_manifest(path):

@@ -167,9 +167,9 @@ def test_the_manual_lists_every_name_that_a_stored_file_holds():
     names = set()
     for path in (path for folder in FOLDERS for path in folder.glob("*.pkl")):
         with path.open("rb") as file:
-            items = pickle_scan.scan(file).items
-        names |= {item.value for item in items if item.kind == "global"}
-        nested = (item.value for item in items if isinstance(item.value, bytes))
+            items = pickle_scan.Scan(file, 0, path.stat().st_size).items
+            names |= {item.value for item in items if item.kind == "global"}
+            nested = [item.value for item in items if isinstance(item.value, bytes)]
         names |= {
             "compiled_pickle._torch.pickling.shapes_spec.load_expression"
             for data in nested

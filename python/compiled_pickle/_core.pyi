@@ -1,6 +1,7 @@
 import pickle
+from array import array
 from collections.abc import Callable, Container
-from typing import Any, Literal, final
+from typing import Any, BinaryIO, Literal, final
 
 from typing_extensions import TypedDict, Unpack
 
@@ -178,6 +179,15 @@ def still_holds(owner: object, values: tuple[object, ...], /) -> bool: ...
 def plain_key(
     key: str, wrappers: Container[str] | None = None, *, of_module: bool = False
 ) -> str: ...
+def skim_pickle(file: BinaryIO, origin: int, size: int, /) -> tuple[int, bool]:
+    """Return a pickle's length, at most `size`, and whether it has persistent ids."""
+
+def outline_pickle(
+    file: BinaryIO, origin: int, size: int, found: array[int], budget: int, /
+) -> tuple[int, bytearray, bytearray, bytearray, bytearray, bytearray]:
+    """Return the root, nodes, edges, marked nodes, persistent ids and frames, as outline.c lays
+    them out. Raise OverflowError if that takes more than `budget` bytes."""
+
 def create_ram_file() -> int: ...
 def seal_ram_file(descriptor: int, /) -> None: ...
 

@@ -78,10 +78,14 @@ def test_names_stay_beside_a_model_that_torch_alone_pickled(run, fork_program):
         (r"^_orig_mod\.", r"^_orig_mod\."),
         (r"^(_orig_mod\.)?layers\..*", r"^(_orig_mod\.)?layers\..*"),
         (r"my_orig_mod\.a", r"my_orig_mod\.a"),
+        (r"_orig_mod\.layers\.\d+\.k", r"_orig_mod\.layers\.\d+\.k"),
+        ("_orig_mod.decoder.*", "_orig_mod.decoder.*"),
+        (r"_orig_mod\.layers\.(", r"_orig_mod\.layers\.("),
     ],
 )
 def test_patterns(run, pattern, repaired):
-    save({NAME: ONE, "pattern": pattern}, "model.pt")
+    names = ["_orig_mod.layers.0.q", "a._orig_mod._orig_mod.encoder.weight"]
+    save({"model": dict.fromkeys(names, ONE), "pattern": pattern}, "model.pt")
     run("repair", "model.pt")
     assert load("model.pt")["pattern"] == repaired
 
@@ -101,7 +105,7 @@ def test_settings_change_with_the_weights_and_keep_their_layout(run, weights, na
     Path(name).write_bytes(text.replace("@", "_orig_mod.").encode())
     before = snapshot()
     assert "passed over" in run("repair", ".").out and snapshot() == before
-    save({NAME: ONE}, weights)
+    save({NAME: ONE, "_orig_mod.encoder.bias": ONE}, weights)
     run("repair", ".")
     assert Path(name).read_bytes() == text.replace("@", "").encode()
 

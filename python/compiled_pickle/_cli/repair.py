@@ -31,13 +31,14 @@ def _report(plan: Plan, is_dry: bool) -> None:
     if plan.checkpoint is None:
         return
     where = f", written to {target}" if target and not is_dry else ""
-    if not plan.renames:
-        say(f"{source}: clean{where}")
-        return
     count = f"{len(plan.renames)} key{'s' if len(plan.renames) > 1 else ''}"
-    say(f"{source}: {'would rename' if is_dry else 'renamed'} {count}{where}")
+    outcome = f"{'would rename' if is_dry else 'renamed'} {count}" if plan.renames else "clean"
+    say(f"{source}: {outcome}{where}")
     for old, new in plan.renames.items() if is_dry else ():
         say(f"  {old} -> {new}")
+    if plan.unmatched:
+        more = f" and {len(plan.unmatched) - 1} more" if len(plan.unmatched) > 1 else ""
+        say(f"  left, as naming nothing in the checkpoint: {min(plan.unmatched)[:80]!r}{more}")
 
 
 def _repair_together(plans: list[Plan], is_dry: bool) -> bool:

@@ -4,24 +4,9 @@ Tensors are never decoded: their bytes are copied as they are.
 """
 
 import dataclasses
-import shutil
-from collections.abc import Callable
-from typing import BinaryIO
 
-from .pickle_scan import FormatError, Scan
-
-_COPY_BYTES = 4 << 20
-
-#: Writes a repaired copy, from the original at its start to a new file.
-Writer = Callable[[BinaryIO, BinaryIO], None]
-
-
-class ForeignError(FormatError):
-    """The file is not a checkpoint at all."""
-
-
-def copy(source: BinaryIO, target: BinaryIO) -> None:
-    shutil.copyfileobj(source, target, _COPY_BYTES)
+from .pickle_scan import Scan
+from .streams import Writer
 
 
 @dataclasses.dataclass
@@ -29,17 +14,12 @@ class Checkpoint:
     format: str
     renames: dict[str, str]
     write: Writer
-    scan: Scan | None = None
+    scan: Scan | None = None  # which can be used only while the file is open
     obstacle: str | None = None  # why the renames must not be made
     has_weights: bool = True  # if not, its names refer to the weights in another file
     #: If it holds a whole compiled model, whose names cannot change: those within its wrappers.
     model_names: frozenset[str] | None = None
-
-
-def splice(start: int, end: int, replacement: bytes) -> Writer:
-    def write(source: BinaryIO, target: BinaryIO) -> None:
-        target.write(source.read(start) + replacement)
-        source.seek(end)
-        copy(source, target)
-
-    return write
+    #: The prefixed names that it defines, such as the keys of its tensors.
+    names: frozenset[str] = frozenset()
+    #: Strings that look like prefixed names or patterns, but stay, as they refer to none.
+    unmatched: frozenset[str] = frozenset()

@@ -8,8 +8,9 @@ from ..._kernels.replay import payload as frames
 from ..._torch.names import CHILDREN, ORIGINAL, STOCK_WRAPPER
 from ..._torch.state_dicts import METADATA
 from ..compilation import KEY
-from . import formats
-from .pickle_scan import FormatError, Item, paths
+from . import formats, streams
+from .errors import FormatError
+from .pickle_scan import Item, paths
 
 _CORE = "compiled_pickle._core."
 _SHAPES = {
@@ -102,17 +103,15 @@ def _described(payload: bytes) -> dict[str, Any]:
     return (frames if frames.is_frames(payload) else bundle).describe(payload)
 
 
-def contents(path: Path) -> dict[str, Any]:
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.peek(len(archive.MAGIC)).startswith(archive.MAGIC):
-                return _kernel_file_contents(path, file)
-    checkpoint = formats.read(path, plain_pickles=True)
+def _checkpoint_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
+    checkpoint = formats.read(path, file, plain_pickles=True)
     compiled: list[dict[str, Any]] = []
     payloads: dict[Item, None] = {}
     seen: set[Item | None] = {None}
-    root = checkpoint.scan.root if checkpoint.scan else Item("atom")
-    for item, spell in paths(root, lambda name: name in (CHILDREN, ORIGINAL)):
+    roots = [checkpoint.scan.root] if checkpoint.scan and checkpoint.scan.root else []
+    for item, spell in paths(roots, lambda item: item.is_marked, (CHILDREN, ORIGINAL).__contains__):
+        if not item.is_marked:
+            continue
         if item.callee in _SHAPES and item.arguments:
             compiled.append(
                 _entry(spell(), _SHAPES[item.callee], _record_fields(item.arguments[0]))
@@ -134,3 +133,10 @@ def contents(path: Path) -> dict[str, Any]:
         "prefixed_keys": list(checkpoint.renames),
         "kernels": [_described(_payload(item)) for item in payloads],
     }
+
+
+def contents(path: Path) -> dict[str, Any]:
+    with streams.opened(path) as file:
+        is_kernels = file.read(len(archive.MAGIC)) == archive.MAGIC
+        file.seek(0)
+        return (_kernel_file_contents if is_kernels else _checkpoint_contents)(path, file)

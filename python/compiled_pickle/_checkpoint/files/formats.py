@@ -1,10 +1,13 @@
 """Tells which kind of checkpoint a file is, and reads it."""
 
-import mmap
+import dataclasses
 import struct
 from pathlib import Path
+from typing import BinaryIO
 
-from .checkpoint import Checkpoint, ForeignError, copy
+from . import streams
+from .checkpoint import Checkpoint
+from .errors import ForeignError
 from .json_files import MAX_JSON_BYTES, is_index, read_index, read_safetensors
 from .stable_baselines import is_agent, read_agent
 from .torch_files import is_legacy, read_pickles, read_zip
@@ -15,32 +18,39 @@ _DISTRIBUTED = (
 )
 
 
-def _read_distributed(view: mmap.mmap) -> Checkpoint:
+def _read_distributed(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     """Its data files are archives laid end to end, at offsets that this, its .metadata, lists."""
-    found = read_pickles(view)
-    obstacle = _DISTRIBUTED if found.renames else None
-    return Checkpoint(
-        "torch.distributed.checkpoint", found.renames, copy, obstacle=obstacle, has_weights=False
+    found = read_pickles(file, beside)
+    return dataclasses.replace(
+        found,
+        format="torch.distributed.checkpoint",
+        write=streams.copy,
+        obstacle=_DISTRIBUTED if found.renames else None,
+        has_weights=False,
     )
 
 
-def read(path: Path, *, plain_pickles: bool = False) -> Checkpoint:
-    """The format is told by the content, whatever the extension, except for a shard index."""
+def read(
+    path: Path, file: BinaryIO, beside: frozenset[str] = frozenset(), *, plain_pickles: bool = False
+) -> Checkpoint:
+    """The format is told by the content, whatever the extension, except for a shard index.
+
+    Args:
+        beside: The names that other files of the same checkpoint define.
+    """
     if is_index(path):
-        return read_index(path)
+        return read_index(file, beside)
     if path.suffix == ".distcp":
         raise ForeignError("it is part of a torch.distributed.checkpoint folder; name the folder")
-    with open(path, "rb") as file:
-        head = file.read(512)
-        if not head:
-            raise ForeignError("it is empty")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            if head[8:9] == b"{" and struct.unpack("<Q", head[:8])[0] <= MAX_JSON_BYTES:
-                return read_safetensors(view)
-            if head.startswith(b"PK\x03\x04"):
-                return read_agent(file) if is_agent(file) else read_zip(file, head)
-            if path.name == ".metadata" and head.startswith(b"\x80"):
-                return _read_distributed(view)
-            if is_legacy(head) or (plain_pickles and head.startswith(b"\x80")):
-                return read_pickles(view)
+    head = streams.read_at(file, 0, 512)
+    if not head:
+        raise ForeignError("it is empty")
+    if head[8:9] == b"{" and struct.unpack("<Q", head[:8])[0] <= MAX_JSON_BYTES:
+        return read_safetensors(file, beside)
+    if head.startswith(b"PK\x03\x04"):
+        return read_agent(file, beside) if is_agent(file) else read_zip(file, beside)
+    if path.name == ".metadata" and head.startswith(b"\x80"):
+        return _read_distributed(file, beside)
+    if is_legacy(head) or (plain_pickles and head.startswith(b"\x80")):
+        return read_pickles(file, beside)
     raise ForeignError("it is not a torch.save or safetensors file")

@@ -8,12 +8,12 @@ import collections
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from . import json_files, links, repair
-from .names import Members
-from .pickle_scan import FormatError
+from .errors import FormatError
+from .names import Members, Renamer
 from .repair import Job, Plan
 
 _Folder = tuple[Path, Path | None]  # where files are read, and where they are written
@@ -34,8 +34,12 @@ def _entries(folder: Path) -> list[str]:
 def _shard_sets(folder: Path) -> Iterator[list[str]]:
     for name in _entries(folder):
         if json_files.is_index(index := folder / name) and os.path.isfile(index):
-            with contextlib.suppress(OSError, FormatError):  # its own plan reports that
+            with contextlib.suppress(OSError, FormatError, MemoryError):  # its plan reports that
                 yield [*json_files.shards_of(index), name]
+
+
+def _names_in(plans: Iterable[Plan]) -> Renamer:
+    return Renamer(name for plan in plans for name in plan.names)
 
 
 def _partners(referrer: Plan, names: Members, members: dict[Plan, Members]) -> list[Plan]:
@@ -103,16 +107,21 @@ class _Grouping:
     def add_file_behind(self, plan: Plan) -> None:
         """A link's file has a folder of its own, with files that may depend on it."""
         source = plan.job.source
-        if plan.job.target or not plan.renames or not os.path.islink(source):
+        if plan.job.target or not (plan.renames or plan.unmatched) or not os.path.islink(source):
             return
         if not links.refusal(source, self.roots):
             self.add(Job(links.real(source), None, is_named=False))
 
     def bystanders(self, folder: _Folder) -> list[Plan]:
-        """Read the files that were not named, beside those that are to change in place."""
+        """Read the files that were not named, beside those that are to change in place or may
+        refer to their names."""
         planned = self.folders[folder]
-        changing = [plan.job.source for plan in planned.values() if plan.renames]
-        if folder[1] is not None or not changing:
+        changing = [
+            plan.job.source
+            for plan in planned.values()
+            if (plan.renames and folder[1] is None) or (plan.unmatched and not plan.has_weights)
+        ]
+        if not changing:
             return []
         series = {_NUMBER.sub("", source.name) for source in changing}  # other epochs
         files = {links.real(source) for source in changing}
@@ -122,28 +131,43 @@ class _Grouping:
             if name not in planned and _NUMBER.sub("", name) not in series and name[0] != "."
         )
         plans = (repair.plan(Job(p, None, False)) for p in others if links.real(p) not in files)
-        return [plan for plan in plans if plan.renames]
+        return [plan for plan in plans if plan.renames or plan.unmatched]
 
-    def members_below(self, folder: _Folder) -> dict[Plan, Members]:
+    def below(self, folder: _Folder) -> list[Plan]:
         """Return the checkpoints in its subfolders, by the paths that led to them."""
         parents = {plan.job.source.parent for plan in self.folders[folder].values()}
-        return {
-            plan: Members(plan.renames)
+        return [
+            plan
             for other, planned in self.folders.items()
             for plan in (planned.values() if other != folder else ())
             if plan.renames and not plan.foreign and not parents.isdisjoint(plan.job.source.parents)
-        }
+        ]
+
+    def share_names(self, folder: _Folder, plans: list[Plan]) -> None:
+        """A file of weights may refer to the names of its own group, such as its other shards. Any
+        other file may refer to those of the files beside or below it."""
+        nearby = None
+        for plan in [plan for plan in plans if plan.unmatched]:
+            if plan.has_weights:
+                plan.learn(_names_in(self.groups.get(plan, [plan])))
+            else:
+                nearby = nearby or _names_in(plans + self.below(folder))
+                plan.learn(nearby)
 
     def tie_by_names(self, folder: _Folder) -> None:
         planned = [plan for plan in self.folders[folder].values() if plan.checkpoint]
         bystanders = self.bystanders(folder)
+        self.share_names(folder, planned + bystanders)
+        if folder[1] is not None:  # a copy is written, so they go on matching the original
+            bystanders = []
         members = {plan: Members(plan.renames) for plan in planned + bystanders if plan.renames}
         needed: set[Plan] = set()
         below: dict[Plan, Members] | None = None
         for referrer in [p for p in members if p.checkpoint and not p.checkpoint.has_weights]:
             partners = _partners(referrer, members[referrer], members)
             if not partners and referrer in self.groups:
-                below = self.members_below(folder) if below is None else below
+                if below is None:
+                    below = {plan: Members(plan.renames) for plan in self.below(folder)}
                 partners = _partners(referrer, members[referrer], below)
             for partner in partners:
                 match [plan for plan in (referrer, partner) if plan in self.groups]:

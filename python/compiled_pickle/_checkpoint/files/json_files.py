@@ -1,16 +1,16 @@
 """The files that list their keys in JSON: safetensors, and the index of a sharded model."""
 
 import json
-import mmap
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from . import names
-from .checkpoint import Checkpoint, ForeignError, splice
-from .pickle_scan import FormatError
+from . import names, streams
+from .checkpoint import Checkpoint
+from .errors import ForeignError, FormatError, LimitError
 
 MAX_JSON_BYTES = 100_000_000  # the limit of the safetensors format
+_NOTES = "__metadata__"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -26,49 +26,69 @@ def _parse_json(data: bytes, what: str) -> Any:
         raise FormatError(f"its {what} is truncated or damaged ({error})") from error
 
 
-def _repaired_notes(
-    notes: dict[str, Any], rename: names.Renamer
-) -> tuple[dict[str, Any], str | None]:
-    """Return a file's metadata with its names repaired, and which of its keys collide, if any."""
+def _strings_in(value: Any) -> list[str]:
+    return [
+        each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+    ]
+
+
+def _repair(
+    format: str, keys: dict[str, Any], notes: Any, beside: frozenset[str]
+) -> tuple[Checkpoint, Any]:
+    """Return what the keys of a file's tensors become, and its metadata with the names repaired.
+
+    There, the key of a tensor's name is a name too: that is how tied weights are listed.
+    """
+    fields = notes if isinstance(notes, dict) else {}
+    tied = [key for key, value in fields.items() if isinstance(value, str) and value in keys]
+    renamer = names.Renamer([*keys, *tied], beside)
+    renames = renamer.renames(keys)
+    noted = renamer.renames(
+        [*fields, *(s for value in fields.values() for s in _strings_in(value))]
+    )
 
     def repaired(value: Any) -> Any:
-        return rename(value) if isinstance(value, str) else value
+        return noted.get(value, value) if isinstance(value, str) else value
 
     new = {
-        rename(key): list(map(repaired, value)) if isinstance(value, list) else repaired(value)
-        for key, value in notes.items()
+        repaired(key): list(map(repaired, value)) if isinstance(value, list) else repaired(value)
+        for key, value in fields.items()
     }
-    return new, names.collision(notes, rename.renames(notes))
+    checkpoint = Checkpoint(
+        format,
+        renames or noted,
+        streams.copy,
+        obstacle=names.collision([*keys, _NOTES], renames)
+        or names.disguise(keys, renames)
+        or names.collision(fields, noted),
+        names=renamer.names,
+        unmatched=frozenset(renamer.unmatched),
+    )
+    return checkpoint, new or notes
 
 
-def read_safetensors(view: mmap.mmap) -> Checkpoint:
-    end = 8 + struct.unpack("<Q", view[:8])[0]
-    header = _parse_json(view[8:end], "header")
-    tensors = {key: entry for key, entry in header.items() if key != "__metadata__"}
+def read_safetensors(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
+    size, end = streams.size_of(file), 8 + struct.unpack("<Q", streams.read_at(file, 0, 8))[0]
+    header = _parse_json(file.read(end - 8), "header")
+    tensors = {key: entry for key, entry in header.items() if key != _NOTES}
     for entry in tensors.values():
         match entry:
-            case {"data_offsets": [int(), int(stop)]} if end + stop <= len(view):
+            case {"data_offsets": [int(), int(stop)]} if end + stop <= size:
                 pass
             case _:
                 raise FormatError("it is truncated or damaged: some of its tensors are missing")
-    rename = names.Renamer(tensors)
-    renames = rename.renames(tensors)
-    obstacle = names.collision([*tensors, "__metadata__"], renames) or names.disguise(
-        tensors, renames
-    )
-    if isinstance(notes := header.get("__metadata__"), dict):  # save_model lists tied weights here
-        header["__metadata__"], found = _repaired_notes(notes, rename)
-        obstacle = obstacle or found
-    text = json.dumps({renames.get(k, k): v for k, v in header.items()}, separators=(",", ":"))
+    found, notes = _repair("safetensors", tensors, header.get(_NOTES), beside)
+    new = {found.renames.get(k, k): notes if k == _NOTES else v for k, v in header.items()}
+    text = json.dumps(new, separators=(",", ":"))
     padded = (text + " " * (-len(text) % 8)).encode()
-    write = splice(0, end, struct.pack("<Q", len(padded)) + padded)
-    return Checkpoint("safetensors", renames, write, obstacle=obstacle)
+    found.write = streams.editing([(0, end, struct.pack("<Q", len(padded)) + padded)])
+    return found
 
 
-def _parse_index(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise FormatError("it is over the limit of 100 MB for an index")
-    index = _parse_json(path.read_bytes(), "JSON")
+def _parse_index(file: BinaryIO) -> dict[str, Any]:
+    if (size := streams.size_of(file)) > MAX_JSON_BYTES:
+        raise LimitError("it is over the limit of 100 MB for an index")
+    index = _parse_json(streams.read_at(file, 0, size), "JSON")
     if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
         raise ForeignError("it has no weight_map")
     return index
@@ -83,25 +103,24 @@ def is_below(shard: object) -> bool:
 
 
 def shards_of(index: Path) -> list[str]:
-    shards = _parse_index(index)["weight_map"].values()
+    with streams.opened(index) as file:
+        shards = _parse_index(file)["weight_map"].values()
     return list(dict.fromkeys(s for s in shards if isinstance(s, str) and s.isprintable()))
 
 
-def read_index(path: Path) -> Checkpoint:
-    index = _parse_index(path)
+def read_index(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
+    index = _parse_index(file)
     places = index["weight_map"]
     for shard in places.values():
         if not is_below(shard):
             raise FormatError(f"its shard {shard!r} is not a file in its own folder")
-    rename = names.Renamer(places)
-    renames = rename.renames(places)
-    obstacle = names.collision(places, renames) or names.disguise(places, renames)
-    index["weight_map"] = {renames.get(key, key): shard for key, shard in places.items()}
-    if isinstance(notes := index.get("metadata"), dict):
-        index["metadata"], found = _repaired_notes(notes, rename)
-        obstacle = obstacle or found
-    write = splice(0, path.stat().st_size, f"{json.dumps(index, indent=2)}\n".encode())
-    return Checkpoint("shard index", renames, write, obstacle=obstacle)
+    found, notes = _repair("shard index", places, index.get("metadata"), beside)
+    index["weight_map"] = {found.renames.get(key, key): shard for key, shard in places.items()}
+    if notes is not None:
+        index["metadata"] = notes
+    text = f"{json.dumps(index, indent=2)}\n"
+    found.write = streams.editing([(0, streams.size_of(file), text.encode())])
+    return found
 
 
 def is_index(path: Path) -> bool:

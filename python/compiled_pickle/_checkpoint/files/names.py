@@ -1,29 +1,20 @@
 """Tells which strings of a file name a parameter or a module, and what each of them becomes."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
 from ..._core import plain_key
 from ..._torch.names import ORIGINAL
+from . import patterns
 
 _MAX_DEPTH = 100  # of the module paths that are taken from one name
-_NAME = re.compile(r"(?!/|.*://)[\w. /:|@+#\[\]-]+")  # but not an absolute path or a URL
-_FILE_NAME = re.compile(r".*\.(pt|pth|ckpt|safetensors|npy|npz|dat|json|png)")
 _LABELLED = re.compile(r"[^/:|]+")  # a name in "ema/NAME" or "NAME:exp_avg"
-_LISTED = re.compile(r"""[^/:|,"'\s][^/:|,"']*""")  # one in "NAME, NAME" or in JSON, too
+_LABEL = re.compile(r"[\w.@+#\[\]-]+")
+_PATH = re.compile(r"/.*|.*://.*|.*\.(pt|pth|ckpt|safetensors|npy|npz|dat|json|png)")
+_BRACKETED = re.compile(r"\s*[\[{(].*[\]})]\s*", re.DOTALL)  # JSON, or a list as Python prints it
+_QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 _SEGMENT = re.compile(rf"\b{ORIGINAL}\b")
-_PATTERN_SYNTAX = re.compile(r"\\[.dw]|\.[*+(\[]|\*\.|[*$]$|^\^")
-#: A pattern of the prefix alone is how a program strips it, and so is not matched.
-_IN_PATTERN = re.compile(
-    rf"""(?<![^.^(|*:]) {ORIGINAL} (?: \\\.(?=[\w(\[\\.]) | \.(?=[\w(\[\\*+]) )  # before a name
-    | (?<=[\w)\]*+]) \\\. {ORIGINAL} (?=$|[|)$])  # after the last one""",
-    re.VERBOSE,
-)
-
-
-def _is_pattern(text: str) -> bool:
-    """A glob or a regular expression, such as PEFT's target_modules may be."""
-    return bool(_PATTERN_SYNTAX.search(text)) and not re.search(r"(?<!\\)\s", text)
 
 
 def _paths_to(name: str) -> Iterator[str]:
@@ -32,36 +23,111 @@ def _paths_to(name: str) -> Iterator[str]:
     return (".".join(segments[: count + 1]) for count in range(len(segments)))
 
 
+def _endings(name: str) -> Iterator[str]:
+    """Yield the name as each module above its last wrapper knows it."""
+    segments = name.split(".", _MAX_DEPTH)
+    endings = (".".join(segments[count:]) for count in range(len(segments)))
+    return (ending for ending in endings if ORIGINAL in ending)
+
+
+def _plain_path(path: str) -> str:
+    """The bare prefix stays, as that is how a program strips it."""
+    return plain_key(path, of_module=True) or path
+
+
+def looks_like_name(text: str) -> bool:
+    return all(map(_LABEL.fullmatch, _LABELLED.findall(text))) and not _PATH.fullmatch(text)
+
+
 class Renamer:
     """Gives the repaired form of any string, the same wherever in a file it stands.
 
-    `keys` are the strings that are certainly names, such as the keys of tensors. They may have any
-    characters, and are also found as the paths of their modules and within longer strings.
+    A string changes only if it is, names or matches one of `names`: the strings that are certainly
+    names, such as the keys of tensors. Those may have any characters. `modules` are the paths of
+    further modules, and `beside` are the names that other files of the checkpoint define.
     """
 
-    def __init__(self, keys: Iterable[str] = ()) -> None:
-        self._known: dict[str, str] = {}
-        for key in {key for key in keys if ORIGINAL in key}:
-            self._known[key] = _LABELLED.sub(lambda part: plain_key(part[0]), key)
-            for path in filter(key.__ne__, _paths_to(key)):
-                if name := _LABELLED.sub(lambda part: plain_key(part[0], of_module=True), path):
-                    self._known.setdefault(path, name)
+    def __init__(
+        self, names: Iterable[str], beside: Iterable[str] = (), modules: Iterable[str] = ()
+    ) -> None:
+        keys = {name for name in names if ORIGINAL in name}
+        self.names = frozenset(keys.union(path for path in modules if ORIGINAL in path))
+        self.unmatched: set[str] = set()
+        self._beside = beside
+        self._repaired = {k: _LABELLED.sub(lambda part: plain_key(part[0]), k) for k in keys}
 
-    def __call__(self, text: str) -> str:
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        """Of every known parameter, and of the modules between it and its wrapper."""
+        parts = {
+            part for name in self.names.union(self._beside) for part in _LABELLED.findall(name)
+        }
+        return {path for part in parts for path in _paths_to(part) if ORIGINAL in path}
+
+    @functools.cached_property
+    def _known_endings(self) -> set[str]:
+        return {ending for path in self._paths for ending in _endings(path)}
+
+    @functools.cached_property
+    def _listing(self) -> str:
+        return "\0".join(self._paths)
+
+    def _refers(self, name: str) -> bool:
+        """Files of one model differ in what comes before a name, such as DDP's "module.", and a
+        program may choose parameters by a part of their names."""
+        return (
+            name in self._paths
+            or name in self._known_endings
+            or any(ending in self._paths for ending in _endings(name) if ending != ORIGINAL)
+            or name in self._listing
+        )
+
+    def _repair_name(self, text: str) -> str:
+        """For a name, a name with labels, or a list of either with commas between."""
+        members = [member.strip() for member in text.split(",")]
+        if members[1:]:
+            if not all("." in member and looks_like_name(member) for member in members if member):
+                return text
+            return re.sub(r"[^,\s]+", lambda member: self._repair(member[0]), text)
+        parts = _LABELLED.findall(text)
+        names = [part for part in parts if _plain_path(part) != part]
+        if not looks_like_name(text):  # only a known name may have a space, or the like
+            rest = "/".join("name" if part in self._known_endings else part for part in parts)
+            if _PATH.fullmatch(text):
+                return text
+            if not looks_like_name(rest):
+                self.unmatched.update([text] if names else [])
+                return text
+        if not all(map(self._refers, names)):
+            self.unmatched.add(text)
+            return text
+        return _LABELLED.sub(lambda part: _plain_path(part[0]), text)
+
+    def _repair(self, text: str) -> str:
         if ORIGINAL not in text:
             return text
-        if text in self._known:
-            return self._known[text]
-        if _is_pattern(text):
-            return _IN_PATTERN.sub(
-                "", _IN_PATTERN.sub("", text)
-            )  # twice for a wrapper in a wrapper
-        if _NAME.fullmatch(text) and not _FILE_NAME.fullmatch(text):
-            return _LABELLED.sub(lambda part: plain_key(part[0], of_module=True) or part[0], text)
-        return _LISTED.sub(lambda part: self._known.get(part[0], part[0]), text)
+        if text in self._repaired:
+            return self._repaired[text]
+        if _BRACKETED.fullmatch(text) and _QUOTED.search(text):
+            return _QUOTED.sub(lambda q: f"{q[1]}{self._repair(q[2])}{q[1]}", text)
+        if not patterns.is_pattern(text):
+            return self._repair_name(text)
+        plain = patterns.without_prefix(text)
+        if plain == text or patterns.matches_any(text, self._known_endings):
+            return plain
+        self.unmatched.add(text)
+        return text
 
     def renames(self, texts: Iterable[str]) -> dict[str, str]:
-        return {text: name for text in texts if (name := self(text)) != text}
+        """Return those of the strings that change, each with what it becomes."""
+        prefixed = dict.fromkeys(text for text in texts if ORIGINAL in text)
+        with patterns.time_limit():
+            return {text: name for text in prefixed if (name := self._repair(text)) != text}
+
+
+def extends(key: str, names: set[str]) -> bool:
+    """Whether a key is one of the names with more segments, as "NAME.scale" is."""
+    return not names.isdisjoint(_paths_to(key)) and looks_like_name(key)
 
 
 def collision(keys: Iterable[str], renames: dict[str, str]) -> str | None:
@@ -93,7 +159,7 @@ class Members:
     """Names of what is inside compiled modules, for telling whether two files describe the same."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        within = {"" if _is_pattern(name) else _within_wrapper(name) for name in names}
+        within = {"" if patterns.is_pattern(name) else _within_wrapper(name) for name in names}
         self.names = within - {""}
         self.paths = {path for name in self.names for path in _paths_to(name)}
         #: A pattern, which is never run, or "encoder._orig_mod" may stand for any name.

@@ -11,15 +11,17 @@ from ..._torch.state_dicts import METADATA
 from ..compilation import KEY
 from . import names, pickled_models
 from .pickle_scan import Item, Scan
+from .streams import Edit
 
 WHOLE_MODEL = (
     "it holds a whole compiled model, whose parameters keep the prefix, so the names beside it "
     "must keep it too; load it, and save compiled_pickle.state_dict(model)"
 )
+_OPTIMIZER_LISTS = ("params", "param_names")  # in its param_groups
 
 
 def _texts(items: list[Item]) -> list[Item]:
-    return [item for item in items if item.kind == "text"]
+    return [item for item in items if item.kind == "text" and item.is_marked]
 
 
 def _keys(item: Item) -> list[Item]:
@@ -28,24 +30,39 @@ def _keys(item: Item) -> list[Item]:
 
 def _holds_object(value: Item) -> bool:
     """A tensor or array, or an optimizer's state for one."""
-    return value.kind == "call" or any(inner.kind == "call" for _, inner in value.pairs[:100])
+    return value.kind == "call" or any(inner.kind == "call" for inner in value.last_values(100))
 
 
-def _certain_names(scan: Scan) -> Iterator[str]:
-    lists = set()
+def _names_of_objects(item: Item) -> Iterator[Item]:
+    """Yield the marked texts in a container that are names by their place in it."""
+    if len(item.parts) == 2 and pickled_models.is_tensor(item.parts[1]):
+        yield from _texts(item.parts[:1])  # a pair, as named_parameters() yields it
+    for key, value in item.pairs:
+        if key.is_marked and _holds_object(value):
+            yield from _texts([key, *key.parts])
+        elif value.is_marked and key.kind == "text" and key.value in _OPTIMIZER_LISTS:
+            yield from _texts(value.parts)
+    if item.state and item.state.get(METADATA):  # a state dict, which may hold any extra state
+        yield from _texts(_keys(item))
+
+
+def _certain_names(scan: Scan, is_checkpoint: bool) -> set[str]:
+    """In a checkpoint without any tensor, a name's looks are all that there is to go by."""
+    found = {text.value for item in scan.items for text in _names_of_objects(item)}
+    trusts_looks = is_checkpoint and not scan.has_storages
     for item in scan.items:
-        if any(_holds_object(value) for _, value in item.pairs):
-            yield from (key.value for key in _keys(item))
-        if item.pairs:
-            lists.add(item.get("param_names"))  # an optimizer's, torch 2.6 and later
-    for listed in filter(None, lists):
-        yield from (text.value for text in _texts(listed.parts))
+        keys = [key.value for key in _texts(_keys(item)) if key.value not in found]
+        if keys and (trusts_looks or any(k.value in found for k in _texts(_keys(item)))):
+            found.update(filter(names.looks_like_name, keys))
+        else:
+            found.update([key for key in keys if names.extends(key, found)])
+    return found
 
 
 class PickleNames:
     """Every use of a name in a pickle: as a key, in a list or set, or as a value."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, beside: frozenset[str], *, is_checkpoint: bool) -> None:
         self._scan = scan
         self._metadata: set[Item] = set()
         self._paths: dict[Item, str] = {}  # the keys of state dicts' metadata
@@ -58,7 +75,9 @@ class PickleNames:
                 self._encoded.update(_texts(item.arguments[:1]))
 
         self._uses = [use for use in self._all_uses() if ORIGINAL in use.value]
-        self._names = names.Renamer(_certain_names(scan)).renames(
+        modules = (path.value for path in self._paths)
+        self.renamer = names.Renamer(_certain_names(scan, is_checkpoint), beside, modules)
+        self._names = self.renamer.renames(
             use.value for use in self._uses if use.value not in self._namesakes
         )
         # Module paths follow from the keys, and are listed only if there is nothing else to say.
@@ -67,9 +86,11 @@ class PickleNames:
 
     def _read_metadata(self, state: Item, metadata: Item) -> None:
         if any(local.get(KEY) for _, local in metadata.pairs):  # our state_dict() wrote it
-            self._namesakes.update(k.value for k in _keys(state) if plain_key(k.value) != k.value)
+            self._namesakes.update(
+                k.value for k in _texts(_keys(state)) if plain_key(k.value) != k.value
+            )
         elif metadata not in self._metadata:
-            for path in _keys(metadata):
+            for path in _texts(_keys(metadata)):
                 if (name := plain_key(path.value, of_module=True)) != path.value:
                     self._paths[path] = name
         self._metadata.add(metadata)
@@ -84,18 +105,31 @@ class PickleNames:
     @property
     def has_weights(self) -> bool:
         return not self._names or any(
-            key.kind == "text" and key.value in self._names and pickled_models.is_tensor(value)
+            key.value in self._names and pickled_models.is_tensor(value)
             for item in self._scan.items
             for key, value in item.pairs
+            if key.kind == "text" and key.is_marked
         )
 
-    def edits(self) -> dict[Item, str]:
+    def _new_texts(self) -> dict[Item, str]:
         """Return the new text for each use that changes."""
         edits = {use: self._names[use.value] for use in self._uses if use.value in self._names}
         for item in self._scan.items:  # named_modules() also lists the original itself
             if item.kind == "list" and any(part in edits for part in item.parts):
                 edits.update({part: "" for part in _texts(item.parts) if part.value == ORIGINAL})
         return edits | self._paths
+
+    def edits(self) -> list[Edit]:
+        """A string may be stored once and fetched again as a value, which must not change with it.
+        Frames are optional and would have the wrong length, so they go."""
+        new = self._new_texts()
+        edits = dict.fromkeys(self._scan.frames(), b"")
+        for text in _texts(self._scan.items):
+            if text in new or text.source in new:
+                pushed = new.get(text.source, text.value) if text.source else text.value
+                if (wanted := new.get(text, text.value)) != pushed:
+                    edits[text.span] = _literal(wanted)
+        return sorted((*span, replacement) for span, replacement in edits.items())
 
     def _name_in_bytes(self) -> str | None:
         """Such as a pickle within the pickle, or a NumPy array of strings."""
@@ -111,7 +145,7 @@ class PickleNames:
     def _tuple_collision(self, mapping: Item) -> str | None:
         """For keys such as (NAME, "exp_avg")."""
         keys: set[tuple[Any, ...]] = {
-            tuple(part.value if part.kind in ("text", "atom") else id(part) for part in key.parts)
+            tuple(_comparable(part) for part in key.parts)
             for key, _ in mapping.pairs
             if key.kind == "tuple"
         }
@@ -130,7 +164,7 @@ class PickleNames:
                 f"prefix in {next(iter(self.renames))!r}"
             )
         for item in self._scan.items:
-            if item.pairs and item not in self._metadata:
+            if item not in self._metadata and any(key.is_marked for key, _ in item.pairs):
                 keys = (key.value for key in _keys(item))
                 if found := names.collision(keys, self._names) or self._tuple_collision(item):
                     return found
@@ -142,22 +176,14 @@ class PickleNames:
         )
 
 
+def _comparable(part: Item) -> object:
+    """Return what tells a part of a key from others, in a form that can be hashed and printed."""
+    if part.kind not in ("text", "atom"):
+        return hash(part)
+    is_unwieldy = isinstance(part.value, int) and part.value.bit_length() > 64
+    return None if is_unwieldy or isinstance(part.value, bytearray) else part.value
+
+
 def _literal(text: str) -> bytes:
     encoded = text.encode("utf-8", "surrogatepass")
     return pickle.BINUNICODE + struct.pack("<I", len(encoded)) + encoded
-
-
-def rewritten(data: Any, scan: Scan, renames: dict[Item, str]) -> bytes:
-    """A string may be stored once and fetched again as a value, which must not change with it.
-    Frames are optional and would have the wrong length, so they go."""
-    edits = dict.fromkeys(scan.frames, b"")
-    for item in scan.items:
-        if item.kind == "text":
-            pushed = renames.get(item.source, item.value) if item.source else item.value
-            if (wanted := renames.get(item, item.value)) != pushed:
-                edits[item.span] = _literal(wanted)
-    pieces, at = [], scan.start
-    for (start, end), replacement in sorted(edits.items()):
-        pieces += [data[at:start], replacement]
-        at = end
-    return b"".join([*pieces, data[at : scan.end]])

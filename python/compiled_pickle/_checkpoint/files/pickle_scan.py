@@ -1,38 +1,126 @@
-"""Follows a pickle's opcodes to find its structure. Nothing is imported, built or called."""
+"""Finds the structure of a pickle. Nothing is imported, built or called.
 
-import dataclasses
+The core follows the opcodes, and returns an outline that src/checkpoint/outline.c describes. An
+item is "marked" if it has one of `MARKS` in it, at any depth. Any other is read from the file only
+when it is asked for, and a pickle with no mark needs no outline.
+"""
+
+import array
+import itertools
 import pickletools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
+
+from ... import _core
+from ..._torch.names import ORIGINAL, STOCK_WRAPPER
+from . import streams
+from .errors import FormatError, LimitError
 
 MAX_BYTES = 1 << 30
-MAX_OPCODES = 20_000_000
+_MAX_OUTLINE_BYTES = 400 << 20
+_MAX_ITEMS = 2_000_000
+_MAX_DEPTH = 10_000
+TOO_LARGE = "its pickle is over the limit of 1 GiB"
+_TOO_INTRICATE = "its pickle is over the limit of 400 MiB of containers, objects and strings"
+_TOO_MANY = "its pickle is over the limit of 2 million values that concern compiled models"
+_DAMAGED = "its pickle is truncated or damaged"
 
-_TEXT = {"UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"}
-_OLD_TEXT = {"STRING", "SHORT_BINSTRING", "BINSTRING"}
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_CONTAINERS = {"DICT": "dict", "LIST": "list", "TUPLE": "tuple", "SET": "set"}
+#: The prefix, also as a NumPy array holds it, and what the pickle of a compiled object names.
+MARKS = (
+    ORIGINAL.encode(),
+    ORIGINAL.encode("utf-32-le"),
+    b"compiled_pickle",
+    STOCK_WRAPPER.rpartition(".")[2].encode(),
+)
+
+_KINDS = ("atom", "text", "global", "call", "stored", "dict", "list", "tuple", "set")
+_CONSTANTS = {"NEWTRUE": True, "NEWFALSE": False}
+_NODE, _ATOM, _TEXT, _RUN = range(4)
+_PART, _KEY, _VALUE, _STATE = range(4)
+_MARKED = 1 << 8
+_FRAME_BYTES = 9
 
 
-class FormatError(Exception):
-    """A file is damaged, or is not what it should be."""
-
-
-@dataclasses.dataclass(eq=False, slots=True)
 class Item:
     """A value in a pickle.
 
-    kind: "text", "atom", "global", "call", "stored" (a persistent id), or a container's.
-    parts: a container's members, a call's callable and arguments, or the persistent id.
+    Attributes:
+        kind: "text", "atom", "global", "call", "stored" (a persistent id), or a container's.
+        count: How many members of a sequence it stands for. Past the first few, a run of unmarked
+            texts and atoms is one atom, without a value.
     """
 
-    kind: str
-    value: Any = None
-    parts: list["Item"] = dataclasses.field(default_factory=list)
-    pairs: list[tuple["Item", "Item"]] = dataclasses.field(default_factory=list)
-    state: "Item | None" = None
-    span: tuple[int, int] = (0, 0)  # of a text: the opcode that pushed it this time
-    source: "Item | None" = None  # of a text that was fetched from the memo: its first use
+    __slots__ = ("_members", "_reference", "_scan", "_value", "count", "is_marked", "kind")
+
+    def __init__(self, scan: "Scan", reference: int) -> None:
+        self._scan, self._reference = scan, reference
+        self._value: tuple[Any, tuple[int, int]] | None = None
+        self._members: tuple[list[Item], list[tuple[Item, Item]], Item | None] | None = None
+        tag = reference & 3
+        flags = scan.nodes[3 * (reference >> 2)] if tag == _NODE else int(tag == _TEXT)
+        self.kind, self.is_marked = _KINDS[flags & ~_MARKED], flags >= _MARKED
+        self.count = reference >> 2 if tag == _RUN else 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Item) and self._reference == other._reference
+
+    def __hash__(self) -> int:
+        return self._reference
+
+    def _opcode(self) -> tuple[Any, tuple[int, int]]:
+        if self._value is None:
+            index, is_node = self._reference >> 2, self._reference & 3 == _NODE
+            self._value = self._scan.opcode(self._scan.nodes[3 * index + 1] if is_node else index)
+        return self._value
+
+    def _read_members(self) -> tuple[list["Item"], list[tuple["Item", "Item"]], "Item | None"]:
+        if self._members is None:
+            roles: list[list[Item]] = [[], [], [], []]
+            for role, reference in self._scan.edges_of(self._reference):
+                roles[role].append(self._scan.item(reference))
+            pairs = list(zip(roles[_KEY], roles[_VALUE], strict=True))
+            self._members = roles[_PART][::-1], pairs[::-1], next(iter(roles[_STATE]), None)
+        return self._members
+
+    @property
+    def value(self) -> Any:
+        if self.kind == "global":
+            if names := self._read_members()[0][:2]:
+                return ".".join(str(name.value) for name in names if name.kind == "text")
+            return str(self._opcode()[0]).replace(" ", ".")
+        if self.kind not in ("text", "atom") or self._reference & 3 == _RUN:
+            return None
+        return (self.source or self)._opcode()[0]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Of a marked text: the opcode that pushed it this time, from the start of the pickle."""
+        return self._opcode()[1]
+
+    @property
+    def source(self) -> "Item | None":
+        """Of a marked text that was fetched from the memo: its first use."""
+        is_use = self.is_marked and self.kind == "text"
+        return next(iter(self._read_members()[0]), None) if is_use else None
+
+    @property
+    def parts(self) -> list["Item"]:
+        """A container's members, a call's callable and arguments, or the persistent id."""
+        return [] if self.kind in ("text", "atom", "global") else self._read_members()[0]
+
+    @property
+    def pairs(self) -> list[tuple["Item", "Item"]]:
+        """Past the first few, those from an atom to an unmarked text or atom are left out."""
+        return [] if self.kind in ("text", "atom") else self._read_members()[1]
+
+    @property
+    def state(self) -> "Item | None":
+        return None if self.kind in ("text", "atom") else self._read_members()[2]
+
+    def last_values(self, count: int) -> Iterator["Item"]:
+        """Look into a mapping of any size."""
+        edges = itertools.islice(self._scan.edges_of(self._reference), 2 * count)
+        return (Item(self._scan, reference) for role, reference in edges if role == _VALUE)
 
     def get(self, key: str) -> "Item | None":
         return next((v for k, v in self.pairs if k.kind == "text" and k.value == key), None)
@@ -47,127 +135,133 @@ class Item:
         return self.parts[1].parts if self.kind == "call" and len(self.parts) > 1 else []
 
 
-@dataclasses.dataclass
 class Scan:
-    start: int
-    end: int = 0
-    root: Item = dataclasses.field(default_factory=lambda: Item("atom"))
-    items: list[Item] = dataclasses.field(default_factory=list)  # every one, in order
-    frames: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    """The pickle at `start`, which ends by `limit`. The file must stay open while this is used.
+
+    Attributes:
+        items: The marked items.
+        root: What the pickle holds, if that is marked.
+    """
+
+    def __init__(self, file: BinaryIO, start: int, limit: int) -> None:
+        try:
+            size, self.has_storages = _core.skim_pickle(file, start, min(limit - start, MAX_BYTES))
+        except (EOFError, ValueError) as error:
+            if isinstance(error, EOFError) and limit - start > MAX_BYTES:
+                raise LimitError(f"{TOO_LARGE}, or is damaged") from error
+            raise FormatError(_DAMAGED) from error
+        self._file, self.start, self.end = file, start, start + size
+        self._known: dict[int, Item] = {}
+        self._spare_items = _MAX_ITEMS
+        self.nodes = self._edges = self._stored = self._frames = memoryview(b"")
+        self.items: list[Item] = []
+        self.root: Item | None = None
+        offsets = (at - start for at in streams.find(file, MARKS, start, self.end))
+        self._found = array.array("I", itertools.islice(offsets, _MAX_ITEMS + 1))
+        if len(self._found) > _MAX_ITEMS:
+            raise LimitError(_TOO_MANY)
+        if self._found:
+            self._outline()
+
+    def _outline(self) -> None:
+        try:
+            root, *arrays = _core.outline_pickle(
+                self._file, self.start, self.end - self.start, self._found, _MAX_OUTLINE_BYTES
+            )
+        except OverflowError as error:
+            raise LimitError(_TOO_INTRICATE) from error
+        except (EOFError, ValueError) as error:
+            raise FormatError(_DAMAGED) from error
+        views = (memoryview(words).cast("I") for words in arrays)
+        self.nodes, self._edges, marked, self._stored, self._frames = views
+        if len(marked) > _MAX_ITEMS:
+            raise LimitError(_TOO_MANY)
+        self.items = list(map(self.item, marked))
+        self.root = self._known.get(root)
+
+    def item(self, reference: int) -> Item:
+        self._spare_items -= 1
+        if self._spare_items < 0:
+            raise LimitError(_TOO_MANY)
+        if (item := self._known.get(reference)) is None:
+            item = Item(self, reference)
+            if item.is_marked or item.kind == "global":  # which are asked for again and again
+                self._known[reference] = item
+        return item
+
+    def edges_of(self, reference: int) -> Iterator[tuple[int, int]]:
+        """Yield the role and the reference of each member, the last one first."""
+        edge = self.nodes[3 * (reference >> 2) + 2] if reference & 3 == _NODE else 0
+        while edge:
+            link = self._edges[2 * edge + 1]
+            yield link & 3, self._edges[2 * edge]
+            edge = link >> 2
+
+    def opcode(self, offset: int) -> tuple[Any, tuple[int, int]]:
+        """Return the argument and the span of the opcode at an offset in the pickle."""
+        self._file.seek(self.start + offset)
+        try:
+            opcode, argument, _ = next(pickletools.genops(self._file))
+        except ValueError as error:
+            raise FormatError(_DAMAGED) from error
+        return _CONSTANTS.get(opcode.name, argument), (offset, self._file.tell() - self.start)
+
+    def frames(self) -> list[tuple[int, int]]:
+        return [(offset, offset + _FRAME_BYTES) for offset in self._frames]
+
+    def persistent_ids(self) -> Iterator[Item]:
+        """Yield each one, marked or not. They are not kept, so there may be any number."""
+        if self.has_storages and not self.nodes:
+            self._outline()
+        spare = self._spare_items
+        for reference in self._stored:
+            yield from Item(self, reference).parts[:1]
+            self._spare_items = spare
 
 
-class _Machine:
-    def __init__(self, start: int) -> None:
-        self.scan = Scan(start)
-        self.stack: list[Item] = []
-        self.marks: list[int] = []
-        self.memo: dict[int, Item] = {}
-
-    def push(self, item: Item) -> None:
-        self.stack.append(item)
-        self.scan.items.append(item)
-
-    def operands(self, opcode: Any) -> list[Item]:
-        before = opcode.stack_before
-        if pickletools.markobject in before:
-            start = self.marks.pop() - before.index(pickletools.markobject)
-        else:
-            start = len(self.stack) - len(before)
-        if not 0 <= start <= len(self.stack):
-            raise IndexError(start)
-        taken, self.stack[start:] = self.stack[start:], []
-        return taken
-
-    def fetch(self, item: Item, span: tuple[int, int]) -> None:
-        if item.kind == "text":
-            self.push(Item("text", item.value, span=span, source=item.source or item))
-        else:
-            self.stack.append(item)
-
-    def step(self, opcode: Any, argument: Any, span: tuple[int, int]) -> None:
-        name = opcode.name
-        if name in _TEXT or name in _OLD_TEXT:
-            self.push(Item("text", argument, span=span))
-        elif name.endswith("PUT") or name == "MEMOIZE":
-            self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
-        elif name.endswith("GET") or name == "DUP":
-            self.fetch(self.stack[-1] if argument is None else self.memo[argument], span)
-        elif name == "MARK":
-            self.marks.append(len(self.stack))
-        elif name == "FRAME":
-            self.scan.frames.append(span)
-        elif name == "POP" and self.marks and self.marks[-1] == len(self.stack):
-            self.marks.pop()
-        else:
-            self.combine(name, argument, self.operands(opcode), bool(opcode.stack_after))
-
-    def combine(self, name: str, argument: Any, taken: list[Item], has_result: bool) -> None:
-        container = _CONTAINERS.get(
-            name.removeprefix("EMPTY_").removeprefix("FROZEN").rstrip("123")
-        )
-        if name == "STOP":
-            self.scan.root = taken[0]
-        elif name in ("APPEND", "APPENDS", "ADDITEMS", "SETITEM", "SETITEMS", "BUILD"):
-            self.extend(name, taken[0], taken[1:])
-        elif container == "dict":
-            self.push(Item("dict", pairs=list(zip(taken[::2], taken[1::2], strict=True))))
-        elif container:
-            self.push(Item(container, parts=taken))
-        elif name == "GLOBAL":
-            self.push(Item("global", argument.replace(" ", ".")))
-        elif name == "STACK_GLOBAL":
-            self.push(Item("global", f"{taken[0].value}.{taken[1].value}"))
-        elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX", "OBJ", "INST"):
-            self.push(Item("call", parts=taken))
-        elif name in ("BINPERSID", "PERSID"):
-            self.push(Item("stored", parts=taken))
-        elif has_result:
-            self.push(Item("atom", _CONSTANTS.get(name, argument)))
-
-    def extend(self, name: str, target: Item, added: list[Item]) -> None:
-        if name == "BUILD":
-            target.state = added[0]
-        elif name.startswith("SETITEM"):
-            target.pairs += zip(added[::2], added[1::2], strict=True)
-        else:
-            target.parts += added
-        self.stack.append(target)
+def _named_members(item: Item) -> Iterator[tuple[Item, Item | int | None]]:
+    yield from ((value, key) for key, value in item.pairs)
+    index = 0
+    for part in item.parts:
+        yield part, index if item.kind == "list" else None
+        index += part.count
+    if item.state:
+        yield item.state, None
 
 
-def scan(file: Any) -> Scan:
-    """Read one pickle from where `file` stands. Its read(n) must not allocate n bytes up front."""
-    machine = _Machine(file.tell())
-    try:
-        for count, (opcode, argument, at) in enumerate(pickletools.genops(file)):
-            assert at is not None
-            if count > MAX_OPCODES or file.tell() - machine.scan.start > MAX_BYTES:
-                raise FormatError("its pickle is over the limit of 1 GiB or 20 million opcodes")
-            machine.step(opcode, argument, (at, file.tell()))
-    except (ValueError, IndexError, KeyError, OverflowError) as error:
-        raise FormatError("its pickle is truncated or damaged") from error
-    machine.scan.end = file.tell()
-    return machine.scan
+def paths(
+    roots: list[Item], entered: Callable[[Item], bool], skipped: Callable[[str], bool]
+) -> Iterator[tuple[Item, Callable[[], str]]]:
+    """Yield each item under the roots once, with a function that spells the keys that lead to it.
 
-
-def paths(root: Item, skipped: Callable[[str], bool]) -> Iterator[tuple[Item, Callable[[], str]]]:
-    """Every item under the root, once, with a function that spells the keys which lead to it."""
-    seen = {root}
-    pending: list[tuple[Item, Any]] = [(root, None)]
+    Args:
+        entered: Whether to look into an item.
+        skipped: Whether to leave a key out of the spelling.
+    """
+    seen = set(roots)
+    pending: list[tuple[Item, Any, int]] = [(root, None, 0) for root in reversed(roots)]
     while pending:
-        item, trail = pending.pop()
+        item, trail, depth = pending.pop()
+        if depth > _MAX_DEPTH:
+            raise LimitError("its pickle is over the limit of 10,000 levels of nesting")
 
         def spell(trail: Any = trail) -> str:
             names = []
             while trail is not None:
-                name, trail = trail
-                names.append(name)
+                key, trail = trail
+                if not isinstance(key, Item):
+                    names.append(str(key))
+                elif key.kind in ("text", "atom"):
+                    names.append(_spelled(key.value))
             return ".".join(name for name in reversed(names) if name and not skipped(name))
 
         yield item, spell
-        following = [(v, str(k.value) if k.kind in ("text", "atom") else "") for k, v in item.pairs]
-        following += [(p, str(i) if item.kind == "list" else "") for i, p in enumerate(item.parts)]
-        following += [(item.state, "")] if item.state else []
-        for child, name in reversed(following):
-            if child not in seen:
+        for child, key in reversed(list(_named_members(item))) if entered(item) else ():
+            if child.kind not in ("text", "atom") and child not in seen:
                 seen.add(child)
-                pending.append((child, (name, trail) if name else trail))
+                pending.append((child, trail if key is None else (key, trail), depth + 1))
+
+
+def _spelled(key: object) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    return hex(key) if isinstance(key, int) and key.bit_length() > 64 else str(key)

@@ -6,8 +6,6 @@ from ..._torch.names import MEMBER_TABLES, ORIGINAL, STOCK_WRAPPER
 from .pickle_scan import Item, Scan, paths
 
 _WRAPPER = "compiled_pickle._core._module"
-#: A pickle with a compiled model in it has one of these, even if no name in it has the prefix.
-MARKS = (b"compiled_pickle._core", STOCK_WRAPPER.rpartition(".")[2].encode())
 
 
 def is_tensor(item: Item) -> bool:
@@ -28,8 +26,8 @@ def _originals(scan: Scan) -> Iterator[Item]:
 
 def model_names(scan: Scan) -> frozenset[str] | None:
     """Return the names of the tensors within the pickle's wrappers, or None if it has none."""
-    originals = set(_originals(scan))
+    originals = list(dict.fromkeys(_originals(scan)))
     if not originals:
         return None
-    members = paths(Item("tuple", parts=list(originals)), MEMBER_TABLES.__contains__)
+    members = paths(originals, lambda item: not is_tensor(item), MEMBER_TABLES.__contains__)
     return frozenset(spell() for item, spell in members if is_tensor(item))

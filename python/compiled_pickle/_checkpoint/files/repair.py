@@ -7,12 +7,13 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..._files import replacing
-from . import formats, links, side_files
-from .checkpoint import Checkpoint, ForeignError, copy
-from .pickle_scan import FormatError
+from . import formats, links, side_files, streams
+from .checkpoint import Checkpoint
+from .errors import ForeignError, FormatError
+from .names import Renamer
 
 #: In a folder, an unreadable file is reported if it is named like a checkpoint.
 _SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".safetensors"}
@@ -38,10 +39,48 @@ class Plan:
     checkpoint: Checkpoint | None = None  # None for a file that is passed over
     foreign: str | None = None  # why it is not a checkpoint; it may still list the names in one
     error: FileError | None = None
+    beside: frozenset[str] = frozenset()  # the names in other files, if it refers to any
 
     @property
     def renames(self) -> dict[str, str]:
         return self.checkpoint.renames if self.checkpoint else {}
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.checkpoint.names if self.checkpoint else frozenset()
+
+    @property
+    def unmatched(self) -> frozenset[str]:
+        return self.checkpoint.unmatched if self.checkpoint else frozenset()
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether it holds tensors under prefixed names."""
+        return bool(self.checkpoint and self.checkpoint.has_weights and self.renames)
+
+    def read(self) -> None:
+        """Only the file's names are kept, since a folder may have thousands of files."""
+        with streams.opened(self.job.source) as file:
+            found, self.foreign = _read(self, file)
+        if found is None:
+            self.pass_over()
+        else:
+            self.checkpoint = dataclasses.replace(found, write=streams.copy, scan=None)
+
+    def learn(self, others: Renamer) -> None:
+        """Read the file again if a string in it refers to a name that only others define."""
+        with self.refusing():
+            if others.renames(self.unmatched):
+                self.beside = others.names
+                self.read()
+
+    @contextlib.contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            with blaming(self.job.source):
+                yield
+        except FileError as error:
+            self.error = self.error or error
 
     def refuse(self, cause: object) -> None:
         self.error = self.error or FileError(self.job.source, cause)
@@ -59,6 +98,8 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except (OSError, FormatError) as error:
         raise FileError(path, error) from error
+    except MemoryError:
+        raise FileError(path, "there is not enough memory to read it") from None
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -66,32 +107,22 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-def _read(path: Path) -> tuple[Checkpoint | None, str | None]:
+def _read(plan: Plan, file: BinaryIO) -> tuple[Checkpoint | None, str | None]:
     """Return what a file holds, and why it is not a checkpoint if it is not."""
     try:
-        return formats.read(path), None
+        return formats.read(plan.job.source, file, plan.beside), None
     except ForeignError as error:
-        return side_files.read(path), str(error)
+        return side_files.read(plan.job.source, file, plan.beside), str(error)
 
 
 def plan(job: Job) -> Plan:
-    """Read a file. Only its names are kept, since a folder may have thousands of files."""
     made = Plan(job)
-    try:
+    with made.refusing():
         made.stamp = _stamp(job.source)
-        if not job.source.is_file():
-            raise FormatError("it is not a regular file")
         if not job.is_named and links.is_in_store(links.location(job.source)):
             made.foreign = "it lies in a store that others share"
-            return made
-        found, made.foreign = _read(job.source)
-    except (OSError, FormatError) as error:
-        made.refuse(error)
-        return made
-    if found is None:
-        made.pass_over()
-    else:
-        made.checkpoint = dataclasses.replace(found, write=copy, scan=None)
+        else:
+            made.read()
     return made
 
 
@@ -156,15 +187,18 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
         if each.job.target or each.renames
     }
     with blaming(plans[0].job.source), contextlib.ExitStack() as replacements:
-        # The last takes its place first. Side files go before the checkpoints, since after a kill
-        # only a checkpoint that still has its prefixes would lead a second run to them.
-        for target, each in sorted(writes.items(), key=lambda write: bool(write[1].foreign)):
+        # The last takes its place first. Files that refer to weights go before those, since after
+        # a kill only weights that still have their prefixes would lead a second run to them.
+        order = sorted(writes.items(), key=lambda w: bool(w[1].foreign or w[1].beside))
+        for target, each in order:
             source = each.job.source
-            with blaming(source), open(source, "rb") as original, watched(original, each) as read:
-                found = _read(source)[0] if each.renames else None
+            with blaming(source), streams.opened(source) as original:
+                found = _read(each, original)[0] if each.renames else None
+                original.seek(0)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(replacements.enter_context(_staged(target)), mode=0o600) as file:
-                    (found.write if found else copy)(read, file)
+                    with watched(original, each) as read:
+                        (found.write if found else streams.copy)(read, file)
                     file.flush()
                     _copy_attributes(source, file)
         for each in writes.values():

@@ -4,13 +4,14 @@ Only the names are edited, so their layout, comments and line ends stay.
 """
 
 import json
-import mmap
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 from ..._torch.names import ORIGINAL
-from . import names, pickle_scan, pickled_models
-from .checkpoint import Checkpoint, splice
+from . import names, pickle_scan, streams
+from .checkpoint import Checkpoint
+from .errors import FormatError, LimitError
 from .json_files import MAX_JSON_BYTES
 from .torch_files import read_pickles
 
@@ -48,39 +49,45 @@ def _spelled(name: str, scalar: str, suffix: str) -> str:
     return json.dumps(name, ensure_ascii=scalar.isascii())
 
 
-def read_text(data: bytes, suffix: str) -> Checkpoint:
-    rename = names.Renamer()
+def read_text(data: bytes, suffix: str, beside: frozenset[str]) -> Checkpoint:
     text = data.decode("utf-8", "surrogateescape")
-    renames: dict[str, str] = {}
-    keys: list[str] = []
+    scalars = re.compile(_SCALARS[suffix], re.MULTILINE)
+    renamer = names.Renamer((), beside)
+    renames = renamer.renames(_value_of(scalar[0]) for scalar in scalars.finditer(text))
+    results = set(renames.values())
+    keys: dict[str, None] = {}
 
     def repaired(scalar: re.Match[str]) -> str:
         value = _value_of(scalar[0])
-        if _ASSIGNMENT.match(text, scalar.end()):
-            keys.append(value)
-        if (name := rename(value)) == value:
-            return scalar[0]
-        renames[value] = name
-        return _spelled(name, scalar[0], suffix)
+        if (value in renames or value in results) and _ASSIGNMENT.match(text, scalar.end()):
+            keys[value] = None
+        return _spelled(renames[value], scalar[0], suffix) if value in renames else scalar[0]
 
-    new = re.sub(_SCALARS[suffix], repaired, text, flags=re.MULTILINE)
-    write = splice(0, len(data), new.encode("utf-8", "surrogateescape"))
-    obstacle = names.collision(keys, renames) or names.ambiguity(renames)
-    return Checkpoint("text", renames, write, obstacle=obstacle, has_weights=False)
+    new = scalars.sub(repaired, text).encode("utf-8", "surrogateescape") if renames else data
+    return Checkpoint(
+        "text",
+        renames,
+        streams.editing([(0, len(data), new)]),
+        obstacle=names.collision(keys, renames) or names.ambiguity(renames),
+        has_weights=False,
+        unmatched=frozenset(renamer.unmatched),
+    )
 
 
-def read(path: Path) -> Checkpoint | None:
-    """Return None for a file of any other kind, and for one that has no prefixed name."""
-    suffix, size = path.suffix.lower(), path.stat().st_size
-    with open(path, "rb") as file:
-        is_pickle = file.read(1) == b"\x80" and size <= pickle_scan.MAX_BYTES
-        if not (is_pickle or (suffix in _SCALARS and 0 < size <= MAX_JSON_BYTES)):
+def read(path: Path, file: BinaryIO, beside: frozenset[str]) -> Checkpoint | None:
+    """Return None for a file of any other kind, and for one that has no prefixed string."""
+    suffix, size = path.suffix.lower(), streams.size_of(file)
+    if streams.read_at(file, 0, 1) == b"\x80":
+        if size > pickle_scan.MAX_BYTES or not streams.holds(file, pickle_scan.MARKS):
             return None
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            if all(view.find(mark) < 0 for mark in (ORIGINAL.encode(), *pickled_models.MARKS)):
-                return None
-            try:
-                found = read_pickles(view) if is_pickle else read_text(view[:], suffix)
-            except pickle_scan.FormatError:
-                return None
-    return found if found.renames or found.model_names else None
+        try:
+            found = read_pickles(file, beside)
+        except LimitError:
+            raise
+        except FormatError:
+            return None
+    elif suffix in _SCALARS and size <= MAX_JSON_BYTES and streams.holds(file, [ORIGINAL.encode()]):
+        found = read_text(streams.read_at(file, 0, size), suffix, beside)
+    else:
+        return None
+    return found if found.renames or found.unmatched or found.model_names else None

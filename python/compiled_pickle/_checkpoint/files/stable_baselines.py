@@ -3,15 +3,17 @@
 import base64
 import contextlib
 import io
-import mmap
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from . import pickle_repair, pickle_scan, side_files
-from .checkpoint import Checkpoint, copy
-from .pickle_scan import FormatError
+from . import pickle_repair, side_files, streams
+from .checkpoint import Checkpoint
+from .errors import FormatError, LimitError
+from .json_files import MAX_JSON_BYTES
+from .pickle_scan import Scan
 from .torch_files import ZIP_ERRORS, is_legacy, read_pickles, read_zip
 
 _MARK = "_stable_baselines3_version"
@@ -37,10 +39,15 @@ def is_agent(file: BinaryIO) -> bool:
     return False
 
 
-def _read_attributes(data: bytes) -> Checkpoint:
-    found = side_files.read_text(data, ".json")
-    for encoded in _PICKLED_ATTRIBUTE.findall(data):
-        inner = pickle_repair.PickleNames(pickle_scan.scan(_mapped(base64.b64decode(encoded))))
+def _read_attributes(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
+    if (size := streams.size_of(file)) > MAX_JSON_BYTES:
+        raise LimitError("it is over the limit of 100 MB for settings")
+    data = streams.read_at(file, 0, size)
+    found = side_files.read_text(data, ".json", beside)
+    for pickled in map(base64.b64decode, _PICKLED_ATTRIBUTE.findall(data)):
+        scan = Scan(io.BytesIO(pickled), 0, len(pickled))
+        inner = pickle_repair.PickleNames(scan, beside, is_checkpoint=False)
+        found.unmatched |= inner.renamer.unmatched
         if inner.model_names is not None:
             found.model_names = inner.model_names
         elif inner.renames:
@@ -48,30 +55,34 @@ def _read_attributes(data: bytes) -> Checkpoint:
     return found
 
 
-def _mapped(data: bytes) -> mmap.mmap:
-    view = mmap.mmap(-1, len(data) or 1)
-    view[: len(data)] = data
-    return view
-
-
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Checkpoint:
+@contextlib.contextmanager
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[BinaryIO]:
+    """Yield a member as a file of its own, in which it is quick to seek."""
     if member.file_size > _MAX_MEMBER_BYTES:
-        raise FormatError(f"its {member.filename} is over the limit of 4 GiB")
-    data = archive.read(member)
-    try:
-        if member.filename == _ATTRIBUTES:
-            return _read_attributes(data)
-        if is_legacy(data):
-            return read_pickles(_mapped(data))
-        return read_zip(io.BytesIO(data), data[:512])
-    except FormatError as error:
-        raise FormatError(f"{member.filename}: {error}") from error
+        raise LimitError(f"its {member.filename} is over the limit of 4 GiB")
+    packed: Any = archive.open(member)
+    with packed, tempfile.TemporaryFile() as file:
+        streams.copy(packed, file)
+        file.seek(0)
+        yield file
 
 
-def read_agent(file: BinaryIO) -> Checkpoint:
+def _read_member(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, beside: frozenset[str]
+) -> Checkpoint:
+    with _unpacked(archive, member) as file:
+        try:
+            if member.filename == _ATTRIBUTES:
+                return _read_attributes(file, beside)
+            return (read_pickles if is_legacy(file.read(32)) else read_zip)(file, beside)
+        except FormatError as error:
+            raise FormatError(f"{member.filename}: {error}") from error
+
+
+def read_agent(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     with _opened(file) as archive:
         parts = {
-            place: _read_member(archive, member)
+            place: _read_member(archive, member, beside)
             for place, member in enumerate(archive.infolist())
             if member.filename == _ATTRIBUTES or member.filename.endswith(".pth")
         }
@@ -80,14 +91,23 @@ def read_agent(file: BinaryIO) -> Checkpoint:
         with _opened(source) as old, zipfile.ZipFile(target, "w") as new:
             new.comment = old.comment
             for place, member in enumerate(old.infolist()):
-                part, repaired = parts.get(place), io.BytesIO()
-                with old.open(member) as original:
-                    (part.write if part and part.renames else copy)(original, repaired)  # type: ignore[arg-type]
-                new.writestr(member, repaired.getvalue())
+                part = parts.get(place)
+                with _unpacked(old, member) as original, tempfile.TemporaryFile() as repaired:
+                    (part.write if part and part.renames else streams.copy)(original, repaired)
+                    repaired.seek(0)
+                    packed: Any = new.open(member, "w")
+                    with packed:
+                        streams.copy(repaired, packed)
 
     renames = {old: new for part in parts.values() for old, new in part.renames.items()}
     obstacles = [part.obstacle for part in parts.values()]
     if any(part.model_names is not None for part in parts.values()):
         obstacles.append(pickle_repair.WHOLE_MODEL)
-    obstacle = next(filter(None, obstacles), None) if renames else None
-    return Checkpoint("stable-baselines3", renames, write, obstacle=obstacle)
+    return Checkpoint(
+        "stable-baselines3",
+        renames,
+        write,
+        obstacle=next(filter(None, obstacles), None) if renames else None,
+        names=frozenset(name for part in parts.values() for name in part.names),
+        unmatched=frozenset(text for part in parts.values() for text in part.unmatched),
+    )

@@ -1,9 +1,9 @@
 """The files of torch.save, zipped or legacy, and plain pickles."""
 
-import io
-import mmap
 import re
 import struct
+import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -11,9 +11,11 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from ..._torch.names import ORIGINAL
-from . import pickle_repair, pickle_scan
-from .checkpoint import Checkpoint, ForeignError, Writer, copy, splice
-from .pickle_scan import FormatError, Item, Scan
+from . import pickle_repair, pickle_scan, streams
+from .checkpoint import Checkpoint
+from .errors import ForeignError, FormatError, LimitError
+from .pickle_scan import Item, Scan
+from .streams import Edit, Writer
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -27,50 +29,88 @@ _ITEM_SIZES = {
 }
 
 
-def _examined(format: str, data: Any, scan: Scan, writer: Callable[[bytes], Writer]) -> Checkpoint:
-    """`writer` is given the repaired pickle, and puts it in the place of the old one."""
-    found = pickle_repair.PickleNames(scan)
-    write = writer(pickle_repair.rewritten(data, scan, found.edits())) if found.renames else copy
+def _examined(
+    format: str, scan: Scan, beside: frozenset[str], writer: Callable[[list[Edit]], Writer]
+) -> Checkpoint:
+    """`writer` is given the edits to the pickle, and makes them in the file."""
+    found = pickle_repair.PickleNames(scan, beside, is_checkpoint=format != "pickle")
     return Checkpoint(
-        format, found.renames, write, scan, found.obstacle(), found.has_weights, found.model_names
+        format,
+        found.renames,
+        writer(found.edits()) if found.renames else streams.copy,
+        scan,
+        found.obstacle(),
+        found.has_weights,
+        found.model_names,
+        found.renamer.names,
+        frozenset(found.renamer.unmatched),
     )
 
 
-def _replace_member(name: str, data: bytes) -> Writer:
+def _open_member(archive: zipfile.ZipFile, name: str) -> Any:
+    member = archive.getinfo(name)
+    if member.CRC == 0:  # saved after torch.serialization.set_crc32_options(False)
+        del member.CRC
+    return archive.open(member)
+
+
+def _data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
+    """A member's header ends with the lengths of two fields, which its data follows."""
+    lengths = struct.unpack("<HH", streams.read_at(file, member.header_offset + 26, 4))
+    return file.tell() + sum(lengths)
+
+
+def _edit_member(name: str, edits: list[Edit]) -> Writer:
     """Every other member keeps its offset: torch maps them into memory, aligned, and may compute
     where they lie. So the old pickle is blanked, and the new one goes at the end."""
 
     def write(source: BinaryIO, target: BinaryIO) -> None:
-        copy(source, target)
-        with zipfile.ZipFile(target, "a") as archive:
-            old = archive.getinfo(name)
-            target.seek(old.header_offset + 26)
-            target.seek(sum(struct.unpack("<HH", target.read(4))), io.SEEK_CUR)
-            target.write(bytes(old.compress_size))
-            del archive.NameToInfo[name]
-            archive.writestr(zipfile.ZipInfo(name), data)
+        streams.copy(source, target)
+        with zipfile.ZipFile(source) as original, zipfile.ZipFile(target, "a") as archive:
+            old = archive.NameToInfo.pop(name)
+            target.seek(_data_offset(target, old))
+            for done in range(0, old.compress_size, 1 << 20):
+                target.write(bytes(min(1 << 20, old.compress_size - done)))
+            new: Any = archive.open(zipfile.ZipInfo(name), "w")
+            with new, _open_member(original, name) as pickled:
+                streams.editing(edits)(pickled, new)
             archive.filelist[archive.filelist.index(old)] = archive.filelist.pop()
 
     return write
 
 
-def read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
+def _scan_member(file: BinaryIO, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Scan:
+    if max(member.file_size, member.compress_size) > pickle_scan.MAX_BYTES:
+        raise LimitError(pickle_scan.TOO_LARGE)
+    with _open_member(archive, member.filename) as pickled:
+        if member.compress_type == zipfile.ZIP_STORED:  # as torch writes it
+            while pickled.read(1 << 20):  # which checks its CRC
+                pass
+            start = _data_offset(file, member)
+            return Scan(file, start, start + member.file_size)
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115, as the scan goes on reading it
+        try:
+            streams.copy(pickled, unpacked)
+            scan = Scan(unpacked, 0, unpacked.tell())
+        except BaseException:
+            unpacked.close()
+            raise
+        weakref.finalize(scan, unpacked.close)
+        return scan
+
+
+def read_zip(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     try:
         with zipfile.ZipFile(file) as archive:
             found = [m for m in archive.infolist() if re.fullmatch(r"[^/]*/data\.pkl", m.filename)]
             if len(found) != 1:
                 raise ForeignError("it is a zip archive, but not one that torch.save wrote")
-            if max(found[0].file_size, found[0].compress_size) > pickle_scan.MAX_BYTES:
-                raise FormatError("its pickle is over the limit of 1 GiB")
-            if found[0].CRC == 0:  # saved after torch.serialization.set_crc32_options(False)
-                del found[0].CRC
-            data = archive.read(found[0])
+            scan = _scan_member(file, archive, found[0])
             is_script = found[0].filename.replace("/data.", "/constants.") in archive.NameToInfo
     except ZIP_ERRORS as error:
-        kind = FormatError if b"/data.pkl" in head else ForeignError
+        kind = FormatError if b"/data.pkl" in streams.read_at(file, 0, 512) else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
-    scan = pickle_scan.scan(io.BytesIO(data))
-    checkpoint = _examined("torch.save", data, scan, partial(_replace_member, found[0].filename))
+    checkpoint = _examined("torch.save", scan, beside, partial(_edit_member, found[0].filename))
     if checkpoint.renames and is_script:
         checkpoint.obstacle = "it is a TorchScript archive, whose code may use the same names"
     return checkpoint
@@ -79,28 +119,37 @@ def read_zip(file: BinaryIO, head: bytes) -> Checkpoint:
 def _storage_bytes(scan: Scan) -> int:
     """What follows a legacy file's pickles: each storage's length, and then its items."""
     sizes = {}
-    for item in scan.items:
-        match item.parts[0].parts if item.kind == "stored" and item.parts else ():
+    for identity in scan.persistent_ids():
+        match identity.parts:
             case [Item(value="storage"), Item(value=str(kind)), key, _, Item(value=int(count)), *_]:
                 name = kind.rpartition(".")[2].removesuffix("Storage")
-                sizes[str(key.value)] = 8 + count * _ITEM_SIZES.get(name, 1)
+                sizes[key.value if key.kind == "text" else key] = 8 + count * _ITEM_SIZES.get(
+                    name, 1
+                )
     return sum(sizes.values())
 
 
-def read_pickles(view: mmap.mmap) -> Checkpoint:
+def read_pickles(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
+    size = streams.size_of(file)
     try:
-        first = pickle_scan.scan(view)
+        scan = Scan(file, 0, size)
+    except LimitError:
+        raise
     except FormatError as error:
         raise ForeignError(str(error)) from error
-    if first.root.value != LEGACY_MAGIC:
-        format, scan, end = "pickle", first, first.end
-    else:
-        *_, scan, keys = (pickle_scan.scan(view) for _ in range(4))
-        format, end = "torch.save (legacy)", keys.end + _storage_bytes(scan)
-    if end > len(view):
+    format, end = "pickle", scan.end
+    if scan.end <= 32 and is_legacy(streams.read_at(file, 0, scan.end)):
+        for _ in ("the format's version", "the system's sizes", "the object"):
+            scan = Scan(file, scan.end, size)
+        format, end = "torch.save (legacy)", Scan(file, scan.end, size).end + _storage_bytes(scan)
+    if end > size:
         raise FormatError("it is truncated: some of its tensors are missing")
-    checkpoint = _examined(format, view, scan, partial(splice, scan.start, scan.end))
-    if checkpoint.renames and view.find(ORIGINAL.encode(), end) >= 0:
+
+    def writer(edits: list[Edit]) -> Writer:
+        return streams.editing([(scan.start + a, scan.start + b, new) for a, b, new in edits])
+
+    checkpoint = _examined(format, scan, beside, writer)
+    if checkpoint.renames and streams.holds(file, [ORIGINAL.encode()], end):
         checkpoint.obstacle = "a second object with prefixed names was saved after the first"
     return checkpoint
 
