@@ -105,7 +105,8 @@ static PyObject *reduce_compiled(const State *state, PyObject *by_reference, PyO
 static int is_rare(const State *state, PyObject *object)
 {
     if (PyMethod_Check(object)) {
-        return is_function_wrapper(state, PyMethod_GET_FUNCTION(object));
+        return PyType_Check(PyMethod_GET_SELF(object)) ||
+               is_function_wrapper(state, PyMethod_GET_FUNCTION(object));
     }
     return is_record(state, object) ? 1 : is_compiled_in_place(state, object);
 }

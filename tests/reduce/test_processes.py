@@ -64,3 +64,8 @@ def test_pools_run_shapes_compiled(fork_program, library, method, names):
 
 def test_settings_reach_workers(fork_program):
     fork_program("settings_in_pool.py")
+
+
+def test_the_apply_of_an_autograd_function_travels_with_its_class(fork_program):
+    fork_program("autograd_functions.py", "store")
+    fork_program("autograd_functions.py", "load")

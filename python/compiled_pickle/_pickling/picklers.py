@@ -102,6 +102,23 @@ def _reduce_method(pickler: Any, method: MethodType) -> Any:
     return function.__get__, (owner,)
 
 
+def _reduce_class_method(pickler: Any, method: MethodType) -> Any:
+    """dill and cloudpickle store the function of a class method by value, even if they store its
+    class by name. Dynamo knows some by identity, such as `apply` of an autograd function."""
+    owner: Any = method.__self__
+    name = getattr(method.__func__, "__name__", "")
+    if not any(str(base.__module__).partition(".")[0] == "torch" for base in owner.__mro__):
+        return NotImplemented
+    home = next((base for base in owner.__mro__ if name in vars(base)), None)
+    if home is None or getattr(vars(home)[name], "__func__", None) is not method.__func__:
+        return NotImplemented
+    patched = next((base for base in type(pickler).__mro__ if base in _by_reference), None)
+    is_stored_by_name = _by_reference[patched] if patched else None
+    if is_stored_by_name is None or not is_stored_by_name(home):
+        return NotImplemented
+    return getattr, (owner, name)
+
+
 def _reduce_compiled_in_place(pickler: Any, module: Any) -> Any:
     """Keep `Module.compile()` where a reducer of the user's takes the place of nn.Module's."""
     cls: Any = type(module)
@@ -118,8 +135,10 @@ def _reduce_compiled_in_place(pickler: Any, module: Any) -> Any:
 
 
 def reduce_rare(pickler: Any, value: Any) -> Any:
-    """Reduce the three kinds of object that the hook in C leaves to Python."""
+    """Reduce the kinds of object that the hook in C leaves to Python."""
     if isinstance(value, MethodType):
+        if isinstance(value.__self__, type) and not _core.recognise(value.__func__):
+            return _reduce_class_method(pickler, value)
         return _reduce_method(pickler, value)
     if parts.is_module(value):
         return _reduce_compiled_in_place(pickler, value)
