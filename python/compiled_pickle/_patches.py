@@ -262,6 +262,15 @@ TABLE: dict[str, list[Patch]] = {
             wrap="_torch.pickling.weights_only:load",
             since=(2, 4),
         ),
+        *(
+            Patch(
+                f"torch:serialization.{name}",
+                "The same, while torch examines what it has unpickled, such as a file's header",
+                wrap="_torch.pickling.weights_only:load_file",
+                since=(2, 4),
+            )
+            for name in ("_load", "_legacy_load")
+        ),
         Patch(
             "torch:_weights_only_unpickler._get_user_allowed_globals",
             "Skips kernels during a load, while torch's scanner still reports them",
@@ -505,6 +514,7 @@ TABLE: dict[str, list[Patch]] = {
                 "transformers.modeling_utils:PreTrainedModel",
                 "peft.peft_model:PeftModel",
                 "diffusers.models.modeling_utils:ModelMixin",
+                "huggingface_hub.hub_mixin:ModelHubMixin",
             )
         ),
         Patch(

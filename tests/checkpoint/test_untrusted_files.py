@@ -5,7 +5,7 @@ import io
 import itertools
 import pickle
 import warnings
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 import pytest
 import shapes
@@ -103,6 +103,33 @@ def test_a_call_that_the_file_asks_for_is_not_made(on_load):
     with configure(on_load=on_load), pytest.warns(RuntimeWarning, match="call was not made"):
         assert load(Stored(rebuild, forward, torch.Tensor, (X,), {})).is_meta
     assert not CALLS
+
+
+class Printed(nn.Module):
+    def forward(self):
+        CALLS.append(None)
+        return ""
+
+
+@pytest.mark.parametrize("holder", [lambda value: value, lambda value: Counter(a=value)])
+@pytest.mark.parametrize("place", ["version", "storage keys"])
+def test_nothing_runs_while_torch_prints_the_other_pickles_of_a_legacy_file(place, holder):
+    printed = torch.compile(nn.Identity(), backend="eager")
+    vars(printed)["_get_name"] = torch.compile(Printed(), backend="eager")
+    pickles = [torch.serialization.MAGIC_NUMBER, torch.serialization.PROTOCOL_VERSION, {}, 0, []]
+    if place == "version":
+        pickles[1] = holder(printed)
+    else:
+        pickles[4] = [printed]
+    file = io.BytesIO(b"".join(pickle.dumps(each, 2) for each in pickles))
+    with (
+        torch.serialization.safe_globals([Printed]),
+        warnings.catch_warnings(),
+        pytest.raises((TypeError, AssertionError)),
+    ):
+        warnings.simplefilter("ignore")
+        torch.load(file, weights_only=True)
+    assert not CALLS and not torch._dynamo.utils.counters["frames"]
 
 
 def test_the_users_own_setstate_gets_an_eager_result():

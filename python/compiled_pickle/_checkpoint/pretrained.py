@@ -1,10 +1,11 @@
-"""What `save_pretrained` of transformers, PEFT and diffusers shares.
+"""What `save_pretrained` of transformers, PEFT, diffusers and the Hub's mixins shares.
 
 It writes plain keys, as `from_pretrained` builds a model without wrappers. Stock reads its own
 prefixed keys back into a model that has the wrappers, so such a model now accepts plain keys too.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
@@ -21,7 +22,9 @@ FEATURE = "save_pretrained"
 model_classes: set[str] = set()
 
 #: No constructor in these packages compiles a child.
-_LIBRARIES = frozenset({"builtins", "diffusers", "peft", "torch", "transformers"})
+_LIBRARIES = frozenset(
+    {"builtins", "diffusers", "huggingface_hub", "peft", "torch", "transformers"}
+)
 
 
 def is_model(value: object) -> bool:
@@ -95,6 +98,20 @@ def _as_loaded(model: Any, construct: Callable[[], Any] | None) -> Any:
     return None
 
 
+class _RenamedStateDict:
+    """A view's `state_dict`. It asks the model, so that the wrappers' hooks still run."""
+
+    def __init__(self, view: Any, model: Any, rename: Callable[[str], str]) -> None:
+        self._view, self._model, self._rename = view, model, rename
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return with_keys(self._model.state_dict(*args, **kwargs), self._rename)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A subclass's way of saving may pickle or copy the view, which then stands alone."""
+        return functools.partial, (type(self._view).state_dict, self._view)
+
+
 def for_saving(
     model: Any, construct: Callable[[], Any] | None = None
 ) -> tuple[Any, Callable[[Any], Any]]:
@@ -111,8 +128,8 @@ def for_saving(
         return plain if fresh is None else state_dicts.own_key(fresh, plain)
 
     view = views.without_wrappers(model, like=fresh)
-    if view is not model:  # the wrappers' hooks on state dicts must still run
-        vars(view)["state_dict"] = lambda *a, **k: with_keys(model.state_dict(*a, **k), rename)
+    if view is not model:
+        vars(view)["state_dict"] = _RenamedStateDict(view, model, rename)
     return view, lambda state: with_keys(state, rename)
 
 

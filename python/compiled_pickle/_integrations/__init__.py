@@ -9,6 +9,7 @@ from . import (
     diffusers,
     dill,
     handles,
+    huggingface_hub,
     joblib,
     lightning,
     pandas,
@@ -28,6 +29,6 @@ def install() -> None:
     with_rules = (accelerate, datasets, handles, joblib, lightning, pandas, pyarrow, sklearn)
     for integration in (*with_more, *with_rules, skorch, text):
         plans.rules.update(integration.RULES)
-    for integration in (*with_more, diffusers, lightning, peft):
+    for integration in (*with_more, diffusers, huggingface_hub, lightning, peft):
         integration.install()
     dill.add_rules()

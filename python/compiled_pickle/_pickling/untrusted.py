@@ -20,15 +20,20 @@ current: contextvars.ContextVar[Load | None] = contextvars.ContextVar(
 )
 
 
-def _is_asked_by_file(load: Load) -> bool:
-    """Whether only torch's code and ours lie between the unpickler and here."""
+#: Code that calls a file's objects only because the file has arranged it, as `repr` may.
+_GO_BETWEENS = sys.stdlib_module_names | {"compiled_pickle", "torch", "typing_extensions"}
+
+
+def is_asked_by_file() -> bool:
+    """Whether a load is under way, and no code of the user's lies between it and here."""
+    if (load := current.get()) is None:
+        return False
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not load.frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("torch", "compiled_pickle"):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _GO_BETWEENS:
             return False
         frame = frame.f_back
-    return True
+    return frame is not None
 
 
 def call(eager: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -38,8 +43,7 @@ def call(eager: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     that, so the file gets a tensor without data. A `__setstate__` of the user's may call a child,
     and gets its eager result.
     """
-    load = current.get()
-    if load is None or not _is_asked_by_file(load):
+    if not is_asked_by_file():
         return eager(*args, **kwargs)
     import torch
 

@@ -22,15 +22,26 @@ def allow_loaders() -> Callable[[], object]:
 
 
 def load(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if untrusted.is_asked_by_file():  # one of a file's pickles, which all end together
+        return original(*args, **kwargs)
     steps: list[Callable[[], object]] = []
     token = untrusted.current.set(untrusted.Load(sys._getframe(), steps))
     try:
         loaded = original(*args, **kwargs)
+        for step in steps:
+            step()
     finally:
         untrusted.current.reset(token)
-    for step in steps:
-        step()
     return loaded
+
+
+def load_file(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """All that `torch.load` does with a file's objects is in one of two functions, whose third
+    argument is the module that unpickles. Both are private, and alike from torch 2.0 to 2.16."""
+    unpickler = args[2] if len(args) > 2 else kwargs.get("pickle_module")
+    if unpickler is torch._weights_only_unpickler:
+        return load(original, *args, **kwargs)
+    return original(*args, **kwargs)
 
 
 def _skip_kernels(record: object, *payloads: object) -> _core.Record:
