@@ -16,8 +16,9 @@ enum { MARKED = 1 << 8 };
 /* An edge's link has the member's role in its two low bits, under the previous edge's index. */
 enum { EDGE_MEMBER, EDGE_LINK, EDGE_WORDS };
 enum { ROLE_PART, ROLE_KEY, ROLE_VALUE, ROLE_STATE };
-/* So many members of a batch are always kept, which is enough for any call that is looked into. */
-enum { LEADING_MEMBERS = 8, MAX_SIZE = 1 << 30 };
+/* So many members of a batch are always kept. A tuple may be a key, or a call's arguments. */
+enum { LEADING_MEMBERS = 8, LEADING_TUPLE_MEMBERS = 64 };
+enum { MAX_SIZE = 1 << 30 };
 
 typedef struct {
     PyObject *bytes; /* an owned bytearray */
@@ -100,10 +101,12 @@ static int add_member(Machine *machine, uint32_t node, uint32_t member, uint32_t
 
 static int add_parts(Machine *machine, uint32_t node, const uint32_t *members, size_t count)
 {
+    bool is_tuple = (node_of(machine, node)[NODE_KIND] & ~MARKED) == OP_TUPLE - OP_ATOM;
+    size_t leading = is_tuple ? LEADING_TUPLE_MEMBERS : LEADING_MEMBERS;
     int status = 0;
     for (size_t i = 0; status == 0 && i < count;) {
         size_t run = 0;
-        while (i >= LEADING_MEMBERS && i + run < count && tag_of(members[i + run]) != TAG_NODE) {
+        while (i >= leading && i + run < count && tag_of(members[i + run]) != TAG_NODE) {
             run++;
         }
         uint32_t member = run > 0 ? (uint32_t)(run << 2) | TAG_RUN : members[i];
