@@ -14,7 +14,7 @@ def _construct(cls: Any, config: Any) -> Any:
     as it goes on to load the weights."""
     is_dataclass = dataclasses.is_dataclass(config) and not isinstance(config, type)
     saved = json.loads(json.dumps(dataclasses.asdict(config) if is_dataclass else config or {}))
-    parameters = cls._hub_mixin_init_parameters  # its signature, in huggingface_hub 0.23 and later
+    parameters = cls._hub_mixin_init_parameters  # the signature that it goes by
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     arguments = {name: value for name, value in saved.items() if takes_any or name in parameters}
     if "config" in parameters and config is not None:
