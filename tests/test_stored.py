@@ -167,7 +167,8 @@ def test_the_manual_lists_every_name_that_a_stored_file_holds():
     names = set()
     for path in (path for folder in FOLDERS for path in folder.glob("*.pkl")):
         with path.open("rb") as file:
-            items = pickle_scan.Scan(file, 0, path.stat().st_size).items
+            scan = pickle_scan.Scan(file, 0, path.stat().st_size)
+            items = scan.items
             names |= {item.value for item in items if item.kind == "global"}
             nested = [item.value for item in items if isinstance(item.value, bytes)]
         names |= {

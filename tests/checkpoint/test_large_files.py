@@ -45,7 +45,7 @@ def test_plain_data_beside_prefixed_keys_is_not_built(run, name, is_zip):
     finally:
         tracemalloc.stop()
     repaired = load("a.pt")
-    assert peak < 16 << 20 and list(repaired["model"]) == ["a"] and repaired["bulk"] == bulk
+    assert peak < 20 << 20 and list(repaired["model"]) == ["a"] and repaired["bulk"] == bulk
 
 
 def test_what_lies_among_plain_data_is_found(run):

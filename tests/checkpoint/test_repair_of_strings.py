@@ -8,6 +8,7 @@ import pytest
 import safetensors
 import torch
 from checkpoint.test_command_line import load, snapshot
+from checkpoint.test_state_dicts import compiled
 from safetensors.torch import save_file
 from torch import nn
 
@@ -89,6 +90,13 @@ def test_a_copy_goes_by_the_weights_beside_the_original(run):
     torch.save({"frozen": ["_orig_mod.fc.bias"], "step": ONE}, "trainer.pt")
     run("repair", "trainer.pt", "--output", "copy.pt")
     assert load("copy.pt")["frozen"] == ["fc.bias"]
+
+
+def test_settings_that_name_only_the_original_of_a_wrapper(run):
+    torch.save(nn.ModuleDict({"head": compiled(nn.Linear(1, 1))}).state_dict(), "model.pt")
+    Path("a.json").write_text('["head._orig_mod"]')
+    run("repair", ".")
+    assert Path("a.json").read_text() == '["head"]'
 
 
 def test_notes_do_not_hold_back_the_weights_beside_them(run):

@@ -125,7 +125,7 @@ def test_nothing_runs_while_torch_prints_the_other_pickles_of_a_legacy_file(plac
     with (
         torch.serialization.safe_globals([Printed]),
         warnings.catch_warnings(),
-        pytest.raises((TypeError, AssertionError)),
+        pytest.raises((TypeError, AssertionError, pickle.UnpicklingError)),  # the last in 2.16
     ):
         warnings.simplefilter("ignore")
         torch.load(file, weights_only=True)

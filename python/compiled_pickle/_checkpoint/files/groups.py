@@ -39,7 +39,7 @@ def _shard_sets(folder: Path) -> Iterator[list[str]]:
 
 
 def _names_in(plans: Iterable[Plan]) -> Renamer:
-    return Renamer(name for plan in plans for name in plan.names)
+    return Renamer((), modules=(name for plan in plans for name in plan.names))
 
 
 def _partners(referrer: Plan, names: Members, members: dict[Plan, Members]) -> list[Plan]:

@@ -8,6 +8,7 @@ when it is asked for, and a pickle with no mark needs no outline.
 import array
 import itertools
 import pickletools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
@@ -53,7 +54,8 @@ class Item:
     __slots__ = ("_members", "_reference", "_scan", "_value", "count", "is_marked", "kind")
 
     def __init__(self, scan: "Scan", reference: int) -> None:
-        self._scan, self._reference = scan, reference
+        self._scan: Scan = weakref.proxy(scan)  # a cycle would keep a large outline in memory
+        self._reference = reference
         self._value: tuple[Any, tuple[int, int]] | None = None
         self._members: tuple[list[Item], list[tuple[Item, Item]], Item | None] | None = None
         tag = reference & 3
@@ -120,7 +122,7 @@ class Item:
     def last_values(self, count: int) -> Iterator["Item"]:
         """Look into a mapping of any size."""
         edges = itertools.islice(self._scan.edges_of(self._reference), 2 * count)
-        return (Item(self._scan, reference) for role, reference in edges if role == _VALUE)
+        return (self._scan.unlisted(reference) for role, reference in edges if role == _VALUE)
 
     def get(self, key: str) -> "Item | None":
         return next((v for k, v in self.pairs if k.kind == "text" and k.value == key), None)
@@ -136,7 +138,8 @@ class Item:
 
 
 class Scan:
-    """The pickle at `start`, which ends by `limit`. The file must stay open while this is used.
+    """The pickle at `start`, which ends by `limit`. Its items can be used only while it is
+    kept, and the file is open.
 
     Attributes:
         items: The marked items.
@@ -189,6 +192,10 @@ class Scan:
                 self._known[reference] = item
         return item
 
+    def unlisted(self, reference: int) -> Item:
+        """For an item that is looked at and dropped, and so counts towards no limit."""
+        return Item(self, reference)
+
     def edges_of(self, reference: int) -> Iterator[tuple[int, int]]:
         """Yield the role and the reference of each member, the last one first."""
         edge = self.nodes[3 * (reference >> 2) + 2] if reference & 3 == _NODE else 0
@@ -215,7 +222,7 @@ class Scan:
             self._outline()
         spare = self._spare_items
         for reference in self._stored:
-            yield from Item(self, reference).parts[:1]
+            yield from self.unlisted(reference).parts[:1]
             self._spare_items = spare
 
 

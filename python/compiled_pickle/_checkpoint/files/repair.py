@@ -17,10 +17,13 @@ from .names import Renamer
 
 #: In a folder, an unreadable file is reported if it is named like a checkpoint.
 _SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".safetensors"}
+_FILE_ERRORS = (OSError, FormatError, MemoryError)
 
 
 class FileError(Exception):
     def __init__(self, path: Path, cause: object) -> None:
+        if isinstance(cause, MemoryError):
+            cause = "there is not enough memory to read it"
         reason = cause.strerror if isinstance(cause, OSError) and cause.strerror else cause
         super().__init__(f"{path}: {reason}")
 
@@ -77,10 +80,9 @@ class Plan:
     @contextlib.contextmanager
     def refusing(self) -> Iterator[None]:
         try:
-            with blaming(self.job.source):
-                yield
-        except FileError as error:
-            self.error = self.error or error
+            yield
+        except _FILE_ERRORS as error:
+            self.refuse(error)
 
     def refuse(self, cause: object) -> None:
         self.error = self.error or FileError(self.job.source, cause)
@@ -96,10 +98,8 @@ class Plan:
 def blaming(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, FormatError) as error:
+    except _FILE_ERRORS as error:
         raise FileError(path, error) from error
-    except MemoryError:
-        raise FileError(path, "there is not enough memory to read it") from None
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import dataclasses
 import io
 import re
 import tempfile
@@ -74,7 +75,8 @@ def _read_member(
         try:
             if member.filename == _ATTRIBUTES:
                 return _read_attributes(file, beside)
-            return (read_pickles if is_legacy(file.read(32)) else read_zip)(file, beside)
+            found = (read_pickles if is_legacy(file.read(32)) else read_zip)(file, beside)
+            return dataclasses.replace(found, scan=None)
         except FormatError as error:
             raise FormatError(f"{member.filename}: {error}") from error
 
