@@ -3,6 +3,7 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import compiled_pickle  # noqa: F401
@@ -18,6 +19,8 @@ settings.load_profile("seeded")
 os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # the tests' processes share few cores
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+DATASETS_CACHE = tempfile.TemporaryDirectory()
+os.environ["HF_DATASETS_CACHE"] = DATASETS_CACHE.name
 TESTS = Path(__file__).parent
 FOLDERS = TESTS, TESTS / "support", TESTS / "support" / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -87,6 +90,7 @@ def pytest_collection_finish():
 
 def pytest_unconfigure():
     gc.unfreeze()  # or Triton's bindings report leaks at exit
+    DATASETS_CACHE.cleanup()
 
 
 @pytest.fixture(params=["few", pytest.param("all", marks=pytest.mark.exhaustive)])

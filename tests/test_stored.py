@@ -90,6 +90,7 @@ def test_fingerprints_and_manifests(path):
 def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
     homes = {
         "_caches.outside.declarations": ["depends_on"],
+        "_caches.rows.marks": ["rowwise"],
         "_checkpoint.in_place": ["in_place"],
         "_checkpoint.state_dicts": ["load_state_dict", "state_dict"],
         "_compiled": ["compile_args", "is_compiled", "unwrap"],
@@ -167,9 +168,10 @@ def test_the_manual_lists_every_name_that_a_stored_file_holds():
     names = set()
     for path in (path for folder in FOLDERS for path in folder.glob("*.pkl")):
         with path.open("rb") as file:
-            items = pickle_scan.scan(file).items
-        names |= {item.value for item in items if item.kind == "global"}
-        nested = (item.value for item in items if isinstance(item.value, bytes))
+            scan = pickle_scan.Scan(file, 0, path.stat().st_size)
+            items = scan.items
+            names |= {item.value for item in items if item.kind == "global"}
+            nested = [item.value for item in items if isinstance(item.value, bytes)]
         names |= {
             "compiled_pickle._torch.pickling.shapes_spec.load_expression"
             for data in nested

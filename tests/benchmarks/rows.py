@@ -3,7 +3,10 @@
 python tests/benchmarks/rows.py [minilm] [large]
 """
 
+import contextlib
+import ctypes
 import functools
+import io
 import json
 import os
 import sys
@@ -47,9 +50,6 @@ class Timed(embedders.Embedder):
 
 
 def minilm(contender, size):
-    import contextlib
-    import io
-
     run, size = embedders.mapper(contender, Timed()), int(size)
     rows = saved(text=embedders.passages(PASSAGES))
     longer = saved(text=embedders.passages(PASSAGES + PASSAGES // 100))
@@ -65,6 +65,10 @@ def minilm(contender, size):
 
 def peak_anonymous_mib(function):
     """Mapped files are left out. A thread samples it, and so this call is not timed."""
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
     before, is_done = memory_mib("RssAnon"), threading.Event()
     status, peak = os.open("/proc/self/status", os.O_RDONLY), [before]
 

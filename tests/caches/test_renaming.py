@@ -112,6 +112,7 @@ def outcomes(program, names, by_joblib):
                 vars(module).update(DAY=day, BY_JOBLIB=by_joblib)
                 Path("script.py").write_text(source)
                 with contextlib.redirect_stdout(printed), pytest.MonkeyPatch.context() as patch:
+                    patch.setattr("datasets.config.HF_DATASETS_CACHE", folder)
                     patch.setitem(sys.modules, "__main__", module)
                     exec(compile(source, os.path.abspath("script.py"), "exec"), vars(module))
                 result = repr(module.result).replace(repr(names["TWO"]), "TWO")

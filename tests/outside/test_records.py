@@ -75,7 +75,7 @@ def test_results_are_right_where_records_cannot_be_written(project):
     for value in (1, 2):
         project.write({"a.txt": value})
         outcome = project.run("text")
-        assert outcome.is_recomputed and "cannot be written" in outcome.said[0]
+        assert outcome.is_recomputed and "cannot be written" in outcome.said[-1]
 
 
 @contextlib.contextmanager

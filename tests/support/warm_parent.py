@@ -75,8 +75,10 @@ def _run(script, output, arguments, environment):
     signal.alarm(300)
     os.chdir(os.path.dirname(output))
     os.environ.update(environment)
-    if "HF_DATASETS_CACHE" in environment and "datasets" in sys.modules:  # it is read on import
-        sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(environment["HF_DATASETS_CACHE"])
+    # Stored rows serve any data set, so programs in different folders must not share them.
+    os.environ["HF_DATASETS_CACHE"] = environment.get("HF_DATASETS_CACHE", f"{os.getcwd()}.rows")
+    if "datasets" in sys.modules:  # it is read on import
+        sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(os.environ["HF_DATASETS_CACHE"])
     folder = os.path.dirname(script)
     sys.path[:0] = [folder, os.path.join(folder, "site-packages")]
     sys.argv[:], sys.dont_write_bytecode = [script, *arguments], True

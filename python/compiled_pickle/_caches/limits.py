@@ -29,6 +29,11 @@ def tell(message: str) -> None:
         say(message)
 
 
+def explain_rows(name: str, reason: str) -> None:
+    if _settings.current.explain_misses:
+        say(f"{name} cannot reuse rows, since {reason}")
+
+
 def listed(names: list[str], most: int = 5) -> str:
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

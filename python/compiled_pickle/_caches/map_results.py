@@ -34,7 +34,9 @@ class MapResult:
 
     def _plan_rows(self, dataset: Any, arguments: Mapping[str, Any]) -> None:
         call = self._call
-        if call.reuses_rows and os.name == "posix":
+        if call.reuses_rows and (call.observation is None or call.fault is not None):
+            limits.explain_rows(call.transform.name, "what it reads is not observed")
+        elif call.reuses_rows:
             from .rows.plans import Reuse
 
             with call.guarded():

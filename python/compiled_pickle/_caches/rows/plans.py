@@ -86,9 +86,8 @@ class Reuse:
         self._plan: Plan | None = None
         self._reason = _obstacle(call, arguments)
         function, observation = call.transform.function, call.observation
-        if observation is None or call.fault is not None:
-            self._reason = self._reason or "what it reads is not observed"
-        elif inspect.iscoroutinefunction(function):
+        assert observation is not None
+        if inspect.iscoroutinefunction(function):
             self._reason = self._reason or "it is asynchronous"
         elif dataset.list_indexes():
             self._reason = self._reason or "the data set has a search index"
@@ -138,6 +137,6 @@ class Reuse:
             store.remove_run(Path(plan.folder), plan.run)
         if reused := sum(each.reused for each in self._tallies):
             limits.tell(f"{call.transform.name}: reused {reused:,} of {self._total:,} rows")
-        if (reason := reason or call.refusal) and _settings.current.explain_misses:
-            limits.say(f"{call.transform.name} cannot reuse rows, since {reason}")
+        if reason := reason or call.refusal:
+            limits.explain_rows(call.transform.name, reason)
         return bool(reused)
