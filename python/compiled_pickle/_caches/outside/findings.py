@@ -111,6 +111,15 @@ class _Settler:
             or (time or first.time) < first.time
         )
 
+    def _read_first(self, written: dict[bytes, Write]) -> list[bytes]:
+        """The run may have read a file under another spelling of its path."""
+        old = {self.places.real(path): first for path, first in written.items() if first.stamp}
+        names = {os.path.basename(path) for path in old}
+        read = (*self.reads, *(key[1:] for key in self.watch.bulk.inputs)) if old else ()
+        alike = (path for path in read if path.rpartition(b"/")[2] in names)
+        pairs = ((path, old.get(self.places.real(path))) for path in alike)
+        return [path for path, first in pairs if first and self._was_read_first(path, first)]
+
     def _find_written(self) -> None:
         written, left = self._here(self.watch.written), self._here(self.watch.left)
         for path, given in self._here(self.watch.given).items():
@@ -120,7 +129,7 @@ class _Settler:
             elif path_type == _outside.PATH_FILE:
                 written.setdefault(path, given)
                 left.setdefault(path, outputs.REWRITTEN)
-        edited = [p for p, first in written.items() if p in left and self._was_read_first(p, first)]
+        edited = self._read_first({path: written[path] for path in written.keys() & left.keys()})
         for path, was_there in self._find_updated().items():
             edited += [path] if was_there and path not in written else []
             left[path] = outputs.REWRITTEN
