@@ -568,6 +568,18 @@ def repeated_by_training_what_it_loads():
     return splits(train), model().weight.item()
 
 
+def repeated_by_a_vocabulary_that_starts_with_a_load():
+    net = words = None
+
+    def encode(row):
+        nonlocal net, words
+        if net is None:
+            net, words = linear(NUMBER), {}
+        return row_of(net.weight * words.setdefault(row["x"], len(words)))
+
+    return splits(encode), len(words)
+
+
 def repeated_by_a_log_within_what_it_loads():
     class Logging:
         def __init__(self):

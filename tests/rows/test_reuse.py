@@ -270,6 +270,16 @@ def writes():
     return lambda row: (Path(f"{row['n']}.out").write_text("x"), embed_row(row))[1]
 
 
+def notes_one_row():
+    def transform(row):
+        if row["n"] == 3:
+            with open("failed.txt", "a") as file:
+                print(row["n"], file=file)
+        return embed_row(row)
+
+    return transform
+
+
 def draws():
     return lambda row: (random.random(), embed_row(row))[1]
 
@@ -285,7 +295,7 @@ def sums():
     return transform
 
 
-@pytest.mark.parametrize("make", [gathers, fills, trains, writes, draws, sums])
+@pytest.mark.parametrize("make", [gathers, fills, trains, writes, notes_one_row, draws, sums])
 def test_a_run_with_effects_reuses_nothing_and_says_why(make, calls, capsys):
     saved(range(10)).map(make()), calls()
     with compiled_pickle.configure(explain_misses=True):

@@ -57,6 +57,7 @@ WITH_EFFECTS = """
     restored_beside_a_load restored_in_a_module_that_the_run_imports
     repeated_by_gradients repeated_by_an_iterator repeated_by_an_open_file
     repeated_by_objects_that_it_gathers repeated_by_training_what_it_loads
+    repeated_by_a_vocabulary_that_starts_with_a_load
     counted_in_a_closure counted_by_rows_in_a_table counted_by_a_model_that_loads
     loaded_for_another_transform loaded_with_a_flag loaded_again_after_it_is_emptied
     loaded_by_joblib_before_a_new_call loaded_with_scratch_space

@@ -295,7 +295,7 @@ class Call:
         with self.guarded():
             record = Record("", UNOBSERVED)
             if self.observation is not None:
-                record = self.observation.settle()
+                record = self.observation.settle(min(numbers))
                 self.fault = self.fault or self.observation.fault
             self._plan_records(record, numbers, key)
         if self.fault is None:

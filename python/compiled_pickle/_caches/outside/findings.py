@@ -8,6 +8,7 @@ from typing import TypeVar
 from ... import _outside
 from .. import limits
 from ..state import random_state
+from ..state.call_counts import Marks
 from . import credentials, digests, inputs, outputs, packages
 from .digests import NO_STAMP, digest
 from .inputs import Ignored, Inputs, working_folder
@@ -304,6 +305,7 @@ def combine(
     start: Start,
     environment: Mapping[str, str],
     own_files: Iterable[str],
+    marks: Marks,
 ) -> Inputs:
     """Return the inputs of a whole run, which began with `environment`."""
     places, ignored = Places(start.folder, own_files), Ignored()
@@ -322,7 +324,7 @@ def combine(
     left: dict[bytes, int] = {}
     for path, size in (item for found in all_found for item in found.left.items()):
         left[path] = min(left.get(path, size), size)
-    result.update(outputs.as_inputs(left, places, ignored))
+    result.update(outputs.as_inputs(left, places, ignored, marks))
     for key in list(filter(ignored, result)) if ignored.has_any else ():
         del result[key]
     result.update(ignored.inputs())

@@ -12,6 +12,7 @@ from ..._torch import ambient
 from .. import limits, records
 from ..records import Record
 from ..state import random_state
+from ..state.call_counts import Marks
 from ..transforms import Cache
 from . import carried, collectors, findings, inputs, moves, reasons
 from .collectors import Collector
@@ -133,9 +134,15 @@ class Observation:
         keys = {inputs.RANDOM_STATE + name.encode(): before[name] for name in drawn & before.keys()}
         return {key: position.digest + NO_STAMP for key, position in keys.items()}
 
-    def combine(self, all_found: list[Findings]) -> Inputs:
+    def combine(self, all_found: list[Findings], calls: int = 0) -> Inputs:
         all_found = [Findings(self.inputs), *all_found, Findings(self._draws(all_found))]
-        found = findings.combine(all_found, self.start, self._environment, self._cache.own_files)
+        found = findings.combine(
+            all_found,
+            self.start,
+            self._environment,
+            self._cache.own_files,
+            Marks(self._reached, calls),
+        )
         if self._is_plain:
             declared = {
                 inputs.PACKAGE + os.fsencode(name) for name in self._keyed.declared.packages
@@ -161,13 +168,13 @@ class Observation:
         with self.collector.paused():
             return self.combine([self._all_found[-1], self._indirect()])
 
-    def settle(self) -> Record:
-        """Work out the inputs once the run has ended. The record has no key yet."""
+    def settle(self, calls: int = 0) -> Record:
+        """Work out the inputs once the run has made its calls. The record has no key yet."""
         assert self.collector is not None
         own = self.collector.settle()
         self.library_variables = self.collector.watch.library_variables
         all_found = [*self._all_found, self._indirect()]
-        self.inputs, self.collector = self.combine(all_found), None
+        self.inputs, self.collector = self.combine(all_found, calls), None
         self.fault = next(filter(None, (each.fault for each in all_found)), None)
         if inputs.INCOMPLETE in self.inputs:
             self.fault = self.fault or "it uses what an earlier run loaded from unknown inputs"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ... import _outside
 from ..state import call_counts
+from ..state.call_counts import Marks
 from . import digests, inputs
 from .inputs import Ignored, Inputs
 from .places import Places
@@ -19,17 +20,17 @@ def _files_in(folder: bytes) -> Iterator[bytes]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def _is_count(path: bytes, size: int) -> bool:
+def _is_count(path: bytes, size: int, marks: Marks) -> bool:
     with contextlib.suppress(OSError):
-        return size >= 0 and os.path.isfile(path) and call_counts.is_in_file(path, size)
+        return size >= 0 and os.path.isfile(path) and call_counts.is_in_file(path, size, marks)
     return False
 
 
-def as_inputs(left: Mapping[bytes, int], places: Places, ignored: Ignored) -> Inputs:
+def as_inputs(left: Mapping[bytes, int], places: Places, ignored: Ignored, marks: Marks) -> Inputs:
     """`left` has the real paths that the run wrote to."""
     found, files = {}, list[bytes]()
     for path, size in left.items():
-        if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size):
+        if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size, marks):
             continue
         path_type = _outside.stamp(path)[0]
         if path_type == _outside.PATH_FOLDER or (path_type, size) == (

@@ -13,6 +13,7 @@ from ..._fingerprint.paths import Together
 from ..._torch.rules.modes import has_few_digits
 from .. import limits
 from ..calls import Call
+from ..outside import inputs
 from ..outside.collectors import Collector
 from ..state.readings import Reading
 from . import store
@@ -133,7 +134,10 @@ class Reuse:
         """Return whether rows were reused."""
         call, plan = self._call, self._plan
         reason = next(filter(None, (each.reason for each in self._tallies)), self._reason)
-        if plan and plan.folder and call.refusal:  # the versions of weights do not show every write
+        # Only the whole run shows a write that left a weight's version, or two workers' lines.
+        found = call.observation.inputs if call.observation else {}
+        has_written = any(key[:1] == inputs.OUTPUT for key in found)
+        if plan and plan.folder and (call.refusal or has_written):
             store.remove_run(Path(plan.folder), plan.run)
         if reused := sum(each.reused for each in self._tallies):
             limits.tell(f"{call.transform.name}: reused {reused:,} of {self._total:,} rows")

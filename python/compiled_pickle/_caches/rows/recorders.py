@@ -13,6 +13,7 @@ from ..outside.collectors import Collector
 from ..outside.findings import Findings
 from ..outside.inputs import Inputs
 from ..outside.named import Named
+from ..state.call_counts import Marks
 from . import blocks, files, leftovers, store
 from .blocks import Made
 from .columns import Converter, UnstorableError
@@ -46,25 +47,25 @@ class Recorder:
         #: What that call read.
         self._opening: Inputs | None = None
 
-    def _new_inputs(self) -> Inputs:
+    def _new_inputs(self, marks: Marks) -> Inputs:
         collector, watch = self._collector, self._collector.watch
         fresh, self._heard = collector.found[self._heard :], len(collector.found)
         if fault := next(filter(None, (each.fault for each in fresh)), None):
             raise UnsteadyError(fault)
         for each in fresh:
             each.left = {k: v for k, v in each.left.items() if not leftovers.is_noted(k)}
-        found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files)
+        found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files, marks)
         if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
             raise UnsteadyError(f"it writes {inputs.shown(inputs.name_in(written))}")
         return found
 
-    def settle(self, *, shares_all: bool = False) -> Inputs:
+    def settle(self, marks: Marks, *, shares_all: bool = False) -> Inputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises UnsteadyError."""
         watch, own = self._collector.watch, Inputs()
         paths = set() if shares_all else set().union(*(each.paths for each in self.pending))
         paths = {each for each in paths if each not in watch.kept and each not in watch.updated}
-        for key, value in self._new_inputs().items():
+        for key, value in self._new_inputs(marks).items():
             if key[:1] in inputs.PATH_KINDS and inputs.name_in(key) in paths:
                 own[key] = value
             else:

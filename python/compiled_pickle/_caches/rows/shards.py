@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 from ..._fingerprint.unreadable import is_refusal
 from ..outside.collectors import Collector
 from ..outside.findings import Findings
+from ..outside.inputs import Inputs
 from ..outside.named import Named
+from ..state.call_counts import Marks
 from ..transforms import Transform
 from . import callers, leftovers
 from .blocks import Made
@@ -159,8 +161,13 @@ class Shard:
         except TypeError:  # Datasets says what is wrong with it
             raise callers.NoRowsError(made.output.values) from None
 
+    def _settle(self, *, shares_all: bool = False) -> Inputs:
+        assert self._steadiness is not None
+        marks = Marks(self._steadiness.objects, self.tally.calls)
+        return self._recorder.settle(marks, shares_all=shares_all)
+
     def _write(self, *, shares_all: bool = False) -> None:
-        own = self._recorder.settle(shares_all=shares_all)
+        own = self._settle(shares_all=shares_all)
         with self._storing():
             if self._stores and self._recorder.pending:
                 self._recorder.write(own)
@@ -216,7 +223,7 @@ class Shard:
                 self._steadiness.check(numbers)
             elif self._steadiness.after_first_call(numbers).has_loaded:
                 raise UnsteadyError("a call that changed nothing before has done so now")
-            own = self._recorder.settle()
+            own = self._settle()
             for unit in made.units:
                 del self._ready[unit]
             self._judge(made)

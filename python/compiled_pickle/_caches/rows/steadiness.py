@@ -100,7 +100,7 @@ class Steadiness:
             if new != old and call_counts.growth(change) not in numbers:
                 raise UnsteadyError(f"it changes {slot.name}")
 
-    def _changed(self) -> list[str]:
+    def _changed(self, numbers: Collection[int]) -> list[str]:
         counted = {(id(holder), slot) for holder, slot, _ in self._counts}
         counted |= {(id(slots.get(holder, slot)), CONTENTS) for holder, slot, _ in self._counts}
         try:
@@ -108,10 +108,11 @@ class Steadiness:
         except NotPlainError as error:
             raise UnsteadyError(f"it changes {error}") from None
         names += ["the modules that are imported"] * (len(self._modules()) >= len(self._snapshots))
+        marks = call_counts.Marks(self.objects, min(numbers))
         for snapshot in self._snapshots:
             now = snapshot.reading.again(digests := self._digests())
             found = [c for c in snapshot.changes(now, digests) if (id(c[0]), c[1]) not in counted]
-            others = [each for each in found if not is_count_in_file(each)]
+            others = [each for each in found if not is_count_in_file(each, marks)]
             names += snapshot.names(others)
             if not others and now.digest != snapshot.reading.digest:
                 names.append("its state")
@@ -125,13 +126,13 @@ class Steadiness:
         """Raises UnsteadyError. `numbers` are of the calls that were made, and of their rows."""
         self._check_lasting(numbers)
         self._check_draws()
-        if names := self._changed():
+        if names := self._changed(numbers):
             raise UnsteadyError(f"it changes {names[0]}")
 
     def after_first_call(self, numbers: Collection[int]) -> Start:
         """The first call may load or prepare things, as every run makes it."""
         self._check_lasting(numbers)
-        if not self._changed():
+        if not self._changed(numbers):
             self._check_draws()
             return Start("", has_loaded=False)
         before = [part.reading.digest for part in self._snapshots]

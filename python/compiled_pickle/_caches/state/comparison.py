@@ -11,11 +11,13 @@
 import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ... import _core
 from ..._fingerprint import lazy_imports
 from ..._fingerprint.memos import Unseen
+from ..._fingerprint.origins import is_users_class
 from ..._torch.parts import is_module
 from ..._torch.rules.modes import draws_at_random, is_trained, is_weight, keeps_statistics
 from ..._torch.rules.tensors import has_graph
@@ -57,6 +59,30 @@ def _place(change: Change) -> tuple[int, Slot]:
 def _changes_with_use(value: object) -> bool:
     is_iterator = hasattr(type(value), "__next__")
     return is_iterator or keeps_statistics(value) or slots.generator_state(value) is not None
+
+
+def _own_containers(value: object) -> set[int]:
+    """Return the addresses of those within it that no library's object holds."""
+    found, pending = set(), [value]
+    while pending:
+        if id(each := pending.pop()) in found or type(each) in _SCALARS:
+            continue
+        found.add(id(each))
+        if isinstance(each, dict):
+            pending += dict.values(each)
+        elif type(each) in (list, tuple, Unseen):
+            pending += each  # type: ignore[arg-type]
+        elif is_users_class(type(each)) or type(each) is SimpleNamespace:
+            pending += slots.attributes(each).values()
+    return found
+
+
+def _has_grown(change: Change) -> bool:
+    if slots.container_type(change.holder) is None:
+        return False
+    return (
+        len(change.new) > len(change.old) if change.slot == CONTENTS else change.old is slots.ABSENT
+    )
 
 
 class Comparison:
@@ -130,7 +156,7 @@ class Comparison:
         self._first_positions = random_state.positions()
         known, objects = dict(self._before.walk.digests or {}), self._objects_among(filled)
         with contextlib.suppress(_core.FingerprintError):
-            values = Unseen([each.new for each in objects or filled])
+            values = Unseen([each.new for each in filled])
             reading = Reading(values, self._before.view, known)
             if objects:
                 self._of_loaded.append(Snapshot(reading))
@@ -201,10 +227,13 @@ class Comparison:
             kept = {
                 id(slots.get(*p)) for p in uses.only_written() if (id(p[0]), p[1]) not in counts
             }
+            own = _own_containers(snapshot.reading.value)
+            own -= {id(slots.get(*place)) for place in uses.counts()}
             lost += snapshot.names(
                 each
                 for each in found
                 if is_weight(each.holder)
+                or (id(each.holder) in own and _has_grown(each))
                 or id(each.holder) in kept
                 or (uses.is_only_written(*each[:2]) and _place(each) not in counts)
             )
@@ -264,11 +293,11 @@ class Comparison:
             Writer(dict.fromkeys(map(id, holders), 0)),
             set(map(_place, filled.values())),
         )
-        data, names = [], []
+        data, names, marks = [], [], call_counts.Marks(after.with_loaded(), min(numbers))
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
             found = [c for c in snapshot.changes(now, self.digests) if _place(c) not in places]
-            found = [each for each in found if not is_count_in_file(each)]
+            found = [each for each in found if not is_count_in_file(each, marks)]
             places.update(map(_place, found))
             others += snapshot.names(c for c in found if not self._is_restorable(c, writer))
             if not name and len(call_counts.among(found, self._counts, numbers)) == len(found):
@@ -308,8 +337,8 @@ class Comparison:
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 
-def is_count_in_file(change: Change) -> bool:
+def is_count_in_file(change: Change, marks: call_counts.Marks) -> bool:
     if change.slot != WRITTEN or change.holder.closed:
         return False
     change.holder.flush()
-    return call_counts.is_in_file(change.holder.name, change.old)
+    return call_counts.is_in_file(change.holder.name, change.old, marks)
