@@ -36,6 +36,7 @@ class Event(enum.Enum):
     OBSERVED_RUN = "a cache first computes a result"
     PLAIN_KEYS = "plain keys are first loaded"
     PORTABLE = "`portable_state_dicts` is first on"
+    SKIP_TRACING = "`skip_tracing` is first asked for"
     WORKER = "a process first runs a job of `num_proc`"
 
 
@@ -373,8 +374,15 @@ TABLE: dict[str, list[Patch]] = {
         ),
         _KERNELS(
             "torch._inductor.compile_fx:compile_fx",
-            "Notes the devices that a graph runs on, and serves Triton's binaries to its GPU",
+            "Notes the devices that a graph runs on, and serves Triton's binaries to its GPU. "
+            "Runs a loaded model's graph eagerly if it has neither kernels nor a compiler",
             wrap="_kernels.serving:compile_for_devices",
+        ),
+        _KERNELS(
+            "torch._inductor.compile_fx:compile_fx_backward",
+            "Runs a loaded model's backward graph eagerly if it has neither kernels nor a compiler",
+            wrap="_kernels.fallbacks:backward_or_eager",
+            event=Event.KERNELS_LOADED,
         ),
         _KERNELS(
             f"{_CODECACHE}:FxGraphHashDetails.__init__",
@@ -393,6 +401,7 @@ TABLE: dict[str, list[Patch]] = {
                 f"torch._dynamo.{target}",
                 "Notes what Dynamo reads and calls while it traces, as it does not guard all of it",
                 wrap=f"_torch.replay.tracing:{function}",
+                event=Event.SKIP_TRACING,
             )
             for target, function in (
                 ("variables.builder:VariableBuilder.__call__", "note_sourced"),
@@ -404,23 +413,23 @@ TABLE: dict[str, list[Patch]] = {
                 ),
                 ("variables.torch:TorchInGraphFunctionVariable.call_function", "note_folded"),
                 ("variables.functions:SkipFunctionVariable.call_function", "note_folded"),
-                (
-                    "variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",
-                    "note_lookup",
-                ),
+                ("symbolic_convert:InstructionTranslatorBase.step", "note_step"),
+                ("variables.builtin:GetAttrBuiltinVariable.call_function", "note_attribute"),
+                ("variables.builtin:HasAttrBuiltinVariable.call_function", "note_attribute"),
                 ("variables.builtin:BuiltinVariable.call_function", "note_builtin"),
                 ("output_graph:OutputGraph.call_user_compiler", "note_graph"),
             )
         ),
         _SKIP_TRACING(
             "torch._dynamo.convert_frame:DynamoOutput.build_guards",
-            "Translates a frame's guards into a form that can be stored",
+            "Translates a frame's guards into a form that can be stored, if that is asked for",
             wrap="_torch.replay.capture:capture_frame",
             fails_safe=True,
         ),
         _SKIP_TRACING(
             "torch._dynamo.convert_frame:_compile",
-            "Gives Dynamo a stored frame whose guards hold, in place of tracing",
+            "Gives Dynamo a stored frame whose guards hold, in place of tracing, and remembers "
+            "how to trace a frame again",
             wrap="_torch.replay.serving:serve_or_compile",
         ),
         _SKIP_TRACING(

@@ -23,12 +23,14 @@ T = TypeVar("T")
 
 def payloads_of(record: Record, *, skip_tracing: bool = False) -> list[bytes]:
     """Return all that a pickle or a file stores of a record's kernels."""
-    return [*packing.pack(kernels_of(record)), *(storing.pack(record) if skip_tracing else ())]
+    frames = storing.pack(record) if skip_tracing else []  # first, as that may add a kernel
+    return [*packing.pack(kernels_of(record)), *frames]
 
 
 def add_payloads(record: Record, payloads: Iterable[bytes]) -> list[str]:
     """Let stored kernels serve a record. Return the reason for each payload that cannot."""
     payloads = list(payloads)
+    kernels_of(record).is_loaded |= bool(payloads)
     reasons = packing.unpack(kernels_of(record), (p for p in payloads if not payload.is_frames(p)))
     found = (storing.unpack(record, each) for each in filter(payload.is_frames, payloads))
     return [*reasons, *filter(None, found)]
@@ -80,8 +82,8 @@ def keep_kernels(obj: T, *, skip_tracing: bool = False) -> T:
         kernels = kernels_of(part.record)
         kernels.is_kept, kernels.skips_tracing = True, skip_tracing
         kernels.signatures[signature(part.record, part.original)] = None
-        packing.keepable_graphs(kernels)
         if skip_tracing:
             storing.own_frames(part.record)  # while torch still holds their backward passes
+        packing.keepable_graphs(kernels)
     carriers.attach(obj)
     return obj

@@ -8,9 +8,9 @@ from typing import Any
 from .. import _settings
 from .._core import Record
 from .._torch import inductor
-from .._torch.inductor import entries, gpus, libraries, notes, toolchain
+from .._torch.inductor import entries, gpus, libraries, notes, toolchain, uncovered
 from .._torch.inductor.notes import Graph, Note
-from . import bundle, folders, host, store
+from . import bundle, fallbacks, folders, host, store
 from .bundle import Stored
 from .signatures import signature
 from .store import kernels_of
@@ -56,16 +56,19 @@ def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
     offered = dict.fromkeys([*kernels.loaded, *store.carried.get(graph.signature, ())])
     loaded = sorted(offered, key=kernels.borrowed.__contains__)  # another CPU's may be slower
     graph.is_bound_to_threads = inductor.is_bound_to_threads(record.arguments)
-    if not loaded or not _settings.current.load_kernels:
+    if not (loaded or kernels.is_loaded) or not _settings.current.load_kernels:
         return []
-    if graph.is_bound_to_threads:
+    note.kernels, kernels.thread_fault = kernels, ""
+    if loaded and graph.is_bound_to_threads:
         counts = sorted({stored.threads for stored in loaded})
         loaded = [stored for stored in loaded if stored.gpu or stored.threads == graph.threads]
         if not loaded:
-            say_once(
+            kernels.thread_fault = (
                 f"they were built for {counts} threads, and torch uses {graph.threads} here; "
                 "compile with options={'cpp.dynamic_threads': True} to serve any number"
             )
+            if uncovered.has_compiler():
+                say_once(kernels.thread_fault)
     return list(filter(None, map(_serve, loaded)))
 
 
@@ -99,6 +102,8 @@ def compile_for_devices(
         built, here = ("a GPU", "the CPU") if note.is_on_cpu else ("the CPU", "a GPU")
         say_once(f"they were built for {built}, and the model runs on {here}")
     note.graph.is_bound_to_threads &= any(device.type == "cpu" for device in devices)
-    compiled = compile_fx(model_, example_inputs_, *args, **kwargs)
+    compiled = fallbacks.forward_or_eager(
+        note, model_, lambda: compile_fx(model_, example_inputs_, *args, **kwargs)
+    )
     note.graph.toolchain = toolchain.proven_compiler()
     return compiled

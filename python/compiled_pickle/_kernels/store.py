@@ -24,6 +24,11 @@ class Kernels:
     #: The loaded graphs that came in those payloads, and stay in them.
     borrowed: set[Stored] = dataclasses.field(default_factory=set)
     replay: Any = None  # the frames that run without tracing
+    frames_fault: str = ""  # why frames that were loaded cannot be used
+    is_loaded: bool = False  # it was given payloads, whether or not they fit this host
+    thread_fault: str = ""  # why the loaded graphs do not serve the latest compilation
+    has_warned_of_tracing: bool = False
+    has_warned_of_eager: bool = False
 
 
 #: The signature of each graph that Dynamo still holds.

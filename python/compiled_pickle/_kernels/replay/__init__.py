@@ -7,6 +7,7 @@ graph that it calls and its guards. `_torch/replay/` captures frames while Dynam
 import logging
 
 FEATURE = "skip_tracing"
+NOT_STORED = "no frame is stored for this code and these torch.compile arguments"
 
 log = logging.getLogger("compiled_pickle.skip_tracing")
 

@@ -1,5 +1,6 @@
 """The frames that Dynamo has compiled in this process."""
 
+import functools
 import pickle
 import weakref
 from collections.abc import Callable
@@ -14,30 +15,34 @@ from .payload import Frame
 #: In place of a digest, for the frame that does nothing but call what was compiled.
 INLINE = "inline"
 
-#: Each with a function that returns its backward pass, until that has been added to its body.
-_frames: weakref.WeakKeyDictionary[Graph, tuple[Frame, Callable[[], Any] | None]]
-_frames = weakref.WeakKeyDictionary()
 #: Digests of the code after a graph break in which Dynamo found nothing to compile.
 left_eager: set[str] = set()
 #: The digest that loaded code had when it was stored, before its globals were renamed.
 aliases: weakref.WeakKeyDictionary[CodeType, str] = weakref.WeakKeyDictionary()
 
 
+def with_backward(frame: Frame, backward: Callable[[], Any] | None) -> Frame:
+    return frame._replace(body=frame.body + pickle.dumps(backward() if backward else None))
+
+
+def _finished(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Frame:
+    try:
+        return with_backward(frame, backward)
+    except Exception as error:
+        return frame._replace(refusal=refusal(error), body=b"")
+
+
 def add(graph: Graph, frame: Frame, backward: Callable[[], Any] | None) -> None:
-    _frames[graph] = frame, None if frame.refusal else backward or type(None)
+    graph.stored_frame = frame if frame.refusal else functools.partial(_finished, frame, backward)
 
 
 def frame_of(graph: Graph) -> Frame | None:
-    """Return the frame as it can be stored now."""
-    frame, backward = _frames.get(graph, (None, None))
-    if frame is None:
+    """Return the frame as it can be stored now. A refusal may not last, as the backward pass may
+    yet run."""
+    if (frame := graph.stored_frame) is None:
         return None
-    if backward is not None:
-        try:
-            frame = frame._replace(body=frame.body + pickle.dumps(backward()))
-        except Exception as error:
-            return frame._replace(refusal=refusal(error), body=b"")
-        _frames[graph] = frame, None
+    if callable(frame) and not (frame := frame(graph)).refusal:
+        graph.stored_frame = frame
     return frame._replace(eager_resumes=tuple(sorted(left_eager.intersection(frame.resumes))))
 
 

@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import itertools
 import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import CO_NESTED, CO_NOFREE, CO_VARARGS, CO_VARKEYWORDS
@@ -76,21 +75,6 @@ def names_read(code: CodeType) -> frozenset[str]:
     loads = (each for each in dis.get_instructions(code) if each.opname.startswith("LOAD_"))
     dotted = {each.argval for each in loads if each.opcode in dis.hasname}
     return frozenset(dotted | _strings(code))
-
-
-@functools.lru_cache(maxsize=1024)
-def names_used_whole(code: CodeType) -> frozenset[str]:
-    """Return the names that the code reads for anything but the right side of `in`."""
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    loads = (load for load, after in pairs if after.opname != "CONTAINS_OP")
-    return frozenset({each.argval for each in loads if each.opcode in dis.hasname} | _strings(code))
-
-
-def probed_names(code: CodeType) -> frozenset[str]:
-    """Return the names that the code may look up, and go on without."""
-    if "AttributeError" in code.co_names:
-        return names_read(code)
-    return frozenset(_strings(code) if {"hasattr", "getattr"} & {*code.co_names} else ())
 
 
 @functools.lru_cache(maxsize=1024)

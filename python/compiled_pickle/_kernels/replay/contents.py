@@ -111,7 +111,6 @@ class Contents:
         self.names = frozenset((names | _IMPLICIT_NAMES) - _REPLACED_NAMES - _BOOKKEEPING)
         self.classes: list[int] = []
         self.instances: dict[int, None] = {}
-        self._functions: dict[int, None] = {}
         self._finished = 0  # how many of the classes have had their members compared
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}  # so that each is stored once
         self._done: set[tuple[int, bool | None]] = set()
@@ -230,7 +229,6 @@ class Contents:
     def _function(self, slot: int) -> None:
         steps, function = self.steps, self.steps.values[slot]
         self.compare(steps.type_of(slot))
-        self._functions[slot] = None
         is_traced, whole = id(function) in self.traced, id(function) in self.unguarded
         self.compare(steps.read("attribute", slot, "__code__"))
         for name in ("__name__", "__defaults__", "__kwdefaults__"):
@@ -328,20 +326,9 @@ class Contents:
             self._finished += 1
             self._class_members(self.classes[self._finished - 1])
 
-    def _same_attributes(self, slot: int, probed: set[str]) -> None:
-        """Dynamo does not guard whether a function has an attribute."""
-        namespace = self.steps.read("namespace", slot)
-        absent = frozenset(probed.difference(self.steps.values[namespace]))
-        self.steps.check("key_count", namespace, (self._name_sets.setdefault(absent, absent), 0))
-        for name in sorted(probed - absent):
-            self.steps.check("has_key", namespace, name)
-
-    def finish(self, read: set[str], probed: set[str]) -> None:
-        """`read` are the names that the traced code reads, and does not only assign. It may go on
-        without those that are `probed`."""
+    def finish(self, read: set[str]) -> None:
+        """`read` are the names that the traced code reads, and does not only assign."""
         self.finish_classes()
-        for slot in self._functions if probed else ():
-            self._same_attributes(slot, probed)
         for slot in list(self.instances):
             self._no_new_attributes(slot, self.names & read)
         values = self.steps.values
@@ -366,10 +353,10 @@ def _is_named_by_repr(value: Any) -> bool:
 
 def _is_python_object(value: Any) -> bool:
     """Whether all its state is in attributes."""
-    native = (base for base in type(value).__mro__ if not _is_defined_in_python(base))
+    native = (base for base in type(value).__mro__ if not is_defined_in_python(base))
     return next(native) is object
 
 
-def _is_defined_in_python(kind: type) -> bool:
+def is_defined_in_python(kind: type) -> bool:
     is_heap = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
     return is_heap and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)

@@ -15,7 +15,7 @@ from ..._torch.replay import entry, runtime
 from ..._torch.replay.runtime import get_callback, hide_from_dynamo
 from .. import folders
 from ..store import kernels_of
-from . import FEATURE, captured, code, log
+from . import FEATURE, NOT_STORED, captured, code, log
 from .frames import Installed, LoadedFrame
 from .payload import Frame
 
@@ -43,6 +43,7 @@ class _Versions:
         self.names = (*code.parameters(own), *own.co_freevars)
         self.binder = code.binder(own) if stored else own
         self.loaded: list[LoadedFrame] = []
+        self.faults: list[str] = []
         self.waiting = [frame for frame in stored if not frame.refusal]
 
 
@@ -111,7 +112,7 @@ class Replay:
             try:
                 versions.loaded.append(LoadedFrame(stored, versions.own))
             except Exception as error:
-                self.say(stored.name, f"a stored frame cannot be read ({error!r})")
+                versions.faults.append(f"a stored frame cannot be read ({error!r})")
             versions.waiting = [each for each in versions.waiting if each is not stored]
 
     def _install(
@@ -122,21 +123,25 @@ class Replay:
             return frame.install(scope, found, self._library, resume)
         except Exception as error:
             versions.loaded = [each for each in versions.loaded if each is not frame]
-            self.say(frame.stored.name, f"a stored frame cannot be linked: {error}")
+            versions.faults.append(f"a stored frame cannot be linked: {error}")
             return None
 
+    def reasons(self, versions: _Versions, roots: tuple[Any, ...]) -> list[str]:
+        """Say why no frame serves a call, first for the frame whose guards held the longest."""
+        checked = ((frame.check(roots), frame) for frame in versions.loaded)
+        failed = [(step, frame) for step, frame in checked if isinstance(step, int)]
+        failed.sort(key=lambda each: -each[0])
+        return [
+            *(f"a guard failed: {frame.why_not(roots, step)}" for step, frame in failed),
+            *(f"a frame was not stored, as {f.refusal}" for f in versions.stored if f.refusal),
+            *versions.faults,
+        ] or [NOT_STORED]
+
     def explain(self, versions: _Versions, roots: tuple[Any, ...]) -> None:
-        if not log.isEnabledFor(logging.INFO):
-            return
-        if not versions.stored:
+        if log.isEnabledFor(logging.INFO):
             name = getattr(versions.own, "co_qualname", versions.own.co_name)
-            self.say(name, "no frame is stored for this code and these torch.compile arguments")
-        for stored in versions.stored:
-            if stored.refusal:
-                self.say(stored.name, f"a frame was not stored, as {stored.refusal}")
-        for frame in versions.loaded:
-            if isinstance(step := frame.check(roots), int):
-                self.say(frame.stored.name, f"a guard failed: {frame.why_not(roots, step)}")
+            for reason in self.reasons(versions, roots):
+                self.say(versions.stored[0].name if versions.stored else name, reason)
 
     def _bound(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         versions = self.versions(function.__code__, is_inline=function.__code__ is _INLINE)

@@ -12,7 +12,8 @@ from .. import host
 from ..bundle import DamagedError, UnusableError
 
 MAGIC = b"CPFRAMES"
-_VERSION = 1
+#: Version 1 has the same layout. Its frames check too little, and are traced again.
+_VERSION = 2
 _PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest of all that follows, header size
 _MAX_BODY_BYTES = 1 << 32
 
@@ -28,6 +29,10 @@ class Frame(NamedTuple):
     eager_resumes: tuple[str, ...] = ()  # those in which Dynamo found nothing to compile
     breaks_in_callee: bool = False
     body: bytes = b""  # two pickles: its bytecode, links and steps, and then its backward pass
+
+
+class OutdatedError(UnusableError):
+    """The frames fit this host, and will never be used."""
 
 
 def is_frames(payload: object) -> bool:
@@ -69,7 +74,7 @@ def _open(payload: bytes) -> tuple[dict[str, Any], bytes]:
     rest = payload[_PREAMBLE.size :]
     if digest != xxhash.xxh3_128_digest(rest, seed=version):
         raise DamagedError
-    if version != _VERSION:
+    if version not in (1, _VERSION):
         raise UnusableError(f"their format version, {version}, needs a newer compiled_pickle")
     try:
         header = json.loads(rest[:size])
@@ -79,13 +84,17 @@ def _open(payload: bytes) -> tuple[dict[str, Any], bytes]:
         case {"host": built_on, "frames": list(rows)} if host.is_description(built_on) and all(
             map(_is_frame, rows)
         ):
-            return header, rest[size:]
+            return header | {"version": version}, rest[size:]
     raise DamagedError
 
 
 def _check_fit(header: dict[str, Any]) -> None:
     if reason := host.misfit(header["host"]):
         raise UnusableError(reason)
+    if header["version"] != _VERSION:
+        raise OutdatedError(
+            "an earlier release stored its frames, with too few checks. Save them again"
+        )
 
 
 def unpack(payload: bytes) -> tuple[list[Frame], bool]:

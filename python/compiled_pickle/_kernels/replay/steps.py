@@ -94,6 +94,9 @@ class Steps:
             self._taken[key] = filled if is_copy else self._identified(filled)
         return self._taken[key]
 
+    def has_read(self, operation: str, slot: int, argument: Any) -> bool:
+        return (operation, slot, repr(argument)) in self._taken
+
     def result(self, slot: int, function: str, *arguments: Any) -> int:
         return self.read("result", slot, (function, arguments))
 
@@ -123,8 +126,7 @@ class Steps:
     def known(self, slot: int, function: str, *arguments: Any) -> None:
         self.check("known", slot, (function, arguments))
 
-    def finished(self, found: Sequence[int]) -> tuple[Row, ...]:
+    def finish(self, found: Sequence[int]) -> None:
         """`found` are the slots whose values a check returns."""
         self.check("distinct", GLOBALS, tuple(self._slots.values()))
         self.gather(found)
-        return tuple(self.rows)

@@ -50,9 +50,11 @@ def unpack(record: Record, stored: bytes) -> str | None:
     try:
         frames, is_own = payload.unpack(stored)
     except bundle.DamagedError as error:
+        kernels.frames_fault = str(error)
         return str(error)
     except bundle.UnusableError as error:
-        reason, is_own = str(error), False
+        reason, is_own = str(error), isinstance(error, payload.OutdatedError)
+        kernels.frames_fault = reason
     else:
         from .dispatch import Replay  # which needs the torch that the frames were stored by
 

@@ -78,6 +78,11 @@ def serve_on(device: Any, graph: notes.Graph) -> None:
     triton_kernels.emit_binaries(contents, device.index or 0)
 
 
+def has_autograd_entry(graph: notes.Graph) -> bool:
+    """Such an entry holds the backward graph too, if there is one."""
+    return any(kind == _AUTOGRAD for kind, _, _ in graph.artifacts)
+
+
 def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
     """Two builds of a graph have equal identities, although their entries also hold timings."""
     graphs = (artifact for artifact in artifacts if artifact[0] in (_INDUCTOR, _AUTOGRAD))

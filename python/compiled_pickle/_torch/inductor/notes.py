@@ -1,8 +1,10 @@
 """Attaches a `Note` to each compilation, in which the other hooks collect what it produces."""
 
+import contextlib
+import contextvars
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -38,6 +40,8 @@ class Graph:
     signature: str = ""
     is_bound_to_threads: bool = False
     toolchain: str = ""
+    #: What `skip_tracing` stores of it, or a function that takes this graph and works that out.
+    stored_frame: Any = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -47,10 +51,15 @@ class Note:
     graph: Graph
     candidates: list[Graph]  # the loaded graphs that this one may turn out to be
     is_on_cpu: bool = False  # Inductor has been given it, and it uses no other device
+    #: What its record knows of its kernels, if some were loaded for it.
+    kernels: Any = None
+    loaded: list[Graph] = dataclasses.field(default_factory=list)  # the candidates, at first
 
     def __call__(self) -> None:
         """Dynamo calls its cleanup hooks when it drops them. It is enough to be dropped."""
 
+
+_given = contextvars.ContextVar[Note | None]("compiled_pickle.note", default=None)
 
 #: Takes a record, its original and a new note. Returns the loaded graphs that may serve it.
 Observer = Callable[[Record, Any, Note], list[Graph]]
@@ -82,16 +91,29 @@ def current() -> Note | None:
     return getattr(_compile_context(), _NOTE, None)
 
 
+@contextlib.contextmanager
+def given(note: Note) -> Iterator[None]:
+    """Supply the note of a compilation that no call has led to."""
+    token = _given.set(note)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
 def begin(output: Any, observer: Observer) -> None:
     """Give a note to the compilation that has made the `OutputGraph`, unless it has one."""
     import torch
 
     context = _compile_context()
+    if context is not None and _given.get() is not None:
+        setattr(context, _NOTE, _given.get())
     if context is not None and current() is None and (found := compiling_for()):
         frame, has_grad = output.code_options["co_name"], torch.is_grad_enabled()
         note = Note(Graph(frame, has_grad, torch.get_num_threads()), [])
         loaded = observer(*found, note)
         note.candidates = [g for g in loaded if (g.frame, g.has_grad) == (frame, has_grad)]
+        note.loaded = note.candidates
         setattr(context, _NOTE, note)
     if (running := current()) is not None:
         output.cleanups.append(running)

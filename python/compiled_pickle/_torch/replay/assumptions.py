@@ -1,8 +1,7 @@
 """Guards what Dynamo relies on without a guard, as it can within one process."""
 
 import operator
-import sys
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -10,15 +9,13 @@ import torch
 from ..._kernels.replay import UnsupportedError, code
 from ..._kernels.replay.contents import OPERATOR_NAMES
 from .runtime import is_constant, is_torchs
-from .sources import Sources, is_dropped, is_dynamos_code, is_library, is_unpatched, links
+from .sources import Sources, is_dropped, is_dynamos_code, is_lazy, is_library, is_unpatched
 from .tracing import Trace
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 #: Modules whose functions are followed when a graph calls them, as their callees can be patched.
 _FOLLOWED = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch._jit_internal")
-
-_ALWAYS_IMPORTED = ("_C", "_VF", "_nn", "nn", "functional", "linalg", "fft", "special")
 
 
 def called_names(trace: Trace) -> set[str]:
@@ -42,7 +39,7 @@ class Assumptions:
         for source, value in self.trace.sourced.items():
             if self.sources.is_dynamos(source) or isinstance(value, torch.Tensor):
                 continue
-            if type(links(source)[-1]).__name__ == "SyntheticLocalSource":
+            if self.sources.is_synthetic(source):
                 continue
             if is_constant(value) and not is_dropped(source):
                 continue  # it is guarded, or an input of the graph, or only passed on
@@ -61,49 +58,6 @@ class Assumptions:
             is_own = source is None or self.sources.is_dynamos(source)
             if not is_own and (slot := self.sources.slot_if_any(source)) is not None:
                 self.contents.compare(slot)
-
-    def absences(self, traced: list[CodeType]) -> None:
-        """Dynamo does not always guard that a dict lacks a key, or a module an attribute."""
-        steps = self.steps
-        slot: int | None
-        for source, key in self.trace.lookups:
-            if self.sources.is_dynamos(source):
-                continue
-            slot = self.sources.slot(source)
-            if is_constant(key) and isinstance(steps.values[slot], dict):
-                is_held = dict.__contains__(steps.values[slot], key)  # the frame may delete it
-                steps.check("has_key" if is_held else "lacks_key", slot, key)
-            else:
-                self.contents.keys(slot)
-        probed = sorted({name for each in traced for name in code.probed_names(each)})
-        for value in self.trace.sourced.values():
-            if (slot := steps.slot_of(value)) is None:
-                continue
-            if self.sources.is_registry(slot):  # whose keys are the names of classes
-                for key in sorted({text for name, _, text in self.trace.asked if name == "str"}):
-                    steps.check("has_key" if key in value else "lacks_key", slot, key)
-            elif isinstance(value, dict) and not any(map(is_constant, dict.keys(value))):
-                self.contents.keys(slot)
-            elif isinstance(value, torch._ops._OpNamespace):  # which finds its members on demand
-                for name in probed:
-                    if hasattr(value, name):
-                        steps.read("attribute", slot, name)
-                    else:
-                        steps.check("lacks_attribute", slot, name)
-            elif isinstance(value, ModuleType):
-                scope = steps.read("namespace", slot)
-                for name in (each for each in probed if not _is_lazy(vars(value), each)):
-                    steps.check("has_key" if name in vars(value) else "lacks_key", scope, name)
-
-    def orders(self, traced: list[CodeType]) -> None:
-        """Dynamo does not always guard the order of a set, which differs between processes."""
-        used = {name for each in traced for name in code.names_used_whole(each)}
-        for source, value in self.trace.sourced.items():
-            if isinstance(value, set | frozenset) and not self.sources.is_dynamos(source):
-                name = getattr(source, "member", None) or getattr(source, "global_name", None)
-                is_only_searched = name in self.contents.names and name not in used
-                if not is_only_searched and (slot := self.sources.slot_if_any(source)) is not None:
-                    self.contents.keys(slot)
 
     def hooks(self) -> None:
         """Dynamo does not notice a hook that is added to a module."""
@@ -182,7 +136,7 @@ class Assumptions:
         """Follow a global's attributes through modules, without making one load anything."""
         steps, slot = self.steps, None
         for name in chain:
-            if _is_lazy(steps.values[scope], name):
+            if is_lazy(steps.values[scope], name):
                 return None
             if name not in steps.values[scope]:
                 steps.check("lacks_key", scope, name)
@@ -192,11 +146,6 @@ class Assumptions:
                 break
             scope = steps.read("namespace", slot)
         return slot
-
-
-def _is_lazy(scope: dict[str, Any], name: str) -> bool:
-    """Whether it is a submodule that a package has only once somebody has imported it."""
-    return f"{scope.get('__name__')}.{name}" in sys.modules and name not in _ALWAYS_IMPORTED
 
 
 def _is_module(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterator
@@ -16,10 +17,12 @@ from ..._kernels.replay.payload import Frame
 from ..._kernels.replay.steps import GLOBALS, Steps
 from ..inductor import notes
 from ..names import is_global_mark
-from . import graphs, linking, questions, runtime, tracing
+from . import compilations, graphs, linking, questions, runtime, tracing
 from .assumptions import Assumptions, called_names
+from .compilations import Compilation
 from .guards import Guards
 from .linking import Link
+from .lookups import Lookups
 from .sources import NotReachedError, Sources, is_dropped, is_dynamos_code, is_dynamos_module, links
 from .tracing import Trace
 
@@ -119,6 +122,7 @@ class _Bytecode:
 def _names_in(trace: Trace, output: Any) -> Iterator[str]:
     """Yield every name that the frame may have looked up on an object or a class."""
     yield from called_names(trace)
+    yield from trace.uses.names()
     for each in output.traced_code:
         for nested in code.with_nested(each):
             yield from nested.co_names
@@ -147,7 +151,7 @@ def _add_all(guards: Guards, listed: list[Any]) -> list[Any]:
     return left
 
 
-def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[Any, ...]:
+def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
     names = (*code.parameters(own), *own.co_freevars)
     steps = Steps([output.global_scope, *map(output.local_scope.get, names)])
     traced = {id(function): function for function, _ in trace.inlined}
@@ -181,65 +185,86 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> tuple[
     questions.Questions(sources, trace).add()
     if any("autocast" in name for name in contents.names):
         questions.autocast_defaults(sources)
-    assumptions.orders(output.traced_code)
-    assumptions.absences(output.traced_code)
+    lookups = Lookups(sources, trace)
+    lookups.containers()
+    lookups.attributes()
+    lookups.derived_tensors(list(guards.tensors))
     assumptions.hooks()
     read = {name for each in output.traced_code for name in code.names_read(each)}
-    contents.finish(read, {name for each in output.traced_code for name in code.probed_names(each)})
+    contents.finish(read | trace.uses.names())
     guards.check_tensors()
-    if read & {"_base", "_is_view"}:
-        guards.check_views()
     shapes = (g.code_list or () for g in listed if g.create_fn_name() == "SHAPE_ENV")
     guards.check_shapes(list(dict.fromkeys(each for listed in shapes for each in listed)))
     inputs = output.export_metadata.graph_input_idx_to_local_source
     guards.check_memory([inputs[index] for index in found.written])
-    return steps.finished(objects)
+    steps.finish(objects)
+    return steps
 
 
-def _frame(own: CodeType, bytecode: CodeType, output: Any, found: _Bytecode, about: Frame) -> Frame:
-    trace = tracing.of(output.tracing_context)
-    if trace.faults:
-        raise UnsupportedError(trace.faults[0])
+def _check_settings(own: CodeType, output: Any) -> None:
     if is_dynamos_code(own) and not is_inline(own):
         raise UnsupportedError("it is a function of Dynamo's")
     if torch._inductor.config.freezing or torch._dynamo.convert_frame._bytecode_hooks:
         raise UnsupportedError("its weights are frozen, or a hook may change its bytecode")
     if output.saved_tensors_hooks_subgraph_names:
         raise UnsupportedError("hooks on saved tensors are compiled into it")
+    if (
+        output.torch_function_mode_stack
+        or output.functorch_layers
+        or output.dual_level >= 0
+        or output.current_device is not None
+    ):
+        raise UnsupportedError("it ran under a mode, a default device or a transform")
+
+
+def _translate(compilation: Compilation, own: CodeType, bytecode: CodeType, output: Any) -> None:
+    trace, found = tracing.of(output.tracing_context), _Bytecode(output.global_scope)
+    if trace.faults:
+        raise UnsupportedError(trace.faults[0])
     frozen = found.frozen(bytecode)
-    rows = _steps(own, output, trace, found)
-    body = pickle.dumps((frozen, found.links, rows))
+    steps = _steps(own, output, trace, found)
+    compilation.check(trace, steps)
+    body = pickle.dumps((frozen, found.links, tuple(steps.rows)))
     if any(pickle.encode_long(address) in body for address in trace.addresses):
         raise UnsupportedError("it keeps or looks up an id(), which differs in every process")
     reason = output.compile_subgraph_reason
-    return about._replace(
+    compilation.backward = found.backward
+    compilation.frame = compilation.about()._replace(
         resumes=tuple(found.resumes),
         breaks_in_callee=bool(reason.graph_break and len(reason.user_stack) > 1),
         body=body,
     )
 
 
-def _capture(own: CodeType, bytecode: CodeType, output: Any) -> None:
-    note, found = notes.current(), notes.compiling_for()
-    if note is None or found is None or output.export:
+def _about(name: str, own: CodeType, arguments: str) -> Frame:
+    return Frame(name, captured.INLINE if is_inline(own) else captured.digest(own), arguments)
+
+
+def _name(own: CodeType, output: Any) -> str:
+    if not is_inline(own):
+        return getattr(own, "co_qualname", own.co_name)
+    wrapped = output.local_scope["fn"]
+    return getattr(wrapped, "__qualname__", type(wrapped).__qualname__)
+
+
+def _capture(compilation: Compilation, own: CodeType, bytecode: CodeType, output: Any) -> None:
+    if (note := notes.current()) is None or output.export:
         return
-    about = Frame(
-        name=getattr(own, "co_qualname", own.co_name),
-        code=captured.INLINE if is_inline(own) else captured.digest(own),
-        arguments=captured.arguments_of(found[0]),
-    )
-    if is_inline(own):
-        wrapped = output.local_scope["fn"]
-        about = about._replace(name=getattr(wrapped, "__qualname__", type(wrapped).__qualname__))
-    globals_used = _Bytecode(output.global_scope)
+    compilation.graph, compilation.guards = note.graph, len(output.guards)
+    functions = (name for name in bytecode.co_names if name.startswith("__compiled_fn"))
+    compilation.function = output.global_scope.get(next(functions, None))
     try:
-        if found[0].arguments.get("backend", "inductor") != "inductor":
-            raise UnsupportedError("its backend is not Inductor")
-        with torch._C.DisableTorchFunction():
-            frame = _frame(own, bytecode, output, globals_used, about)
+        if compilation.about is None and (found := notes.compiling_for()):
+            arguments = captured.arguments_of(found[0])
+            compilation.about = functools.partial(_about, _name(own, output), own, arguments)
+            if found[0].arguments.get("backend", "inductor") != "inductor":
+                raise UnsupportedError("its backend is not Inductor")
+        _check_settings(own, output)
+        if compilation.is_captured:
+            with torch._C.DisableTorchFunction():
+                _translate(compilation, own, bytecode, output)
     except Exception as error:
-        frame = about._replace(refusal=captured.refusal(error))
-    captured.add(note.graph, frame, globals_used.backward)
+        compilation.error = error
 
 
 def capture_frame(
@@ -247,6 +272,7 @@ def capture_frame(
 ) -> Any:
     built = build_guards(self, code, *args, **kwargs)
     output = self.tracer_output.output_graph
-    _capture(code, self.bytecode, output)
+    if (compilation := compilations.current.get()) is not None:
+        _capture(compilation, code, self.bytecode, output)
     tracing.forget(output.tracing_context)
     return built

@@ -171,24 +171,8 @@ class Guards:
             wanted = tuple(self.tensors[slot] for slot in slots)
             self.steps.passes(self.steps.gather(slots), "are_tensors", wanted)
 
-    def check_views(self) -> None:
-        """Dynamo's guard on a tensor does not say whether it is a view."""
-        for slot in self.tensors:
-            base = self.steps.read("attribute", slot, "_base")
-            if self.steps.values[base] is None:
-                self.steps.check("equals", base, None)
-            else:
-                self.steps.passes(base, "is_not_none")
-
     def check_global_state(self) -> None:
         output = self.output
-        if (
-            output.torch_function_mode_stack
-            or output.functorch_layers
-            or output.dual_level >= 0
-            or output.current_device is not None
-        ):
-            raise UnsupportedError("it ran under a mode, a default device or a transform")
         self.steps.passes(GLOBALS, "has_global_state", output.global_state_guard.__getstate__())
 
     def check_shapes(self, conditions: list[str]) -> None:

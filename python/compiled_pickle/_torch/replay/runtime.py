@@ -28,7 +28,7 @@ get_callback = _eval_frame.get_eval_frame_callback
 
 TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
-_ATOMS = frozenset(
+ATOMS = frozenset(
     (
         *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes),
         *(range, torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size),
@@ -42,7 +42,7 @@ def is_constant(value: Any) -> bool:
         return all(map(is_constant, value))
     if type(value) is slice:
         return is_constant((value.start, value.stop, value.step))
-    return type(value) in _ATOMS
+    return type(value) in ATOMS
 
 
 def hide_from_dynamo(function: Any) -> Any:
@@ -162,11 +162,22 @@ def _has_global_state(saved: str, _: object) -> Any:
     return check() and (lambda _: check())
 
 
+def _span(tensor: torch.Tensor) -> range:
+    storage = tensor.untyped_storage()
+    return range(start := storage.data_ptr(), start + storage.nbytes())
+
+
 def _have_own_memory(written: int, tensors: tuple[torch.Tensor, ...]) -> bool:
-    """Whether each of the first tensors is alone in its storage. Dynamo does not check that."""
-    addresses = list(map(torch._C._storage_address, tensors))
-    own = set(addresses[:written])
-    return len(own) == written and own.isdisjoint(addresses[written:])
+    """Whether each of the first tensors is alone in its memory. Dynamo does not check that. Two
+    storages can hold the same bytes, as after `from_numpy`."""
+    spans = sorted((s.start, s.stop, at < written) for at, s in enumerate(map(_span, tensors)) if s)
+    end = written_end = 0
+    for start, stop, is_written in spans:
+        if start < (end if is_written else written_end):
+            return False
+        end = max(end, stop)
+        written_end = max(written_end, stop) if is_written else written_end
+    return True
 
 
 #: What Dynamo's guards on shapes may name.

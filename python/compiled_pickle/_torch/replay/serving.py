@@ -9,11 +9,13 @@ from types import CodeType
 from typing import Any
 
 from ... import _patches
-from ..._kernels.replay import FEATURE, captured, storing
-from ..._kernels.store import kernels_of
+from ..._kernels import fallbacks
+from ..._kernels.replay import FEATURE, NOT_STORED, captured, storing
+from ..._kernels.store import Kernels, kernels_of
 from ..inductor import notes
-from . import runtime
+from . import compilations, retracing, runtime
 from .capture import is_inline
+from .compilations import Compilation
 
 
 def _replay_in_charge() -> Any:
@@ -42,8 +44,6 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
 
 
 def _stored(own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
-    if storing.carried and (found := notes.compiling_for()):
-        storing.adopt_carried(*found)
     if not (replay := _replay_in_charge()) or runtime.obstacle():
         return None
     versions = replay.versions(own, is_inline=is_inline(own))
@@ -54,6 +54,30 @@ def _stored(own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> 
 
     orig_code_map[match[1].bytecode] = own
     return _guarded(replay, *match)
+
+
+def _why_traced(
+    kernels: Kernels, own: CodeType, scope: dict[str, Any], variables: dict[str, Any]
+) -> str | None:
+    """None if no frame is stored for the code. Dynamo may then find nothing in it to compile."""
+    if (replay := kernels.replay) is None:
+        return kernels.frames_fault or None
+    versions = replay.versions(own, is_inline=is_inline(own))
+    if not versions.stored:
+        return None
+    roots = (scope, *map(variables.get, versions.names))
+    return runtime.obstacle() or replay.reasons(versions, roots)[0]
+
+
+def _keep(done: Compilation, defer: Callable[[], retracing.Deferred]) -> None:
+    if done.graph is None or done.about is None:
+        return
+    if done.error is not None:
+        captured.add(done.graph, done.about()._replace(refusal=captured.refusal(done.error)), None)
+    elif done.frame is not None:
+        captured.add(done.graph, done.frame, done.backward)
+    else:
+        done.graph.stored_frame = defer()
 
 
 def serve_or_compile(
@@ -67,14 +91,39 @@ def serve_or_compile(
 ) -> Any:
     """No function further out can be wrapped: Dynamo looks at the frame that called its own, to
     honour `torch.compiler.disable(recursive=False)`."""
+    kernels, reason, is_expected = Kernels(), None, False
     try:
+        if found := notes.compiling_for():
+            if storing.carried:
+                storing.adopt_carried(*found)
+            kernels = found[0].kernels or kernels
         if (stored := _stored(code, globals, locals)) is not None:
             return stored
+        is_expected = (
+            bool(kernels.replay or kernels.frames_fault) and not kernels.has_warned_of_tracing
+        )
+        if is_expected:
+            reason = _why_traced(kernels, code, globals, locals)
+        if kernels.skips_tracing:
+            _patches.announce(_patches.Event.SKIP_TRACING)
     except Exception as error:
         _patches.turn_off(FEATURE, error)
+    if reason is not None:
+        fallbacks.warn_of_tracing(kernels, code, reason)
     if "skip" in kwargs:  # the number of frames that Dynamo leaves out of the stack that it logs
         kwargs["skip"] += 2
-    return compile_frame(code, globals, locals, *args, **kwargs)
+    compilation, given = Compilation(kernels.skips_tracing), (code, globals, locals, *args)
+    with compilations.under_way(compilation):
+        result = compile_frame(*given, **kwargs)
+    try:
+        _keep(compilation, lambda: retracing.Deferred(compile_frame, given, kwargs, compilation))
+    except Exception as error:
+        _patches.turn_off(FEATURE, error)
+    finally:
+        compilation.error = None  # whose traceback leads back here, and holds the arguments
+    if is_expected and compilation.graph is not None:
+        fallbacks.warn_of_tracing(kernels, code, NOT_STORED)
+    return result
 
 
 def note_outcome(

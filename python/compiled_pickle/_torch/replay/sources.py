@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
@@ -43,6 +44,9 @@ _RESULTS = {
 _REGISTRY = "transformers.utils.output_capturing._CanRecordRegistry"
 
 
+_ALWAYS_IMPORTED = ("_C", "_VF", "_nn", "nn", "functional", "linalg", "fft", "special")
+
+
 class NotReachedError(UnsupportedError):
     """The path begins at an object that no step has reached yet."""
 
@@ -50,6 +54,11 @@ class NotReachedError(UnsupportedError):
 def is_library(module: str) -> bool:
     """Whether the versions of Python and torch fix what it defines."""
     return is_standard(module) or module.partition(".")[0] == "torch"
+
+
+def is_lazy(scope: dict[str, Any], name: str) -> bool:
+    """Whether it is a submodule that a package has only once somebody has imported it."""
+    return f"{scope.get('__name__')}.{name}" in sys.modules and name not in _ALWAYS_IMPORTED
 
 
 def is_unpatched(function: FunctionType) -> bool:
@@ -110,6 +119,10 @@ class Sources:
         if is_global_mark(root.global_name):
             return is_dynamos_module(self.scope.get(root.global_name))
         return str(self.scope.get("__name__")).startswith("torch._dynamo")
+
+    def is_synthetic(self, source: Any) -> bool:
+        """Whether it leads to something that the frame made, or Dynamo for its graph."""
+        return type(links(source)[-1]).__name__ in ("SyntheticLocalSource", "TempLocalSource")
 
     def slot(self, source: Any) -> int:
         if source not in self._slots:

@@ -1,22 +1,25 @@
 """Notes what Dynamo reads while it traces a frame, since it does not guard all of that.
 
-These wrappers run within every compilation, because `skip_tracing` may be asked for afterwards.
+These wrappers are put in place when `skip_tracing` is first asked for, and act only for its frames.
 They leave Dynamo's own errors as they are, and one of their own only keeps the frame from being
 stored.
 """
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from torch._guards import TracingContext
 
 from ..._kernels.replay import code
 from ..inductor import opaque
+from . import compilations
 from .sources import is_library
+from .uses import Uses, is_known
 
 _TRACE = "_compiled_pickle_trace"  # on a TracingContext, of which each attempt has its own
 
@@ -45,8 +48,10 @@ class Trace:
     asked: list[tuple[str, list[Operand], Any]] = dataclasses.field(default_factory=list)
     #: The results of `id` that serve as keys, which is sound unless one outlives the frame.
     addresses: set[int] = dataclasses.field(default_factory=set)
-    #: The dicts in which it did not find a key: their `Source`, and the key.
-    lookups: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    #: What its instructions did with the values that they took.
+    uses: Uses = dataclasses.field(default_factory=Uses)
+    #: The code that those instructions belong to.
+    codes: set[CodeType] = dataclasses.field(default_factory=set)
     #: The functions that its graph calls, and the names of the methods.
     targets: list[Any] = dataclasses.field(default_factory=list)
     faults: list[str] = dataclasses.field(default_factory=list)
@@ -73,6 +78,18 @@ def _noting() -> Iterator[Trace]:
         trace.faults.append(f"its tracing could not be followed ({error!r})")
 
 
+def _if_captured(note: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(note)
+    def noting(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        compilation = compilations.current.get()
+        if compilation is None or not compilation.is_captured:
+            return original(*args, **kwargs)
+        return note(original, *args, **kwargs)
+
+    return noting
+
+
+@_if_captured
 def note_sourced(
     build: Callable[..., Any], /, self: Any, value: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -81,6 +98,7 @@ def note_sourced(
     return build(self, value, *args, **kwargs)
 
 
+@_if_captured
 def note_sourceless(
     create: Callable[..., Any], /, tx: Any, value: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -89,6 +107,7 @@ def note_sourceless(
     return create(tx, value, *args, **kwargs)
 
 
+@_if_captured
 def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     guard = make(*args, **kwargs)
     with _noting() as trace:
@@ -96,6 +115,7 @@ def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return guard
 
 
+@_if_captured
 def note_inlined(
     build: Callable[..., Any], /, parent: Any, func: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -109,11 +129,7 @@ def note_inlined(
     return tracer
 
 
-def _is_constant(variable: Any) -> bool:
-    """To ask a lazy variable would make Dynamo guard it."""
-    return variable.is_realized() and variable.is_python_constant()
-
-
+@_if_captured
 def note_folded(
     call: Callable[..., Any],
     /,
@@ -128,8 +144,8 @@ def note_folded(
     result = call(self, tx, args, kwargs, *rest, **others)
     with _noting() as trace:
         is_spec = self.value is importlib.util.find_spec  # whose result is an object
-        is_folded = len(tx.output.graph.nodes) == nodes and (is_spec or _is_constant(result))
-        if is_folded and all(map(_is_constant, (*args, *kwargs.values()))):
+        is_folded = len(tx.output.graph.nodes) == nodes and (is_spec or is_known(result))
+        if is_folded and all(map(is_known, (*args, *kwargs.values()))):
             given = tuple(each.as_python_constant() for each in args)
             named = {name: each.as_python_constant() for name, each in kwargs.items()}
             value = self.value(*given) if is_spec else result.as_python_constant()
@@ -146,6 +162,7 @@ def _operand(variable: Any) -> Operand:
     return Operand(variable.source, vars(variable).get("value", variable))
 
 
+@_if_captured
 def note_builtin(
     call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
@@ -155,7 +172,7 @@ def note_builtin(
         inlined = len(trace.inlined)
     result = call(self, tx, args, *rest, **others)
     with _noting() as trace:
-        if len(trace.inlined) != inlined or not _is_constant(result):
+        if len(trace.inlined) != inlined or not is_known(result):
             return result
         # Python and torch use an address only to notice what they have visited.
         is_memo = self.fn in (id, hash) and is_library(str(tx.f_globals.get("__name__")))
@@ -167,20 +184,37 @@ def note_builtin(
     return result
 
 
-def note_lookup(
-    look_up: Callable[..., Any], /, self: Any, tx: Any, arg: Any, *args: Any, **kwargs: Any
-) -> Any:
+@_if_captured
+def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    at, before = self.instruction_pointer, list(self.stack)
+    after: list[Any] = []
     try:
-        return look_up(self, tx, arg, *args, **kwargs)
-    except Exception:  # a KeyError, which the traced code may catch
+        goes_on = step(self, *args, **kwargs)
+        after = self.stack
+        return goes_on
+    finally:
         with _noting() as trace:
-            if self.source is not None:
-                trace.lookups.append(
-                    (self.source, arg.as_python_constant() if _is_constant(arg) else arg)
-                )
-        raise
+            if at is not None:
+                trace.codes.add(self.f_code)
+                trace.uses.instruction(self.instructions[at], before, after)
 
 
+@_if_captured
+def note_attribute(
+    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+) -> Any:
+    """For `getattr` and `hasattr`, however they came to be called."""
+    try:
+        return call(self, tx, args, *rest, **others)
+    finally:
+        with _noting() as trace:
+            if len(args) > 1 and is_known(args[1]):
+                name = args[1].as_python_constant()
+                if isinstance(name, str):
+                    trace.uses.attribute(args[0], str.__str__(name))
+
+
+@_if_captured
 def note_graph(
     compile_graph: Callable[..., Any],
     /,

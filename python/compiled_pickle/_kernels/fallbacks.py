@@ -1,0 +1,70 @@
+"""What a loaded model does with a call that its frames or its kernels do not cover."""
+
+import warnings
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from .. import _patches
+from .._torch.inductor import notes, uncovered
+from .._torch.inductor.notes import Note
+from .store import Kernels
+
+_EAGER = "this host has no C++ compiler, so calls that the loaded kernels do not cover run eagerly"
+
+
+def warn_of_tracing(kernels: Kernels, traced: CodeType, reason: str) -> None:
+    """One warning says it all, if the call may also have to run eagerly."""
+    if kernels.has_warned_of_tracing:
+        return
+    kernels.has_warned_of_tracing = True
+    name = getattr(traced, "co_qualname", traced.co_name)
+    message = f"compiled_pickle: tracing {name} in spite of skip_tracing, as {reason}"
+    if not kernels.has_warned_of_eager and not uncovered.has_compiler():
+        kernels.has_warned_of_eager = True
+        message += f". Also, {_EAGER}"
+    warnings.warn(message, stacklevel=2)
+
+
+def _warn_of_eager(kernels: Kernels) -> None:
+    if kernels.has_warned_of_eager:
+        return
+    kernels.has_warned_of_eager = True
+    detail = f": {kernels.thread_fault}" if kernels.thread_fault else ""
+    try:
+        warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
+    except Warning as error:  # the user's filter has made it one
+        raise _patches.Intended from error
+
+
+def _compiled(note: Note, build: Callable[[], Any]) -> Any:
+    """Return None if that needs a compiler."""
+    try:
+        return build()
+    except Exception as error:
+        if not uncovered.is_for_want_of_compiler(error):
+            raise
+    _warn_of_eager(note.kernels)
+    return None
+
+
+def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
+    """Dynamo keeps the eager graph under its usual guards, so the failure is not repeated."""
+    if note.kernels is None or uncovered.has_compiler():
+        return build()
+    spare, shapes = uncovered.copy_of(module), uncovered.input_shapes(module)
+    if (compiled := _compiled(note, build)) is not None:
+        return compiled
+    note.graph.artifacts.clear()
+    uncovered.leave_to(note.loaded, shapes)
+    return spare.forward
+
+
+def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    """A forward graph may be covered, or need no kernel, where its backward graph does."""
+    note = notes.current()
+    if note is None or note.kernels is None or uncovered.has_compiler():
+        return build(gm, *args, **kwargs)
+    spare = uncovered.copy_of(gm)
+    compiled = _compiled(note, lambda: build(gm, *args, **kwargs))
+    return uncovered.boxed(spare) if compiled is None else compiled

@@ -1,0 +1,71 @@
+"""Runs a graph eagerly, where it has no loaded kernels and the host has no compiler."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from .notes import Graph
+
+
+def has_compiler() -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        get_cpp_compiler()
+    except InvalidCxxCompiler:
+        return False
+    return True
+
+
+def is_for_want_of_compiler(error: BaseException | None) -> bool:
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    while error is not None and not isinstance(error, InvalidCxxCompiler):
+        error = getattr(error, "inner_exception", None) or error.__cause__ or error.__context__
+    return error is not None
+
+
+def input_shapes(module: Any) -> dict[str, Any]:
+    """Return the symbolic shape of each tensor that Dynamo's graph takes, by its source's name."""
+    inputs = (node.meta for node in module.graph.nodes if node.op == "placeholder")
+    return {
+        meta["grapharg"].source.name: meta["example_value"].shape
+        for meta in inputs
+        if "grapharg" in meta and hasattr(meta.get("example_value"), "shape")
+    }
+
+
+def leave_to(loaded: Iterable[Graph], shapes: dict[str, Any]) -> None:
+    """Keep a graph with dynamic sizes from taking the calls that loaded ones were built for.
+
+    Dynamo tries its latest graph first. To ask for the truth of a symbolic value adds a guard.
+    """
+    import torch
+
+    for graph in loaded:
+        matches = []
+        for name, shape in shapes.items():
+            sizes = getattr(graph.sizes.get(name), "size", None)
+            if isinstance(sizes, tuple) and len(sizes) == len(shape):
+                pairs = zip(shape, sizes, strict=True)
+                matches += [found == size for found, size in pairs if type(size) is int]
+        symbolic = [each for each in matches if isinstance(each, torch.SymBool)]
+        if symbolic and all(each is not False for each in matches):
+            bool(functools.reduce(torch.SymBool.__and__, symbolic))
+
+
+def copy_of(module: Any) -> Any:
+    """Inductor rewrites the graph that it is given."""
+    import torch
+
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return torch.fx.GraphModule(module, graph)
+
+
+def boxed(module: Any) -> Any:
+    """Return the graph as AOTAutograd calls a compiled one, with a list of inputs."""
+    from torch._functorch._aot_autograd.utils import make_boxed_func
+
+    return make_boxed_func(module.forward)
