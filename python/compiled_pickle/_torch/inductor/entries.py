@@ -78,6 +78,10 @@ def serve_on(device: Any, graph: notes.Graph) -> None:
     triton_kernels.emit_binaries(contents, device.index or 0)
 
 
+def keys(graph: notes.Graph) -> set[str]:
+    return {key for kind, key, _ in graph.artifacts if kind in (_INDUCTOR, _AUTOGRAD)}
+
+
 def has_autograd_entry(graph: notes.Graph) -> bool:
     """Such an entry holds the backward graph too, if there is one."""
     return any(kind == _AUTOGRAD for kind, _, _ in graph.artifacts)
@@ -91,7 +95,9 @@ def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
 
 def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[Exception]) -> None:
     """Where a loaded entry could be stale, make torch do that step again on the present code."""
-    if (kind, key) in _served and opaque.reaches_other_code(graph, inputs):
+    if (kind, key) not in _served:
+        return
+    if opaque.reaches_other_code(graph, inputs) or opaque.addresses_storage(graph):
         raise _patches.Intended from bypass("the loaded entry could be stale")
 
 

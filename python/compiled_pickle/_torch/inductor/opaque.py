@@ -2,6 +2,7 @@
 
 A key only names a custom operator or a tensor subclass, while the entry holds what tracing made of
 its output's dtype, its backward formula or its __torch_dispatch__. An edit leaves the entry stale.
+Nor does a key hold where an input lies in its storage, which an operator may be told to count from.
 """
 
 from typing import Any
@@ -33,6 +34,27 @@ def _is_own_call(node: Any) -> bool:
 
     given = (value for value in node.args if isinstance(value, OpOverload | OpOverloadPacket))
     return all(map(is_own, (node.target, *given)))
+
+
+def _takes_storage_offset(node: Any) -> bool:
+    """Whether it gives the argument of that name to `as_strided`, or to another such operator."""
+    import torch
+
+    if node.op not in ("call_function", "call_method"):
+        return False
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name.partition('.')[0]}"):
+        names = [argument.name for argument in schema.arguments]
+        given = dict(zip(names, node.args, strict=False)) | node.kwargs
+        if given.get("storage_offset") is not None:
+            return True
+    return False
+
+
+def addresses_storage(root: Any) -> bool:
+    """Whether the graph, or a graph within it, may depend on the storage offset of an input."""
+    graphs = (module.graph for module in root.modules() if hasattr(module, "graph"))
+    return any(_takes_storage_offset(node) for graph in graphs for node in graph.nodes)
 
 
 def _is_own_module(module: Any) -> bool:

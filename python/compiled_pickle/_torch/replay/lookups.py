@@ -23,11 +23,17 @@ _MAPPINGS = (dict, types.MappingProxyType)
 _SETS = (set, frozenset)
 _SEQUENCES = (list, tuple, collections.deque)
 _CONTAINERS = (*_MAPPINGS, *_SETS, *_SEQUENCES)
+#: To look up one key of these reads no other. A subclass may do anything.
+_READ_BY_KEY = (*_MAPPINGS, *_SETS, collections.OrderedDict)
 
 #: The fields of a tensor that its guard fixes, or leaves dynamic.
 _GUARDED_FIELDS = frozenset({"shape", "ndim", "dtype", "device", "requires_grad", "nbytes"})
 #: Methods of a tensor that Dynamo answers from such a field, which the guard does not fix.
 _FIELDS_BEHIND = {"_is_view": "_base"}
+#: These tell where a tensor lies in memory.
+_STORAGE_METHODS = frozenset(
+    {"storage", "untyped_storage", "storage_offset", "data_ptr", "const_data_ptr", "is_set_to"}
+)
 
 
 class Lookups:
@@ -63,7 +69,7 @@ class Lookups:
         for source, slot in touched.items():
             if self.sources.is_registry(slot):
                 continue
-            if is_whole(source) or isinstance(values[slot], _SEQUENCES):
+            if is_whole(source) or type(values[slot]) not in _READ_BY_KEY:
                 self._whole(slot)
             elif source in searched:
                 self._members(slot)
@@ -82,6 +88,8 @@ class Lookups:
             if value.maxlen is not None:
                 raise UnsupportedError("it reads a deque with a maxlen, which Dynamo ignores")
             self.contents.compare(steps.read("attribute", slot, "maxlen"))
+        if isinstance(value, collections.defaultdict):
+            self.contents.compare(steps.read("attribute", slot, "default_factory"))
 
     def _members(self, slot: int) -> None:
         """The order of a set differs between processes, and no search depends on it."""
@@ -98,8 +106,6 @@ class Lookups:
             steps.check("has_key" if dict.__contains__(value, key) else "lacks_key", slot, key)
         elif type(value) in (*_SETS, types.MappingProxyType):
             steps.passes(slot, "contains", key, key in value)
-        else:
-            self._whole(slot)
 
     def attributes(self) -> None:
         for source, names in self.uses.attributes.items():
@@ -107,11 +113,20 @@ class Lookups:
                 continue
             for name in sorted(names):
                 self._attribute(slot, name)
+        for value, name in self.uses.sourceless_attributes:
+            if (slot := self._reached(value)) is not None:
+                self._attribute(slot, name)
+
+    def _reached(self, value: Any) -> int | None:
+        """None for what the frame has made, and for what `Assumptions` has let pass."""
+        slot = self.steps.slot_of(value)
+        if slot is None and isinstance(value, types.ModuleType) and not is_library(value.__name__):
+            raise UnsupportedError(f"no guard leads to the module {value.__name__}")
+        return slot
 
     def derived_tensors(self, tensors: list[int]) -> None:
         """An operator may return its input, or a view of it."""
-        names = self.uses.other_attributes.get("TensorVariable", ())
-        for name in sorted(names):
+        for name in sorted(self.uses.tensor_attributes):
             for slot in tensors:
                 self._field(slot, name)
 
@@ -146,6 +161,8 @@ class Lookups:
         """State that native code keeps, of which Dynamo often makes a constant with no guard."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, torch.Tensor):
+            if name in _STORAGE_METHODS:
+                raise UnsupportedError(f"it calls {name}(), and no guard covers a tensor's storage")
             name = _FIELDS_BEHIND.get(name, name)
             if name in _GUARDED_FIELDS:
                 return

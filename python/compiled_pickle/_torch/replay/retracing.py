@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _patches
-from ..._kernels.replay import UnsupportedError, captured, code
+from ..._kernels.replay import UnsupportedError, captured, code, log
 from ..._kernels.replay.payload import Frame
 from ..._kernels.replay.steps import Steps
 from ..inductor import entries, notes
@@ -31,7 +31,7 @@ from .snapshots import Gone, Restored, Snapshot
 from .tracing import Trace
 
 #: A snapshot's size is kept in proportion to the compilation's.
-_VALUES_PER_GUARD = 16
+_LEAST_VALUES, _VALUES_PER_GUARD = 256, 16
 _ADVICE = "Call keep_kernels(model, skip_tracing=True) before the model runs"
 
 
@@ -158,7 +158,7 @@ class Deferred:
         variables, closure = given["locals"], given["closure"] or ()
         self._names = tuple(variables)
         roots = (*variables.values(), *closure)
-        self._snapshot = Snapshot(roots, _VALUES_PER_GUARD * done.guards + len(roots))
+        self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guards)
         self._settings = _Settings.now()
         self._compile = compile_frame
         self._given = given | {"locals": None, "closure": None, "frame": None, "frame_state": {}}
@@ -218,5 +218,7 @@ class Deferred:
             raise again.error
         if again.frame is None:
             raise UnsupportedError(f"it has changed since it ran. {_ADVICE}")
+        if not needs_backward and entries.keys(scratch) - entries.keys(graph) and graph.artifacts:
+            log.warning("%s has changed since it ran, and is stored as it is now", again.frame.name)
         graph.libraries = scratch.libraries | graph.libraries
         return captured.with_backward(again.frame, again.backward)

@@ -239,37 +239,50 @@ class _Node(NamedTuple):
 
 
 class Snapshot:
-    """Goes breadth first, and takes no more than about `budget` values."""
+    """Takes about `budget` values from the roots, and as many from the modules among them. Those
+    hold the most, and are the least likely to be gone, so they must not crowd out the others."""
 
     def __init__(self, roots: tuple[Any, ...], budget: int) -> None:
         self.roots = _coded(roots)
         self.nodes: dict[int, _Node] = {}
-        layout_of = functools.cache(lambda kind: _layout(kind()))
+        others, modules = _objects(roots, self.roots), list[Any]()
+        # The lists hold every value until the end, which keeps their ids apart.
+        self._walk(others, budget, modules)
+        self._walk(modules, budget, None)
+
+    def _walk(self, queue: list[Any], budget: int, modules: list[Any] | None) -> None:
+        """Goes breadth first."""
+        layout_of = functools.cache(_layout)
         shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-        # Holding every value until the end keeps their ids apart.
-        queue = [v for v, code in zip(roots, self.roots, strict=True) if type(code) is _Id]
         for value in queue:
             if id(value) in self.nodes:
                 continue
-            kind = weakref.ref(type(value))
-            layout, parts = layout_of(kind), None
+            if modules is not None and issubclass(type(value), torch.nn.Module):
+                modules.append(value)
+                continue
+            layout, parts = layout_of(type(value)), None
             if layout is not None and _size(value, layout) <= budget:
                 parts = _parts(value, layout)
-            find = _reference(value, layout is None)
+            kind, find = weakref.ref(type(value)), _reference(value, layout is None)
             if parts is None:
                 self.nodes[id(value)] = _Node(kind, find)
                 continue
             coded = _coded(values := parts.values())
             names = shared.setdefault(parts.names, parts.names)
             self.nodes[id(value)] = _Node(kind, find, coded, names)
-            queue += [v for v, code in zip(values, coded, strict=True) if type(code) is _Id]
+            queue += _objects(values, coded)
             budget = max(budget - len(values), 0)
 
 
+def _objects(values: tuple[Any, ...], coded: tuple[Any, ...]) -> list[Any]:
+    return [value for value, code in zip(values, coded, strict=True) if type(code) is _Id]
+
+
 def _size(value: Any, layout: _Layout) -> int:
+    """What is small and could not be found again is taken whatever is left of the budget."""
     if issubclass(layout.base, _SIZED):
         return layout.base.__len__(value)
-    return 0 if issubclass(layout.base, torch.Tensor) else 1
+    return 0 if issubclass(layout.base, torch.Tensor | types.CellType | types.MethodType) else 1
 
 
 class Restored:
@@ -341,7 +354,10 @@ class Restored:
             copy = base.__new__(kind)
         else:
             count = len(node.values) - len(layout.slots) - len(node.names)
-            copy = make(kind, list(map(self._value, node.values[:count])))
+            try:
+                copy = make(kind, list(map(self._value, node.values[:count])))
+            except TypeError:  # one of its parts is gone
+                return Gone()
         self._unfilled.append((copy, node, layout))
         return copy
 

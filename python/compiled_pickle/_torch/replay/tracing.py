@@ -232,6 +232,8 @@ def note_graph(
                 "its graph holds a custom operator, a tensor subclass or a function that Dynamo "
                 "did not trace"
             )
+        if opaque.addresses_storage(gm):
+            trace.faults.append("its graph takes a storage offset, and no guard covers an input's")
         for module in gm.modules():
             for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
                 if node.op in ("call_function", "call_method"):

@@ -39,8 +39,10 @@ class Uses:
     searched: set[Any] = dataclasses.field(default_factory=set)
     #: The names that were looked up, found or not, by the `Source` of their owner.
     attributes: dict[Any, set[str]] = dataclasses.field(default_factory=dict)
-    #: Those that were looked up on something that the frame made, by the class of its variable.
-    other_attributes: dict[str, set[str]] = dataclasses.field(default_factory=dict)
+    #: Those that were looked up on an object with no source, each after that object.
+    sourceless_attributes: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+    #: Those that were looked up on a tensor of the graph's own.
+    tensor_attributes: set[str] = dataclasses.field(default_factory=set)
     #: The strings that were passed to any call, which may have taken them for names.
     strings: set[str] = dataclasses.field(default_factory=set)
     #: Each method `get` that has been loaded and its owner, by the id of the method.
@@ -48,13 +50,16 @@ class Uses:
 
     def names(self) -> set[str]:
         """Return every name that may have been looked up on anything."""
-        return self.strings.union(*self.attributes.values(), *self.other_attributes.values())
+        sourceless = (name for _, name in self.sourceless_attributes)
+        return self.strings.union(*self.attributes.values(), sourceless, self.tensor_attributes)
 
     def attribute(self, owner: Any, name: str) -> None:
         if (source := source_of(owner)) is not None:
             self.attributes.setdefault(source, set()).add(name)
+        elif owner.is_realized() and owner.unwrap().is_tensor():
+            self.tensor_attributes.add(name)
         else:
-            self.other_attributes.setdefault(type(owner.unwrap()).__name__, set()).add(name)
+            self.sourceless_attributes.append((vars(owner.unwrap()).get("value"), name))
 
     def instruction(self, instruction: Any, before: list[Any], after: list[Any]) -> None:
         """`before` and `after` are the stack. An exception may have emptied the second."""

@@ -1,0 +1,77 @@
+"""Measures what the import adds to a compilation for which nobody asks `skip_tracing`.
+
+python tests/benchmarks/compile_time.py [--rounds N] [MODEL...]
+
+Two processes, with and without the package, take turns to compile the same model, so that both meet
+the same noise. Inductor's caches are warm, which is the case in which the share is largest.
+"""
+
+import argparse
+import gc
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import child_arguments, duration, memory_mib, print_table
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+
+MODELS = ["MLP", "nn.TransformerEncoder", "BERT", "Llama"]
+WARM_UP = 3
+
+
+def compile_on_request(name, backend, side):
+    if side == "with":
+        import compiled_pickle  # noqa: F401
+    import torch
+    from replay_families import build
+
+    model, inputs = build(name)
+    torch.set_grad_enabled(False)
+    for number, _ in enumerate(sys.stdin):
+        torch.compiler.reset()
+        gc.collect()
+        if number == WARM_UP - 1:
+            gc.freeze()  # or a full collection of the imports falls to one compilation in a few
+        began = time.process_time()
+        torch.compile(model, backend=backend)(**inputs)
+        print(time.process_time() - began, memory_mib("VmRSS"), flush=True)
+
+
+def turn(child):
+    child.stdin.write("\n")
+    child.stdin.flush()
+    return tuple(map(float, child.stdout.readline().split()))
+
+
+def measure(name, backend, rounds):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, __file__, "--child", name, backend]
+    with (
+        subprocess.Popen([*command, "without"], **pipes) as stock,
+        subprocess.Popen([*command, "with"], **pipes) as ours,
+    ):
+        pairs = [(turn(stock), turn(ours)) for _ in range(WARM_UP + rounds)][WARM_UP:]
+    ratio = statistics.median(with_it[0] / without[0] for without, with_it in pairs)
+    growth = ((last[1] - first[1]) * 1024 / (rounds - 1) for first, last in zip(pairs[0], pairs[-1], strict=True))
+    seconds = statistics.median(without[0] for without, _ in pairs)
+    return [name, backend, duration(seconds), f"{ratio - 1:+.1%}", *(f"{kib:.0f} KiB" for kib in growth)]
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    header = ["Model", "Backend", "CPU time without", "With", "Growth without", "Growth with"]
+    backends = ("eager", "inductor")
+    print_table(header, [measure(m, b, options.rounds) for m in options.models for b in backends])
+
+
+if __name__ == "__main__":
+    if arguments := child_arguments():
+        compile_on_request(*arguments)
+    else:
+        main()
