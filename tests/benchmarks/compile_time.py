@@ -55,9 +55,18 @@ def measure(name, backend, rounds):
     ):
         pairs = [(turn(stock), turn(ours)) for _ in range(WARM_UP + rounds)][WARM_UP:]
     ratio = statistics.median(with_it[0] / without[0] for without, with_it in pairs)
-    growth = ((last[1] - first[1]) * 1024 / (rounds - 1) for first, last in zip(pairs[0], pairs[-1], strict=True))
+    growth = (
+        (last[1] - first[1]) * 1024 / (rounds - 1)
+        for first, last in zip(pairs[0], pairs[-1], strict=True)
+    )
     seconds = statistics.median(without[0] for without, _ in pairs)
-    return [name, backend, duration(seconds), f"{ratio - 1:+.1%}", *(f"{kib:.0f} KiB" for kib in growth)]
+    return [
+        name,
+        backend,
+        duration(seconds),
+        f"{ratio - 1:+.1%}",
+        *(f"{kib:.0f} KiB" for kib in growth),
+    ]
 
 
 def main():

@@ -43,7 +43,8 @@ def _open_tensor(tensor: Any) -> tuple[Any, ...]:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError
     is_leaf = tensor.is_leaf
-    place = tensor.shape, tensor.stride(), tensor.storage_offset()
+    # A new tuple would count as a change, where a Size is kept by value.
+    place = tensor.shape, torch.Size(tensor.stride()), tensor.storage_offset()
     kind = tensor.dtype, tensor.device, tensor.requires_grad, is_leaf, tensor.is_inference()
     return *place, *kind, tensor._base, tensor.grad if is_leaf else None
 
@@ -161,6 +162,7 @@ _RULES: dict[type, _Rule] = {
     torch.nn.Parameter: _Rule(_open_tensor, make=_make_tensor),
 }
 _SIZED = (dict, list, set, tuple, frozenset, _deque)
+_UNSET = _Scope({})  # in place of the value of an empty slot
 _KEPT = ATOMS | {types.CodeType, _Scope}
 #: Most of a module's attributes are empty tables, for which the class is enough.
 _EMPTY = frozenset({dict, _OrderedDict, set, tuple})
@@ -185,14 +187,14 @@ def _layout(kind: type) -> _Layout | None:
 
 def _in_slot(descriptor: Any, value: Any) -> Any:
     try:
-        return (descriptor.__get__(value),)
+        return descriptor.__get__(value)
     except AttributeError:
-        return ()
+        return _UNSET
 
 
 class _Parts(NamedTuple):
     members: tuple[Any, ...]
-    slots: tuple[Any, ...]  # each a tuple of its value, or empty
+    slots: tuple[Any, ...]
     names: tuple[str, ...]
     attributes: tuple[Any, ...]
 
@@ -368,8 +370,8 @@ class Restored:
         if (fill := _RULES[layout.base].fill) is not None:
             fill(copy, values[:start])
         for descriptor, held in zip(layout.slots, values[start:end], strict=True):
-            if type(held) is tuple and held:
-                descriptor.__set__(copy, held[0])
+            if held is not _UNSET:
+                descriptor.__set__(copy, held)
         if node.names:
             own = object.__getattribute__(copy, "__dict__")
             own.update(zip(node.names, values[end:], strict=True))
