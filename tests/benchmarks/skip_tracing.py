@@ -1,9 +1,13 @@
 """Times the first and later calls of a deployed model, with no compiler and empty caches.
 
-python tests/benchmarks/skip_tracing.py [--rounds N] [--folder KEEP_FILES_HERE] [MODEL...]
+python tests/benchmarks/skip_tracing.py [--rounds N] [--folder KEEP_FILES_HERE] [--cpu-time]
+    [--without PEER] [MODEL...]
+
+`torch.compiler.precompile` takes part from torch 2.16, and is left the compiler, which it needs.
 """
 
 import argparse
+import importlib
 import json
 import os
 import statistics
@@ -18,7 +22,53 @@ MODELS = {
     "BERT-base": ("AutoModel", "google-bert/bert-base-uncased"),
     "distilgpt2": ("AutoModelForCausalLM", "distilbert/distilgpt2"),
 }
-STARTS = ["eager", "skip_tracing", "kernels only", "AOTInductor"]
+#: The files that each way of starting needs.
+FILES = {
+    "eager": [],
+    "skip_tracing": ["skip_tracing"],
+    "kernels only": ["kernels only"],
+    "AOTInductor": ["model.pt2"],
+    "precompile": ["precompiled.py", "precompiled.cache"],
+}
+clock = time.process_time if os.environ.get("CPU_TIME") else time.perf_counter
+
+
+def step(model, inputs):
+    return model(**inputs)
+
+
+def precompile(model, inputs, folder):
+    """It takes a function of a module that can be imported."""
+    import torch
+
+    artifact, cache = (Path(folder, name) for name in FILES["precompile"])
+    function = importlib.import_module("skip_tracing").step
+    with torch.compiler.precompile.capture(
+        function, artifact_path=artifact, cache_path=cache
+    ) as call:
+        call(model, inputs)
+
+
+def loaded(start, model, folder):
+    import torch
+
+    files = [str(Path(folder, name)) for name in FILES[start]]
+    if start == "eager":
+        return model
+    if start == "AOTInductor":
+        return torch._inductor.aoti_load_package(*files)
+    if start == "precompile":
+        function = torch.compiler.precompile.load(*files)
+        return lambda **inputs: function(model, inputs)
+    import compiled_pickle
+
+    return compiled_pickle.load_kernels(model, *files)
+
+
+def has_precompile():
+    import torch
+
+    return hasattr(torch.compiler, "precompile")
 
 
 def build(name):
@@ -37,49 +87,46 @@ def build(name):
     return model, {"input_ids": torch.randint(1000, (1, 64))}
 
 
-def prepare(name, folder):
-    import compiled_pickle
+def prepare(name, folder, start):
     import torch
 
     model, inputs = build(name)
-    with torch.no_grad():
+    path = Path(folder, FILES[start][0])
+    torch.set_grad_enabled(False)
+    if start == "precompile":
+        precompile(model, inputs, folder)
+    elif start == "AOTInductor":
+        exported = torch.export.export(model, (), inputs)
+        torch._inductor.aoti_compile_and_package(exported, package_path=str(path))
+    else:
+        import compiled_pickle
+
         compiled = torch.compile(model)
         compiled(**inputs)
-        compiled_pickle.save_kernels(compiled, Path(folder, "kernels only"))
-        compiled_pickle.save_kernels(compiled, Path(folder, "skip_tracing"), skip_tracing=True)
-        exported = torch.export.export(model, (), inputs)
-        torch._inductor.aoti_compile_and_package(exported, package_path=f"{folder}/model.pt2")
+        compiled_pickle.save_kernels(compiled, path, skip_tracing=start == "skip_tracing")
 
 
 def first_call(name, folder, start):
     """Return when the first result came, and how long it took from the built model."""
     import torch
 
-    if start not in ("eager", "AOTInductor"):
-        import compiled_pickle
+    if start in ("skip_tracing", "kernels only"):
+        import compiled_pickle  # noqa: F401
     model, inputs = build(name)
-    began = time.time()
-    if start == "AOTInductor":
-        model = torch._inductor.aoti_load_package(f"{folder}/model.pt2")
-    elif start != "eager":
-        model = compiled_pickle.load_kernels(model, Path(folder, start))
+    began = clock()
     with torch.no_grad():
-        model(**inputs)
-    return (finished := time.time()), finished - began
+        loaded(start, model, folder)(**inputs)
+    return time.time(), clock() - began
 
 
-def later_calls(name, folder):
+def later_calls(name, folder, *starts):
     """The contenders take turns in one process, so that all meet the same noise."""
-    import compiled_pickle
+    import compiled_pickle  # noqa: F401
     import torch
 
     model, inputs = build(name)
-    contenders = {
-        "eager": model,
-        "skip_tracing": compiled_pickle.load_kernels(model, Path(folder, "skip_tracing")),
-        "compile": torch.compile(model),
-        "AOTInductor": torch._inductor.aoti_load_package(f"{folder}/model.pt2"),
-    }
+    contenders = {start: loaded(start, model, folder) for start in starts}
+    contenders["a fresh compile"] = torch.compile(model)
     times = {start: [] for start in contenders}
     with torch.no_grad():
         for each in contenders.values():
@@ -87,15 +134,17 @@ def later_calls(name, folder):
         end = time.perf_counter() + (2 if MODELS[name] is None else 10)
         while time.perf_counter() < end:
             for start, each in contenders.items():
-                began = time.perf_counter()
+                began = clock()
                 each(**inputs)
-                times[start].append(time.perf_counter() - began)
+                times[start].append(clock() - began)
     return {start: statistics.median(found) for start, found in times.items()}
 
 
 def measure(name, folder, start):
     with tempfile.TemporaryDirectory() as empty:
-        bare = {"TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache", "PATH": ""}
+        bare = {"TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache"}
+        if start != "precompile":  # which does not load without a compiler
+            bare["PATH"] = ""
         began = time.time()
         finished, seconds = in_new_process(
             __file__, "first_call", name, folder, start, HF_HUB_OFFLINE="1", **bare
@@ -112,27 +161,36 @@ def main():
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", help="keep what is compiled here, for the next run")
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is shared")
+    parser.add_argument("--without", action="append", default=[], choices=list(FILES)[2:])
     options = parser.parse_args()
-    first, whole, later = [], [], []
+    os.environ["CPU_TIME"] = "1" if options.cpu_time else ""
+    absent = options.without + ([] if has_precompile() else ["precompile"])
+    starts = [start for start in FILES if start not in absent]
+    repeated = [start for start in starts if start != "kernels only"]
+    first, whole, later, sizes = [], [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.models:
             folder = Path(options.folder or scratch, name)
-            if not (folder / "model.pt2").exists():
-                os.makedirs(folder, exist_ok=True)
-                in_new_process(__file__, "prepare", name, folder)
+            os.makedirs(folder, exist_ok=True)
+            for start in starts:
+                if not all((folder / file).exists() for file in FILES[start]):
+                    in_new_process(__file__, "prepare", name, folder, start)
+            taken = (sum((folder / file).stat().st_size for file in FILES[s]) for s in starts[1:])
+            sizes.append([name, *(f"{size / 1000:,.0f} kB" for size in taken)])
             if not options.rounds:
                 continue
-            rounds = [[measure(name, folder, s) for s in STARTS] for _ in range(options.rounds)]
-            by_start = dict(zip(STARTS, zip(*rounds, strict=True), strict=True))
+            rounds = [[measure(name, folder, s) for s in starts] for _ in range(options.rounds)]
+            by_start = dict(zip(starts, zip(*rounds, strict=True), strict=True))
             for at, table in enumerate((first, whole)):
-                medians = {s: statistics.median(r[at] for r in by_start[s]) for s in STARTS}
+                medians = {s: statistics.median(r[at] for r in by_start[s]) for s in starts}
                 table.append(row(name, medians, "eager"))
-            later.append(
-                row(name, in_new_process(__file__, "later_calls", name, folder), "compile")
-            )
-    print_table(["From loading to the first result", *STARTS], first)
-    print_table(["From process start to the first result", *STARTS], whole)
-    print_table(["Later calls", "eager", "skip_tracing", "a fresh compile", "AOTInductor"], later)
+            times = in_new_process(__file__, "later_calls", name, folder, *repeated)
+            later.append(row(name, times, "a fresh compile"))
+    print_table(["From loading to the first result", *starts], first)
+    print_table(["From process start to the first result", *starts], whole)
+    print_table(["Later calls", *repeated, "a fresh compile"], later)
+    print_table(["Files", *starts[1:]], sizes)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 from .. import _patches
@@ -13,12 +12,11 @@ from .store import Kernels
 _EAGER = "this host has no C++ compiler, so calls that the loaded kernels do not cover run eagerly"
 
 
-def warn_of_tracing(kernels: Kernels, traced: CodeType, reason: str) -> None:
+def warn_of_tracing(kernels: Kernels, name: str, reason: str) -> None:
     """One warning says it all, if the call may also have to run eagerly."""
     if kernels.has_warned_of_tracing:
         return
     kernels.has_warned_of_tracing = True
-    name = getattr(traced, "co_qualname", traced.co_name)
     message = f"compiled_pickle: tracing {name} in spite of skip_tracing, as {reason}"
     if not kernels.has_warned_of_eager and not uncovered.has_compiler():
         kernels.has_warned_of_eager = True
@@ -57,7 +55,7 @@ def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
         return compiled
     note.graph.artifacts.clear()
     uncovered.leave_to(note.loaded, shapes)
-    return spare.forward
+    return spare().forward
 
 
 def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwargs: Any) -> Any:
@@ -67,4 +65,4 @@ def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwarg
         return build(gm, *args, **kwargs)
     spare = uncovered.copy_of(gm)
     compiled = _compiled(note, lambda: build(gm, *args, **kwargs))
-    return uncovered.boxed(spare) if compiled is None else compiled
+    return uncovered.boxed(spare()) if compiled is None else compiled

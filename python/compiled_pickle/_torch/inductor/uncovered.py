@@ -1,7 +1,7 @@
 """Runs a graph eagerly, where it has no loaded kernels and the host has no compiler."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .notes import Graph
@@ -13,7 +13,7 @@ def has_compiler() -> bool:
 
     try:
         get_cpp_compiler()
-    except InvalidCxxCompiler:
+    except (InvalidCxxCompiler, OSError):
         return False
     return True
 
@@ -55,13 +55,14 @@ def leave_to(loaded: Iterable[Graph], shapes: dict[str, Any]) -> None:
             bool(functools.reduce(torch.SymBool.__and__, symbolic))
 
 
-def copy_of(module: Any) -> Any:
-    """Inductor rewrites the graph that it is given."""
+def copy_of(module: Any) -> Callable[[], Any]:
+    """Inductor rewrites the graph that it is given. Return a function that makes a module of the
+    graph as it is now, which is the slow part and is seldom needed."""
     import torch
 
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    return torch.fx.GraphModule(module, graph)
+    return lambda: torch.fx.GraphModule(module, graph)
 
 
 def boxed(module: Any) -> Any:

@@ -240,10 +240,10 @@ def _about(name: str, own: CodeType, arguments: str) -> Frame:
     return Frame(name, captured.INLINE if is_inline(own) else captured.digest(own), arguments)
 
 
-def _name(own: CodeType, output: Any) -> str:
+def name_of_frame(own: CodeType, variables: dict[str, Any]) -> str:
     if not is_inline(own):
         return getattr(own, "co_qualname", own.co_name)
-    wrapped = output.local_scope["fn"]
+    wrapped = variables.get("fn")
     return getattr(wrapped, "__qualname__", type(wrapped).__qualname__)
 
 
@@ -256,7 +256,9 @@ def _capture(compilation: Compilation, own: CodeType, bytecode: CodeType, output
     try:
         if compilation.about is None and (found := notes.compiling_for()):
             arguments = captured.arguments_of(found[0])
-            compilation.about = functools.partial(_about, _name(own, output), own, arguments)
+            compilation.about = functools.partial(
+                _about, name_of_frame(own, output.local_scope), own, arguments
+            )
             if found[0].arguments.get("backend", "inductor") != "inductor":
                 raise UnsupportedError("its backend is not Inductor")
         _check_settings(own, output)

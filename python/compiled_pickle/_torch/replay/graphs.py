@@ -22,6 +22,8 @@ from . import gradients, linking
 from .linking import Link
 from .runtime import TORCH_FOLDER, is_constant
 
+ON_GPU = "it runs on a GPU, and Triton's launchers need Inductor"
+
 #: Where the native functions that generated code calls are defined.
 _HOMES = (
     *("torch._C._VariableFunctions", "torch._C._dynamo.guards", "torch._C._nn", "torch._C._linalg"),
@@ -154,7 +156,7 @@ def _inductors(graph: Any) -> Link:
     if type(graph).__name__ != "CompiledFxGraph":
         raise UnsupportedError("one of its graphs computes nothing, or has effects or subclasses")
     if set(graph.device_types) - {"cpu"}:
-        raise UnsupportedError("it runs on a GPU, and Triton's launchers need Inductor")
+        raise UnsupportedError(ON_GPU)
     call = graph.current_callable
     if graph.frozen_param_names or graph.torchbind_constants:
         raise UnsupportedError("its graph holds weights")

@@ -28,6 +28,8 @@ _READ_BY_KEY = (*_MAPPINGS, *_SETS, collections.OrderedDict)
 
 #: The fields of a tensor that its guard fixes, or leaves dynamic.
 _GUARDED_FIELDS = frozenset({"shape", "ndim", "dtype", "device", "requires_grad", "nbytes"})
+#: Those that are views of it, which the graph makes.
+_VIEW_FIELDS = frozenset({"T", "mT", "H", "mH", "real", "imag", "data"})
 #: Methods of a tensor that Dynamo answers from such a field, which the guard does not fix.
 _FIELDS_BEHIND = {"_is_view": "_base"}
 #: These tell where a tensor lies in memory.
@@ -59,12 +61,14 @@ class Lookups:
         searched = dict(self._containers(uses.searched))
         opened = (s for s, value in self.trace.sourced.items() if _is_container(value))
         touched = dict(self._containers(opened)) | by_key | searched | used_whole
-        seen_in_parts = {*by_key.values(), *searched.values()} - set(used_whole.values())
+        whole_slots = set(used_whole.values())
 
         def is_whole(source: Any) -> bool:
             """What goes through a container may go through its members too."""
+            if touched[source] in whole_slots or not (source in by_key or source in searched):
+                return True
             base = getattr(source, "base", None)
-            return touched[source] not in seen_in_parts or (base in touched and is_whole(base))
+            return base in touched and is_whole(base)
 
         for source, slot in touched.items():
             if self.sources.is_registry(slot):
@@ -164,7 +168,7 @@ class Lookups:
             if name in _STORAGE_METHODS:
                 raise UnsupportedError(f"it calls {name}(), and no guard covers a tensor's storage")
             name = _FIELDS_BEHIND.get(name, name)
-            if name in _GUARDED_FIELDS:
+            if name in _GUARDED_FIELDS or name in _VIEW_FIELDS:
                 return
         field = next((vars(c)[name] for c in type(value).__mro__ if name in vars(c)), None)
         if name in ("__dict__", "__class__"):

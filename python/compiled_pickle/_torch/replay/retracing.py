@@ -165,12 +165,13 @@ class Deferred:
         self._given |= {"cache_entry": None, "cache_entries": [], "cache_entries_for_reasons": []}
         self._given |= {"package": None, "convert_frame_box": None}
         self._about = done.about
-        self._function = done.function and weakref.ref(done.function)
+        self._function = weakref.ref(done.function) if done.function else type(None)
 
     def __call__(self, graph: notes.Graph) -> Frame:
         """Return the frame of the graph, or why it cannot be stored."""
         try:
-            _patches.announce(_patches.Event.SKIP_TRACING)
+            if graph.gpu:
+                raise UnsupportedError(graphs.ON_GPU)
             needs_backward = self._has_backward() and not entries.has_autograd_entry(graph)
         except Exception as error:
             return self._about()._replace(refusal=captured.refusal(error))
@@ -185,13 +186,15 @@ class Deferred:
         return frame
 
     def _has_backward(self) -> bool:
-        """Raises if the graph, as it was first compiled, cannot be stored or cannot be yet."""
-        if not self._function or (function := self._function()) is None:
+        """Raises if it has one that has yet to run."""
+        try:
+            backward = graphs.of(self._function()).backward
+        except Exception:  # it is gone, or the trace will say better why it cannot be stored
             return False
-        backward = graphs.of(function).backward
         return backward is not None and bool(backward())
 
     def _trace(self, graph: notes.Graph, needs_backward: bool, *, as_they_were: bool) -> Frame:
+        _patches.announce(_patches.Event.SKIP_TRACING)
         restored = Restored(self._snapshot, as_they_were=as_they_were)
         variables = dict(zip(self._names, restored.roots, strict=False))
         closure = tuple(restored.roots[len(self._names) :])
@@ -202,7 +205,7 @@ class Deferred:
         note = notes.Note(scratch, [graph])
 
         def trace() -> None:
-            torch._dynamo.config.suppress_errors = False
+            torch._dynamo.config.enable_compiler_collectives = False  # other ranks may not save
             if needs_backward:  # no cache holds it, and nothing will run it
                 torch._functorch.config.force_non_lazy_backward_lowering = True
             with _as_dynamos_callback(), compilations.under_way(again), notes.given(note):

@@ -130,7 +130,10 @@ def tensor_misfit(tensor: Any, wanted: tuple[Any, ...]) -> str | None:
         if found != saved:
             return f"has {name} {found}, and had {saved}"
     if here != kind:
-        return "has other dispatch keys, as under inference mode or autocast, or another layout"
+        return (
+            "has other dispatch keys, as when it is made on the other side of inference_mode, "
+            "is used under autocast or has another layout"
+        )
     if not _fits(tensor.shape, sizes):
         return f"has the shape {tuple(tensor.shape)}, and had {sizes}"
     if not _fits(tensor.stride(), strides):

@@ -14,7 +14,7 @@ from ..._kernels.replay import FEATURE, NOT_STORED, captured, storing
 from ..._kernels.store import Kernels, kernels_of
 from ..inductor import notes
 from . import compilations, retracing, runtime
-from .capture import is_inline
+from .capture import is_inline, name_of_frame
 from .compilations import Compilation
 
 
@@ -109,7 +109,7 @@ def serve_or_compile(
     except Exception as error:
         _patches.turn_off(FEATURE, error)
     if reason is not None:
-        fallbacks.warn_of_tracing(kernels, code, reason)
+        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), reason)
     if "skip" in kwargs:  # the number of frames that Dynamo leaves out of the stack that it logs
         kwargs["skip"] += 2
     compilation, given = Compilation(kernels.skips_tracing), (code, globals, locals, *args)
@@ -122,7 +122,7 @@ def serve_or_compile(
     finally:
         compilation.error = None  # whose traceback leads back here, and holds the arguments
     if is_expected and compilation.graph is not None:
-        fallbacks.warn_of_tracing(kernels, code, NOT_STORED)
+        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), NOT_STORED)
     return result
 
 

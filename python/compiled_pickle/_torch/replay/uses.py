@@ -25,6 +25,11 @@ def is_known(variable: Any) -> bool:
     return variable.is_realized() and variable.is_python_constant()
 
 
+def _is_null(variable: Any) -> bool:
+    """Python puts one beside a function that it calls, on a side that depends on its version."""
+    return variable is None or type(variable).__name__ == "NullVariable"
+
+
 def _is_key(variable: Any) -> bool:
     return is_known(variable) and is_constant(variable.as_python_constant())
 
@@ -104,10 +109,11 @@ class Uses:
         self.strings.update(each for each in values if type(each) is str and each.isidentifier())
         if instruction.opname not in ("CALL", "CALL_METHOD") or instruction.arg not in (1, 2):
             return taken
-        callee, arguments = taken[: -instruction.arg], taken[-instruction.arg :]
-        if len(callee) > 2 or not callee or id(callee[-1]) not in self._getters:
+        arguments = taken[-instruction.arg :]
+        callee = [each for each in taken[: -instruction.arg] if not _is_null(each)]
+        if len(callee) != 1 or id(callee[0]) not in self._getters:
             return taken
-        owner = self._getters[id(callee[-1])][1]
+        owner = self._getters[id(callee[0])][1]
         return [*self._lookup([owner], owner, arguments[0]), *arguments]
 
 
