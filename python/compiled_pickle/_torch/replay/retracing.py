@@ -161,7 +161,8 @@ class Deferred:
         self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guards)
         self._settings = _Settings.now()
         self._compile = compile_frame
-        self._given = given | {"locals": None, "closure": None, "frame": None, "frame_state": {}}
+        self._given: dict[str, Any] = given
+        self._given |= {"locals": None, "closure": None, "frame": None, "frame_state": {}}
         self._given |= {"cache_entry": None, "cache_entries": [], "cache_entries_for_reasons": []}
         self._given |= {"package": None, "convert_frame_box": None}
         self._about = done.about

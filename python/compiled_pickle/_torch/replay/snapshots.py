@@ -254,7 +254,7 @@ class Snapshot:
 
     def _walk(self, queue: list[Any], budget: int, modules: list[Any] | None) -> None:
         """Goes breadth first."""
-        layout_of = functools.cache(_layout)
+        layout_of: Callable[[type], _Layout | None] = functools.cache(_layout)
         shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         for value in queue:
             if id(value) in self.nodes:
@@ -327,7 +327,7 @@ class Restored:
         return {key for key, node in self._nodes.items() if node.values is not None} - unchanged
 
     def _with_holders(self, changed: set[int]) -> set[int]:
-        holders = collections.defaultdict(list)
+        holders: dict[int, list[int]] = collections.defaultdict(list)
         for key, node in self._nodes.items():
             for each in node.values or ():
                 if type(each) is _Id:
