@@ -38,13 +38,15 @@ def step(model, inputs):
 
 
 def precompile(model, inputs, folder):
-    """It takes a function of a module that can be imported."""
+    """It takes a function of a module that can be imported. By default it refuses to save BERT,
+    because of the guards that it has to drop."""
     import torch
 
     artifact, cache = (Path(folder, name) for name in FILES["precompile"])
     function = importlib.import_module("skip_tracing").step
+    tracer = torch.compiler.precompile.DynamoTracer(require_no_risky_drops=False)
     with torch.compiler.precompile.capture(
-        function, artifact_path=artifact, cache_path=cache
+        function, artifact_path=artifact, cache_path=cache, tracer=tracer
     ) as call:
         call(model, inputs)
 

@@ -173,6 +173,8 @@ class Deferred:
         try:
             if graph.gpu:
                 raise UnsupportedError(graphs.ON_GPU)
+            if torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack():
+                raise UnsupportedError("it is being saved under a mode or a default device")
             needs_backward = self._has_backward() and not entries.has_autograd_entry(graph)
         except Exception as error:
             return self._about()._replace(refusal=captured.refusal(error))
