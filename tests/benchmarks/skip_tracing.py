@@ -10,6 +10,7 @@ import argparse
 import importlib
 import json
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -37,6 +38,14 @@ def step(model, inputs):
     return model(**inputs)
 
 
+def portable_guards(guards):
+    """One of BERT's is on a global that is named by an address, and holds in no other process."""
+    from torch._dynamo.precompile_package import default_guard_filter_fn
+
+    kept = zip(guards, default_guard_filter_fn(guards), strict=True)
+    return [is_kept and not re.search(r"_\d{9,}_c\d", guard.name) for guard, is_kept in kept]
+
+
 def precompile(model, inputs, folder):
     """It takes a function of a module that can be imported. By default it refuses to save BERT,
     because of the guards that it has to drop."""
@@ -44,7 +53,9 @@ def precompile(model, inputs, folder):
 
     artifact, cache = (Path(folder, name) for name in FILES["precompile"])
     function = importlib.import_module("skip_tracing").step
-    tracer = torch.compiler.precompile.DynamoTracer(require_no_risky_drops=False)
+    tracer = torch.compiler.precompile.DynamoTracer(
+        guard_filter_fn=portable_guards, require_no_risky_drops=False
+    )
     with torch.compiler.precompile.capture(
         function, artifact_path=artifact, cache_path=cache, tracer=tracer
     ) as call:
