@@ -60,6 +60,17 @@ def _mark_dynamic(tensor: Any, dimensions: set[int]) -> None:
     setattr(tensor, name, dimensions | getattr(tensor, name, set()))
 
 
+def _assert_metadata(
+    tensor: Any, sizes: Any, strides: Any, dtype: torch.dtype, operator_name: str | None = None
+) -> None:
+    """From torch 2.16, Inductor's code calls this on the result of one of torch's own kernels."""
+    if tensor is None:
+        return
+    if tensor.dtype != dtype:
+        raise RuntimeError(f"{operator_name} was to return {dtype}, and returned {tensor.dtype}")
+    torch._C._dynamo.guards.assert_size_stride(tensor, sizes, strides, operator_name)
+
+
 def _own_attributes(owner: Any) -> dict[str, Any]:
     base = threading.local if isinstance(owner, threading.local) else object
     return base.__getattribute__(owner, "__dict__")
@@ -72,10 +83,11 @@ def _refill_dict(source: dict[Any, Any], target: Any, base_index: int) -> None:
         base.__setitem__(target, key, source[key])
 
 
-#: Equivalents of the functions of Dynamo and AOTAutograd that generated code calls, by their names.
+#: Equivalents of the functions of torch's compilers that generated code calls, by their names.
 STAND_INS: dict[str, Callable[..., Any]] = {
     "gen_alias_from_base": _view_of,
     "mark_dynamo_propagated_dynamic_indices": _mark_dynamic,
+    "assert_tensor_metadata": _assert_metadata,
     "TensorAlias": gradients.Alias,
     "_unwrap_tensoralias": operator.attrgetter("alias"),
     "process_runtime_tangent": gradients.in_format,
