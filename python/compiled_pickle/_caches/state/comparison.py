@@ -229,14 +229,17 @@ class Comparison:
             }
             own = _own_containers(snapshot.reading.value)
             own -= {id(slots.get(*place)) for place in uses.counts()}
-            lost += snapshot.names(
+            found = [
                 each
                 for each in found
                 if is_weight(each.holder)
                 or (id(each.holder) in own and _has_grown(each))
                 or id(each.holder) in kept
                 or (uses.is_only_written(*each[:2]) and _place(each) not in counts)
-            )
+            ]
+            holders = {id(each.holder) for each in found}
+            variables = [c for c in self._filled(self._references()) if id(c.new) in holders]
+            lost += self.snapshots[""].names(variables) or snapshot.names(found)
         return lost, is_steady
 
     def _is_restorable(self, change: Change, writer: Writer) -> bool:
