@@ -40,7 +40,8 @@ class Paths:
         """Return those since the last time."""
         found, start = self._found, self._position
         self.skip()
-        for event, folder, name, *_ in _outside.read_journal(start)[0] * (self._position > start):
+        entries = _outside.read_journal(start)[0] if self._position > start else []
+        for event, folder, name, *_ in entries:
             if event in _READS or event == _outside.RUN_PROGRAM:
                 found.add(name if folder == self._folder else os.path.join(folder, name))
         return found

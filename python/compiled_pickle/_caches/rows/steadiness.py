@@ -64,7 +64,9 @@ class Steadiness:
 
     def _find_counts(self) -> list[tuple[Any, slots.Slot]]:
         reading = self._reading
-        return self._transform.uses_of(reading.objects).counts() * may_count(reading.functions)
+        if not may_count(reading.functions):
+            return []
+        return self._transform.uses_of(reading.objects).counts()
 
     def _note_weights(self) -> None:
         found = filter(is_weight, reached_by(self._transform.value))
