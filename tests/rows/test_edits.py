@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-pytestmark = pytest.mark.ecosystem
+pytestmark = pytest.mark.datasets
 
 torch.manual_seed(0)
 MODEL = torch.nn.Linear(1, 3).requires_grad_(False)
