@@ -72,7 +72,7 @@ def numeric_settings(torch: Any) -> dict[str, Any]:
     found = {}
     for name, (read, default) in readers.items():
         # An older torch lacks some, and a newer refuses the older ones once the newer are set.
-        with contextlib.suppress(AttributeError, RuntimeError):
+        with contextlib.suppress(AssertionError, AttributeError, RuntimeError):
             if (value := read()) != default:
                 found[name] = value
     printing = vars(torch._tensor_str.PRINT_OPTS)  # it holds only what has been set

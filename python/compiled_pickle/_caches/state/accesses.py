@@ -67,6 +67,8 @@ def _ops(code: CodeType) -> Iterator[_Op]:
         if name.count("_FAST") == 2:  # two instructions in one, since Python 3.13
             for verb, variable in zip(name.split("_")[::2], value, strict=True):
                 yield _Op(f"{verb}_FAST", variable, 1 if verb == "LOAD" else -1, offset)
+        elif name == "LOAD_GLOBAL" and effect == 2 and sys.version_info >= (3, 13):
+            yield from (_Op(name, value, 1, offset), _Op("PUSH_NULL", None, 1, offset))
         elif name in ("DUP_TOP", "DUP_TOP_TWO"):
             count = 1 + name.count("TWO")
             yield from [_Op("COPY", count, 1, offset)] * count
