@@ -25,6 +25,8 @@ from .places import Place, Places
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
 _WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE, _outside.REMOVE)
 _VARIABLE_SETTERS = ("os", "collections.abc", "_collections_abc", "dotenv")
+#: LLVM's OpenMP opens these as it starts, only to see that they exist.
+_SCRATCH_FOLDERS = (b"/dev/shm", b"/tmp")
 _FOLDER_MAKERS = ("os", "pathlib")
 
 
@@ -187,7 +189,7 @@ class Watch:
                 self._note_update(path, time_, stamp)
             elif event == _outside.RUN_PROGRAM:
                 self.given.setdefault(path, Write(time_, stamp, False))
-            else:
+            elif event != _outside.LIST or path not in _SCRATCH_FOLDERS:
                 self.note(event, path)
         for path in probed:
             if path not in self.bulk.paths and path not in self.reads and self.counts(path):
