@@ -1,6 +1,6 @@
 """Embeds a corpus with MiniLM through a week of changes, and times each day's `map`.
 
-python tests/benchmarks/main_job.py [--passages 2000] [--chart PATH]
+python tests/benchmarks/main_job.py [--passages 1000] [--chart PATH]
 """
 
 import argparse
@@ -92,13 +92,13 @@ def draw(times, path):
     plot.set(xlim=(0, max(left) * 1.1), xlabel="Seconds in map")
     plot.invert_yaxis()
     plot.spines[["top", "right"]].set_visible(False)
-    plot.legend(loc="lower right", frameon=False, ncols=2, fontsize="small")
+    figure.legend(loc="outside upper center", frameon=False, ncols=4, fontsize="small")
     figure.savefig(path, dpi=100)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passages", type=int, default=2000)
+    parser.add_argument("--passages", type=int, default=1000)
     parser.add_argument("--chart", type=Path)
     options, found = parser.parse_args(), {}
     for contender in embedders.CONTENDERS:

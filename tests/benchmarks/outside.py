@@ -15,7 +15,7 @@ import embedders
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
-ROUNDS = 3
+ROUNDS = 2
 RUNS = {
     "passages": "MiniLM, loaded lazily, on 1,024 passages",
     "paths": "One small file a row, for 100,000 rows",
