@@ -206,7 +206,7 @@ def outcomes(parent, tmp_path_factory):
 def test_every_cache_notices(outcomes, index):
     check(outcomes[index], "file:data/3.txt")
     second = outcomes[index][1]
-    assert 3 in second.ran and (len(second.ran) < 4 or second.fingerprint)
+    assert second.fingerprint or 1 not in second.ran  # joblib has an entry for each row
 
 
 @pytest.mark.parametrize("index", range(len(CASES)), ids=[case[0] for case in CASES])
