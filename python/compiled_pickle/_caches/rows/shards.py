@@ -166,8 +166,7 @@ class Shard:
         marks = Marks(self._steadiness.objects, self.tally.calls)
         return self._recorder.settle(marks, shares_all=shares_all)
 
-    def _write(self, *, shares_all: bool = False) -> None:
-        own = self._settle(shares_all=shares_all)
+    def _write(self, own: Inputs) -> None:
         with self._storing():
             if self._stores and self._recorder.pending:
                 self._recorder.write(own)
@@ -179,7 +178,7 @@ class Shard:
         with self._aside(discards=discards):
             assert self._steadiness is not None
             self._steadiness.check({self.tally.calls, self.tally.rows})
-            self._write()
+            self._write(self._settle())
         self._pace.note(time.thread_time() - began)
 
     def _agrees(self, made: Made) -> bool:
@@ -227,10 +226,7 @@ class Shard:
             for unit in made.units:
                 del self._ready[unit]
             self._judge(made)
-            with self._storing():
-                if self._stores and self._recorder.pending:
-                    self._recorder.write(own)
-            self._recorder.pending.clear()
+            self._write(own)
 
     def _make_first_call(self, table: Any) -> None:
         """It may load a model. The calls after it are then stored under what it has loaded."""
@@ -250,7 +246,7 @@ class Shard:
                 self._recorder.share(Named(steadiness.objects))
                 self._search()
                 is_checked = self._judge_first(made)
-            self._write(shares_all=not steadiness.is_readable and bool(state))
+            self._write(self._settle(shares_all=not steadiness.is_readable and bool(state)))
         if not is_checked and self._steadiness is not None:
             self._check()
 
