@@ -1,4 +1,4 @@
-/* Loads and checks a stored record. See docs/formats.md. */
+/* Loads and checks a stored record. See docs/contributing/formats.md. */
 #ifndef COMPILED_PICKLE_REDUCE_RECORD_FORMAT_H
 #define COMPILED_PICKLE_REDUCE_RECORD_FORMAT_H
 

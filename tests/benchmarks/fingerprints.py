@@ -1,6 +1,6 @@
 """Times fingerprint() beside stock Datasets, joblib, dask and a plain read of the same bytes.
 
-python tests/benchmarks/fingerprints.py [--chart docs/fingerprints.png]
+python tests/benchmarks/fingerprints.py [--chart docs/contributing/fingerprints.png]
 """
 
 import argparse

@@ -28,7 +28,7 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
     assert found.pop("callables") > 25
     faults = found.pop("faults")
     assert found == {"off": {}, "unlisted": []}
-    # The exceptions that docs/patches.md lists.
+    # The exceptions that docs/contributing/patches.md lists.
     for target, kinds in faults.items():
         is_native = target.startswith(("os:", "pathlib:", "dill:"))
         is_importer = target == "importlib._bootstrap:_load_unlocked"

@@ -1,4 +1,4 @@
-"""Renders the table of patches for the manual. Run it to rewrite the table in docs/patches.md."""
+"""Renders the table of patches for the manual. Run it to rewrite the table in docs/contributing/patches.md."""
 
 import itertools
 from pathlib import Path

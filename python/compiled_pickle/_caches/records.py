@@ -1,4 +1,4 @@
-"""The record of one run, which holds all that a hit depends on. docs/formats.md has its layout.
+"""The record of one run, which holds all that a hit depends on. docs/contributing/formats.md has its layout.
 
 The records of one transform on one input share a folder, and each is named after its result.
 """

@@ -11,7 +11,7 @@ from .._pickling import lazy
 from .._torch import parts, state_dicts
 from .._torch.names import CHILDREN, IN_PLACE
 
-#: The key in a module's entry of the state dict's metadata. See docs/formats.md.
+#: The key in a module's entry of the state dict's metadata. See docs/contributing/formats.md.
 KEY = "compiled_pickle"
 _WRAPPER, _IN_PLACE, _METHOD = "wrapper", "in place", "method"
 

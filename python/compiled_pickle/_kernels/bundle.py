@@ -1,4 +1,4 @@
-"""The bytes in which graphs and their kernels are stored. See docs/formats.md."""
+"""The bytes in which graphs and their kernels are stored. See docs/contributing/formats.md."""
 
 import functools
 import json

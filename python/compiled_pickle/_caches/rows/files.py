@@ -1,4 +1,4 @@
-"""The files of stored calls. docs/formats.md has their layout.
+"""The files of stored calls. docs/contributing/formats.md has their layout.
 
 One writer appends frames to a file. A reader takes the frames that are whole, so a writer that is
 killed loses only its last.

@@ -1,4 +1,4 @@
-"""The bytes in which frames are stored. See docs/formats.md."""
+"""The bytes in which frames are stored. See docs/contributing/formats.md."""
 
 import json
 import struct
