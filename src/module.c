@@ -21,46 +21,53 @@
 #include "rows/index.h"
 #include "workers/ram_files.h"
 
-static int check_bindings(PyObject *bindings)
-{
-#define BINDING_NAME(binding) #binding,
-    static const char *const names[] = {BINDINGS(BINDING_NAME)};
-#undef BINDING_NAME
-    Py_ssize_t count = (Py_ssize_t)(sizeof names / sizeof names[0]);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *value = bindings == NULL ? NULL : PyDict_GetItemString(bindings, names[i]);
-        if (value == NULL || value == Py_None) {
-            PyErr_Format(PyExc_TypeError, "bind() needs a value for %s", names[i]);
-            return -1;
-        }
-    }
-    if (PyDict_Size(bindings) != count) {
-        PyErr_SetString(PyExc_TypeError, "bind() was given a name that is not in state.h");
-        return -1;
-    }
-    return 0;
-}
+typedef struct {
+    const char *name;
+    PyObject **field;
+} Binding;
 
 /* Only the first call takes effect, so code that borrows a binding never sees it replaced. A later
  * one comes from importlib.reload(), and is checked all the same. */
-static PyObject *bind(PyObject *module, PyObject *args, PyObject *bindings)
+static PyObject *fill(const Binding *wanted, size_t count, PyObject *args, PyObject *given)
 {
-    State *state = state_of(module);
-    if (!PyArg_ParseTuple(args, ":bind") || check_bindings(bindings) < 0) {
+    if (!PyArg_ParseTuple(args, ":bind")) {
         return NULL;
     }
-    if (!state->is_bound) {
-#define FILL(binding)                                                                              \
-    Py_SETREF(state->bound.binding, Py_NewRef(PyDict_GetItemString(bindings, #binding)));
-        BINDINGS(FILL)
-#undef FILL
-        state->is_bound = true;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *value = given == NULL ? NULL : PyDict_GetItemString(given, wanted[i].name);
+        if (value == NULL || value == Py_None) {
+            return PyErr_Format(PyExc_TypeError, "bind() needs a value for %s", wanted[i].name);
+        }
+    }
+    if ((size_t)PyDict_Size(given) != count) {
+        return PyErr_Format(PyExc_TypeError, "bind() was given a name that is not in state.h");
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (*wanted[i].field == Py_None) {
+            Py_SETREF(*wanted[i].field, Py_NewRef(PyDict_GetItemString(given, wanted[i].name)));
+        }
     }
     Py_RETURN_NONE;
 }
 
+#define WANTED(binding) {#binding, &state_of(module)->bound.binding},
+
+static PyObject *bind(PyObject *module, PyObject *args, PyObject *given)
+{
+    const Binding wanted[] = {CORE_BINDINGS(WANTED)};
+    return fill(wanted, sizeof wanted / sizeof wanted[0], args, given);
+}
+
+static PyObject *bind_fingerprints(PyObject *module, PyObject *args, PyObject *given)
+{
+    const Binding wanted[] = {FINGERPRINT_BINDINGS(WANTED)};
+    return fill(wanted, sizeof wanted / sizeof wanted[0], args, given);
+}
+
 static PyMethodDef methods[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"bind_fingerprints", (PyCFunction)(void (*)(void))bind_fingerprints,
+     METH_VARARGS | METH_KEYWORDS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -9,20 +9,25 @@
 #include <stdint.h>
 
 /* clang-format off */
-/* Objects that `_bindings.py` hands over, all in one call of bind(). The C core names no
- * private attribute of torch: those arrive here. `_core.pyi` says what each one is. */
-#define BINDINGS(X) \
+/* Objects that Python hands over. The C core names no private attribute of torch: those arrive
+ * here. `_core.pyi` says what each one is. `_features.py` gives these at the import. */
+#define CORE_BINDINGS(X) \
     X(wrapper_codes) X(inline_codes) X(wrapper_types) X(module_types) X(record_of) \
     X(original_name) X(children_name) X(context_names) X(in_place_name) X(call_name) \
     X(lazy_check_name) X(wrapper_internals) X(module_defaults) X(module_marks) X(function_marks) \
-    X(failure) X(lazy_function) X(lazy_module) X(compile_in_place) X(admit) X(safe_arguments) \
-    X(reduce_rare) X(reduce_kernels) \
-    X(reduce_carrying) X(carrier_name) X(key_segment) X(hasher_type) X(hash_bytes) \
+    X(lazy_function) X(lazy_module) X(compile_in_place) X(admit) X(safe_arguments) \
+    X(reduce_rare) X(reduce_kernels) X(reduce_carrying) X(carrier_name) X(key_segment)
+
+/* `_fingerprint/bindings.py` gives these, before the first fingerprint. */
+#define FINGERPRINT_BINDINGS(X) \
+    X(failure) X(hasher_type) X(hash_bytes) \
     X(file_origin) X(module_origin) X(names_in_source) X(skipped_class_attributes) \
     X(memo_variables) X(opcodes) X(thread_count) X(module_roles) X(with_plain_hooks) \
     X(tensor_checks) X(memory_checks) X(tensor_parts) X(tensor_pieces) X(array_parts) \
     X(is_refusal) X(remains_of) X(values_in) X(opener_for) X(names_torch) X(installed_globals) \
     X(annotations_of) X(is_generated_doc) X(stand_in_for)
+
+#define BINDINGS(X) CORE_BINDINGS(X) FINGERPRINT_BINDINGS(X)
 
 /* Attribute names, interned once. */
 #define NAMES(X) \
@@ -53,7 +58,6 @@ typedef struct {
         NAMES(DECLARE_OBJECT)
     } name;
     OWNED(DECLARE_OBJECT)
-    bool is_bound;
 } State;
 
 static inline State *state_of(PyObject *module)

@@ -32,8 +32,9 @@ from compiled_pickle import (
     load_state_dict,
     state_dict,
 )
-from compiled_pickle._checkpoint.files import contents, formats, repair
+from compiled_pickle._checkpoint.files import formats, repair
 from compiled_pickle._checkpoint.files.errors import FormatError
+from compiled_pickle._cli import contents
 from compiled_pickle._kernels import bundle
 from safetensors.torch import save
 

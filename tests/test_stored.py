@@ -12,7 +12,7 @@ import shapes
 import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
 from compiled_pickle._checkpoint.files import pickle_scan
-from compiled_pickle._checkpoint.files.contents import contents
+from compiled_pickle._cli.contents import contents
 from compiled_pickle._kernels import serving
 from stored_pickles import generate, pin_code, stored_code
 from stored_pickles.generate import X

@@ -95,12 +95,12 @@ class Hook:
 
 @final
 class Guards:
-    """The steps of `_kernels/replay/steps.py`, ready to run."""
+    """The steps of `_replay/steps.py`, ready to run."""
 
     def __new__(cls, roots: int, steps: tuple[tuple[str, int, Any], ...]) -> Guards: ...
     def check(self, roots: tuple[Any, ...], /) -> tuple[Any, ...] | int: ...
 
-# `_bindings.py` groups these by feature.
+# `_features.py` groups these by feature.
 class _Bindings(TypedDict):
     module_types: list[type]
     module_defaults: set[str]
@@ -123,6 +123,12 @@ class _Bindings(TypedDict):
     lazy_function: _Callback
     lazy_module: _Callback
     compile_in_place: _Callback
+    key_segment: str
+    carrier_name: str
+    reduce_kernels: _Callback
+    reduce_carrying: _Callback
+
+class _FingerprintBindings(TypedDict):
     hasher_type: _Callback
     hash_bytes: _Callback
     thread_count: _Callback
@@ -149,11 +155,8 @@ class _Bindings(TypedDict):
     memory_checks: tuple[tuple[_Callback, object], ...]  # and one that can be read in place
     tensor_parts: _Callback
     tensor_pieces: _Callback
-    key_segment: str
-    carrier_name: str
-    reduce_kernels: _Callback
-    reduce_carrying: _Callback
 
+def bind_fingerprints(**bindings: Unpack[_FingerprintBindings]) -> None: ...
 def bind(**bindings: Unpack[_Bindings]) -> None: ...
 def recognise(obj: object, /) -> tuple[Record, Any] | None: ...
 def wrapper_state(wrapper: object, /) -> dict[str, Any]: ...

@@ -1,4 +1,4 @@
-/* The inputs of a record as bytes. docs/outside-inputs.md gives the format. */
+/* The inputs of a record as bytes. docs/contributing/formats.md gives the format. */
 #ifndef COMPILED_PICKLE_OUTSIDE_ENTRIES_H
 #define COMPILED_PICKLE_OUTSIDE_ENTRIES_H
 

@@ -1,4 +1,4 @@
-/* Runs the guards of a stored frame. `_kernels/replay/steps.py` says what each step means. */
+/* Runs the guards of a stored frame. `_replay/steps.py` says what each step means. */
 #ifndef COMPILED_PICKLE_REPLAY_GUARDS_H
 #define COMPILED_PICKLE_REPLAY_GUARDS_H
 

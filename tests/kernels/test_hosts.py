@@ -8,7 +8,7 @@ import shapes
 import torch
 from compiled_pickle import _core, load_kernels, save_kernels
 from compiled_pickle._kernels import bundle, host, packing, store
-from compiled_pickle._torch.inductor import gpus, libraries, processor, triton_kernels
+from compiled_pickle._kernels.inductor import gpus, libraries, processor, triton_kernels
 from kernel_models import other
 
 pytestmark = pytest.mark.since((2, 13))

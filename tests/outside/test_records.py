@@ -10,8 +10,9 @@ import subprocess
 import compiled_pickle
 import pytest
 import torch
-from compiled_pickle._caches import limits, records
-from compiled_pickle._caches.outside.digests import digest
+from compiled_pickle._caches import records
+from compiled_pickle._inputs import limits
+from compiled_pickle._inputs.digests import digest
 from hypothesis import given, strategies
 
 pytestmark = [pytest.mark.datasets, pytest.mark.ecosystem]

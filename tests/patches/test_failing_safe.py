@@ -8,8 +8,8 @@ import warnings
 import pytest
 import shapes
 import torch
-from compiled_pickle import _patches, fingerprint, keep_kernels
-from compiled_pickle._torch.inductor.notes import Graph
+from compiled_pickle import _patching, fingerprint, keep_kernels
+from compiled_pickle._kernels.inductor.notes import Graph
 
 IS_RECENT = shapes.TORCH >= (2, 13)
 
@@ -52,7 +52,7 @@ def test_doctor_lists_the_table_and_fails_when_a_patch_does_not_work(fork_progra
         for line in done.stdout.partition("Features")[2].splitlines()[1:]
         if line[0] != " "
     ]
-    assert listed == list(_patches.TABLE) and "torch:nn.Module.__reduce_ex__" in done.stdout
+    assert listed == list(_patching.features) and "torch:nn.Module.__reduce_ex__" in done.stdout
 
 
 def graphs_held():
@@ -89,5 +89,7 @@ def test_native_code_is_not_held_until_it_is_kept():
 def test_the_package_works_with_every_feature_disabled(fork_program, tmp_path):
     values = [shapes.build(name) for name in ("module", "function", "forward")]
     (tmp_path / "stored").write_bytes(pickle.dumps(values))
-    done = fork_program("everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patches.TABLE))
+    done = fork_program(
+        "everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patching.features)
+    )
     assert "compiled_pickle" not in done.stderr

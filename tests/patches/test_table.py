@@ -3,17 +3,16 @@
 import graphlib
 import inspect
 import json
-import pkgutil
 import re
 from pathlib import Path
 
 import compiled_pickle
 import patch_table
 import pytest
-from compiled_pickle import _core, _patches
+from compiled_pickle import _core, _patching
 from compiled_pickle._torch.versions import release
 
-PATCHES = [patch for patches in _patches.TABLE.values() for patch in patches]
+PATCHES = [(feature, patch) for feature in _patching.features.values() for patch in feature.patches]
 ROOT = Path(__file__).parents[2]
 
 
@@ -23,7 +22,7 @@ def test_the_manual_has_the_table():
 
 @pytest.mark.datasets
 def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_program):
-    targets = json.dumps([patch.target for patch in PATCHES])
+    targets = json.dumps([patch.target for _, patch in PATCHES])
     found = json.loads(run_program("audit_patches.py", targets).stdout)
     assert found.pop("callables") > 25
     faults = found.pop("faults")
@@ -36,10 +35,10 @@ def test_nothing_else_changes_and_what_does_keeps_its_name_and_pickle(run_progra
 
 
 def test_every_wrapper_passes_on_any_arguments():
-    for patch in PATCHES:
+    for feature, patch in PATCHES:
         assert len(list(filter(None, (patch.wrap, patch.make, patch.run)))) == 1, patch
         if patch.wrap and release() >= (patch.since or ()):
-            wrap = pkgutil.resolve_name(f"compiled_pickle.{patch.wrap}")
+            wrap = feature.function(patch.wrap)
             first, *others = inspect.signature(wrap).parameters.values()
             assert first.kind is first.POSITIONAL_ONLY, patch.wrap
             assert {first.VAR_POSITIONAL, first.VAR_KEYWORD} <= {p.kind for p in others}, patch.wrap

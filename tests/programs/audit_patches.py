@@ -89,13 +89,16 @@ def stock_callables():
 stock = list(stock_callables())
 snapshot = namespaces()
 
-from compiled_pickle import _patches
+from compiled_pickle import _patching
 
-for event in _patches.Event:
-    _patches.announce(event)
-applied = [patch for feature in _patches.features.values() for patch, _ in feature.applied]
+for event in {patch.event for each in _patching.features.values() for patch in each.patches} - {""}:
+    _patching.announce(event)
+applied = [patch for feature in _patching.features.values() for patch, _ in feature.applied]
 places = [
-    _patches.place_of(name, p.key) for p in applied if not p.run for name in (p.target, *p.aliases)
+    _patching.find_target(name, p.key)
+    for p in applied
+    if not p.run
+    for name in (p.target, *p.aliases)
 ]
 listed = {(id(place.owner), place.name) for place in places}
 unlisted = [
@@ -109,7 +112,7 @@ print(
     json.dumps(
         {
             "off": {
-                name: feature.fault for name, feature in _patches.features.items() if feature.fault
+                name: feature.fault for name, feature in _patching.features.items() if feature.fault
             },
             "unlisted": unlisted,
             "callables": len(callables),

@@ -18,4 +18,4 @@ with compiled_pickle.configure(portable_state_dicts=True):
     source = shapes.Net()
     compiled_pickle.load_state_dict(model, source.state_dict())
     assert torch.equal(model.linear.weight, source.linear.weight)
-assert not any(feature.applied for feature in compiled_pickle._patches.features.values())
+assert not any(feature.applied for feature in compiled_pickle._patching.features.values())

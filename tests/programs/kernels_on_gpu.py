@@ -18,7 +18,7 @@ import compiled_pickle
 import torch
 import triton
 from compiled_pickle import load_kernels, save_kernels
-from compiled_pickle._checkpoint.files.contents import contents
+from compiled_pickle._cli.contents import contents
 from kernel_models import Branching, check, other
 
 torch.set_num_threads(2)

@@ -84,8 +84,8 @@ def outcome(name):
         "warnings": [str(each.message) for each in said if "compiled_pickle" in str(each.message)],
         "off": [
             name
-            for name in compiled_pickle._patches.TABLE
-            if not compiled_pickle._patches.is_on(name)
+            for name in compiled_pickle._patching.features
+            if not compiled_pickle._patching.is_on(name)
         ],
         "watches graphs": output_graph.OutputGraph.__init__ is not stock_init,
         "hooks pickle": hasattr(pickle.Pickler(io.BytesIO()), "reducer_override"),

@@ -8,7 +8,7 @@ import pytest
 import torch
 from compiled_pickle import keep_kernels, load_kernels, save_kernels
 from compiled_pickle._kernels import archive
-from compiled_pickle._kernels.replay import payload
+from compiled_pickle._replay import payload
 from torch import nn
 
 pytestmark = [pytest.mark.inductor, pytest.mark.since((2, 13))]

@@ -13,7 +13,7 @@ import replay_scenarios
 import torch
 from compiled_pickle import _cli, configure, fingerprint, keep_kernels, load_kernels, save_kernels
 from compiled_pickle._kernels import archive
-from compiled_pickle._kernels.replay import payload
+from compiled_pickle._replay import payload
 from replay_scenarios import RAN_EAGERLY, Block
 from torch import nn
 
@@ -171,7 +171,7 @@ def test_frames_of_another_host_are_left_aside_and_kept(tmp_path, capsys):
 
 
 def test_the_names_in_a_stored_body_still_mean_something(monkeypatch):
-    from compiled_pickle._kernels.replay.frames import LoadedFrame  # it needs a recent torch
+    from compiled_pickle._replay.frames import LoadedFrame  # it needs a recent torch
 
     monkeypatch.setattr(payload, "_check_fit", id)
     with STORED.open("rb") as file:

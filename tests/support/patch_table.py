@@ -3,9 +3,9 @@
 import itertools
 from pathlib import Path
 
-from compiled_pickle import _patches
+from compiled_pickle import _patching
 
-PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
+PAGE = Path(__file__).parents[2] / "docs" / "contributing" / "patches.md"
 HEADER = "| Feature | Target | When | Why |\n|---|---|---|---|\n"
 
 
@@ -16,7 +16,7 @@ def target(patch):
 
 def when(patch):
     conditions = [f"`{patch.after}` is imported"] if patch.after else []
-    conditions += [patch.event.value] if patch.event else []
+    conditions += [patch.event] if patch.event else []
     conditions += ["torch {}.{} and later".format(*patch.since)] if patch.since else []
     conditions += ["torch before {}.{}".format(*patch.before)] if patch.before else []
     return "; ".join(conditions)
@@ -25,9 +25,9 @@ def when(patch):
 def render():
     """Patches of one feature that have the same reason and conditions share a line."""
     lines = []
-    for feature, patches in _patches.TABLE.items():
+    for feature, state in _patching.features.items():
         shared = {}
-        for patch in patches:
+        for patch in state.patches:
             shared.setdefault((when(patch), patch.reason), []).append(target(patch))
         names = itertools.chain([f"`{feature}`"], itertools.repeat(""))
         for name, (rest, targets) in zip(names, shared.items(), strict=False):

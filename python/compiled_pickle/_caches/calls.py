@@ -13,10 +13,9 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from .. import _patches, _settings
+from .. import _messages, _patching, _settings
 from .._fingerprint.unreadable import is_refusal
-from .._torch import distributed
-from . import limits, misses, ranks, records
+from . import misses, process_groups, ranks, records
 from .keys import random_key
 from .lookup import UNOBSERVED, Hit, Lookup, Miss
 from .records import Record
@@ -26,7 +25,7 @@ from .state.readings import Reading
 from .transforms import Cache, Readings, Transform
 
 if TYPE_CHECKING:
-    from .outside.observation import Observation
+    from .observation import Observation
 
 #: The calls that are open in this process, and those that enclose the present code.
 _open: list["Call"] = []
@@ -36,7 +35,7 @@ _told: set[str] = set()
 
 
 def can_observe() -> bool:
-    return _settings.current.observe and _patches.is_on("outside_inputs") and os.name == "posix"
+    return _settings.current.observe and _patching.is_on("outside_inputs") and os.name == "posix"
 
 
 class Call:
@@ -108,7 +107,7 @@ class Call:
 
     def _observe(self, keyed: list[Any], reached: list[Any], *, is_plain: bool = False) -> None:
         if can_observe():
-            from .outside.observation import Observation
+            from .observation import Observation
 
             code = getattr(misses.function_of(self.transform.function), "__code__", None)
             file = code.co_filename if isinstance(code, CodeType) else None
@@ -169,7 +168,7 @@ class Call:
         if self.cache.folder is None:
             return None
         with self.guarded():
-            is_shared = not self.cache.varies_arguments and distributed.is_running()
+            is_shared = not self.cache.varies_arguments and process_groups.is_running()
             if not (is_shared and self._follow_first_rank()):
                 while self.fault is None:
                     self.found = self._search()
@@ -211,11 +210,10 @@ class Call:
     def tell_restored(self) -> None:
         """Call this once the cache has returned the stored result."""
         if self.hit and self.hit.restored:
-            line = (
-                f"{self.transform.name} hit the cache; restored {limits.listed(self.hit.restored)}"
-            )
+            restored = _messages.listed(self.hit.restored)
+            line = f"{self.transform.name} hit the cache; restored {restored}"
             if line not in _told:
-                limits.tell(line)
+                _messages.tell(line)
             _told.update([line] if self.cache.varies_arguments else ())
 
     def prepare(self, *, holds_news: bool = False) -> None:
@@ -238,7 +236,7 @@ class Call:
 
     def tell_news(self) -> None:
         if self._report is not None and self._report.news:
-            limits.tell(self._report.news)
+            _messages.tell(self._report.news)
             self._report.news = None
 
     def _explain(self, miss: Miss) -> None:
@@ -315,11 +313,11 @@ class Call:
         variables = self.observation.library_variables if self.observation else ()
         outcome, after = self._comparison.finish(numbers, self._result_key(self.key), variables)
         if outcome.data and self.is_overlapped:
-            outcome = Outcome([f"{limits.listed(outcome.names)} while other calls run"])
+            outcome = Outcome([f"{_messages.listed(outcome.names)} while other calls run"])
         before = self.readings.whole if outcome.data else self.readings.uncounted
         if outcome.others:
             record.key = key or self._result_key(self.key, after.digest)
-            record.refusal = self.refusal = f"it changes {limits.listed(outcome.others)}"
+            record.refusal = self.refusal = f"it changes {_messages.listed(outcome.others)}"
             self._records[self.key] = record
         else:
             if outcome.data or outcome.loaded or self.has_changed_workers:
@@ -360,14 +358,14 @@ class Call:
                 paths.append(folder / f"{record.key}{records.RESULT}")
                 records.save(dataclasses.replace(record, **fields), paths[-1])
                 if records.remove_oldest(folder):
-                    limits.say(
-                        f"{name} has results for more than {limits.MAX_RECORDS} states of its "
+                    _messages.say(
+                        f"{name} has results for more than {records.MAX_RECORDS} states of its "
                         "outside inputs, so the oldest will no longer be found"
                     )
         except OSError as error:
             self.fault = f"its record cannot be written ({error.strerror}: {paths[-1].parent})"
         if self.fault is not None:
-            limits.say(f"the result of {name} will not be reused: {self.fault}")
+            _messages.say(f"the result of {name} will not be reused: {self.fault}")
         elif self._turn is not None:
             with self.guarded():
                 self._turn.publish(paths[0])

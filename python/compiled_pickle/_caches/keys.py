@@ -5,6 +5,7 @@ import secrets
 from .._fingerprint import walks
 from .._fingerprint.unreadable import is_refusal
 from .._fingerprint.walks import Scope
+from .._inputs import values
 from .state.readings import KeyWalk, View
 
 
@@ -26,3 +27,6 @@ def key_of(value: object, scope: Scope = Scope.TORCH) -> str | None:
 def random_key(length: int = 32) -> str:
     """One that no entry has, and that takes nothing from the program's random generators."""
     return secrets.token_hex(length // 2)
+
+
+values.digester = lambda value: str(key_of(value, Scope.ANY))

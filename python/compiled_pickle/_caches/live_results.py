@@ -14,8 +14,8 @@ from typing import Any
 from .. import _core
 from .._fingerprint.bytecode import nested_codes
 from .._fingerprint.paths import root_name
+from .._fingerprint.torch_rules.tensors import STANDS_FOR, has_graph, node_name
 from .._torch.parts import is_module
-from .._torch.rules.tensors import STANDS_FOR, has_graph, node_name
 from . import records
 from .calls import Call
 

@@ -13,7 +13,7 @@ from .state.readings import Reading
 from .transforms import Cache, Transform
 
 if TYPE_CHECKING:
-    from .outside.observation import Match, Observation
+    from .observation import Match, Observation
 
 #: The context of a record whose run was not observed.
 UNOBSERVED = {"unobserved": "yes"}

@@ -8,13 +8,13 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
-from .. import _settings
+from .. import _messages, _settings
 from .._fingerprint.explain import NO_PATH, Difference, located_differences
 from .._fingerprint.manifest import SUFFIX, Manifest
 from .._fingerprint.paths import Together, join, root_name
 from .._fingerprint.unreadable import is_refusal
 from .._torch.parts import innermost
-from . import advice, limits, records
+from . import ignore_patterns, records
 from .lookup import Hit, Miss
 from .state.readings import KeyWalk, Reading
 from .transforms import Cache, Transform
@@ -127,7 +127,7 @@ class Report:
             return None
         why = lines[0] + (f" (and {len(lines) - 1} more)" if len(lines) > 1 else "")
         self.patterns = self._checked(
-            list(map(self._path, advice.steps_to_ignore(earlier, now, found)))
+            list(map(self._path, ignore_patterns.steps_to_ignore(earlier, now, found)))
         )
         way_out = f". If that cannot change the result: configure(ignore={self.patterns!r})"
         return why + way_out * bool(self.patterns)
@@ -144,7 +144,7 @@ class Report:
     def _checked(self, patterns: list[str]) -> list[str]:
         """No pattern reaches into a value that a run has loaded."""
         reading = self._reading
-        if not all(map(advice.is_literal, patterns)):
+        if not all(map(ignore_patterns.is_literal, patterns)):
             return []
         for pattern in patterns if reading.walk.tokens else ():
             ignoring = reading.again(reading.walk.digests, ignore=(*reading.view.ignore, pattern))
@@ -155,7 +155,7 @@ class Report:
     def explain(self, miss: Miss, key: str) -> None:
         """Call this before the run."""
         if miss.reason:
-            limits.tell(miss.reason)
+            _messages.tell(miss.reason)
         try:
             if miss.is_mismatch and self._folder is not None:
                 self._before = _manifest_of(self._reading)
@@ -164,7 +164,7 @@ class Report:
                 if why == _NEW_INPUT:
                     self.news = line
                 else:
-                    limits.tell(line)
+                    _messages.tell(line)
         except Exception as error:
             is_refusal(error, False)  # raises it again if it came from a signal handler
 
@@ -176,8 +176,8 @@ class Report:
                     located_differences(self._before, _manifest_of(after)) if self._before else []
                 )
                 names = list(dict.fromkeys(self._path(each.steps) for each in changes))
-                what = limits.listed(names) or "state that a hit cannot put back"
-                limits.tell(f"{self._transform.name} ran again, since it changes {what}")
+                what = _messages.listed(names) or "state that a hit cannot put back"
+                _messages.tell(f"{self._transform.name} ran again, since it changes {what}")
             if self._folder is None or after.digest == self._reading.digest:
                 return
             after = self._compared(

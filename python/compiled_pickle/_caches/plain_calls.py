@@ -10,14 +10,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from .. import _core, _settings
+from .. import _core, _messages, _settings
 from .._fingerprint.walks import Scope
-from . import limits, misses, records
+from .._inputs import inputs
+from .._inputs.findings import Findings
+from .._inputs.inputs import Inputs
+from . import misses, records
 from .calls import Call
 from .lookup import Hit, Miss
-from .outside import inputs
-from .outside.findings import Findings
-from .outside.inputs import Inputs
 from .records import Record
 from .state.readings import KeyWalk, Reading, View
 from .transforms import Cache, Transform
@@ -87,7 +87,7 @@ class PlainCall(Call):
 
     def _explain(self, miss: Miss) -> None:
         if miss.reason:
-            limits.tell(miss.reason)
+            _messages.tell(miss.reason)
         elif _settings.current.explain_misses:
             with contextlib.suppress(_core.FingerprintError):
                 reading = Reading(self.transform.value, View(warns=False), {})

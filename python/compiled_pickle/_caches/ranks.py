@@ -15,9 +15,8 @@ from collections import Counter
 from pathlib import Path
 
 from .._files import replacing
-from .._torch import distributed
-from . import records
-from .outside.declarations import IMPORT_TIME
+from .._inputs import IMPORT_TIME
+from . import process_groups, records
 from .transforms import Cache
 
 _DAY = 24 * 3600
@@ -30,7 +29,7 @@ class Turn:
     """This rank's turn at one call. `key` is the same on every rank."""
 
     def __init__(self, cache: Cache, key: str) -> None:
-        self._collectives = distributed.collectives()
+        self._collectives = process_groups.collectives()
         name = cache.key(key, _calls[key], *map(os.environ.get, ("MASTER_ADDR", "MASTER_PORT")))
         _calls[key] += 1
         self._folder = records.own_folder(str(cache.folder))

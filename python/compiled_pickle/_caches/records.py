@@ -1,6 +1,7 @@
-"""The record of one run, which holds all that a hit depends on. docs/contributing/formats.md has its layout.
+"""The record of one run, which holds all that a hit depends on.
 
 The records of one transform on one input share a folder, and each is named after its result.
+docs/contributing/formats.md has the layout.
 """
 
 import contextlib
@@ -16,9 +17,9 @@ from typing import Any
 
 import xxhash
 
-from . import limits
-
 FORMAT_VERSION = 2
+#: The records that are kept for one transform on one input. Older results are no longer found.
+MAX_RECORDS = 32
 RESULT = ".record"
 #: Of one shard of a run that has not finished.
 SHARD = ".shard"
@@ -128,7 +129,7 @@ def remove(path: Path) -> None:
 
 def remove_oldest(folder: Path) -> bool:
     """Return whether there were more than the limit."""
-    surplus = newest_first(folder)[limits.MAX_RECORDS :]
+    surplus = newest_first(folder)[MAX_RECORDS:]
     for path in surplus:
         remove(path)
     return bool(surplus)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Record
-from .._torch import hooks, parallel, parts
-from .._torch import in_place as compiling
+from .._torch import parts
 from .._torch.names import CHILDREN, IN_PLACE, MEMBER_TABLES, ORIGINAL
 from .._torch.state_dicts import children_of, is_wrapper
-from . import callers
+from . import compiled_methods as compiling
+from . import forward_calls, module_hooks, parallel
 
 _NOTHING = object()
 
@@ -82,9 +82,9 @@ def _find_uses(model: Any) -> list[Replacement]:
     for path, parent, name, module, is_inside, caller in pending:
         wrappers, original = _peel(module)
         entry = found.setdefault(id(original), Replacement(original))
-        is_direct = bool(wrappers) and callers.calls_forward(caller, parent, name)
+        is_direct = bool(wrappers) and forward_calls.calls_forward(caller, parent, name)
         entry.uses.append(Use(path, parent, name, wrappers, is_inside, is_direct))
-        caller = caller if callers.is_container(original) else original
+        caller = caller if forward_calls.is_container(original) else original
         is_inside = is_inside or bool(wrappers or _own_records(original))
         if (id(original), is_inside) not in opened:
             opened.add((id(original), is_inside))
@@ -122,7 +122,7 @@ def _check_places(replacement: Replacement, record: Record | None) -> None:
     """One module cannot behave differently in different places."""
     first = next(use for use in replacement.uses if use.wrappers)
     hooked = [
-        [id(each) for each in use.wrappers if parts.is_module(each) and hooks.has_any(each)]
+        [id(each) for each in use.wrappers if parts.is_module(each) and module_hooks.has_any(each)]
         for use in (first, *replacement.uses)
     ]
     for use, own in zip(replacement.uses, hooked[1:], strict=True):
@@ -140,19 +140,19 @@ def _check_hooks(replacement: Replacement) -> None:
     original = replacement.original
     for use in replacement.uses:
         modules = list(filter(parts.is_module, use.wrappers))
-        hooks.check_movable([*modules, original])
-        if any(map(hooks.has_call_hooks, modules)) and compiling.own_call(original):
+        module_hooks.check_movable([*modules, original])
+        if any(map(module_hooks.has_call_hooks, modules)) and compiling.own_call(original):
             raise ValueError(
                 "the wrapper's hooks would move inside the __call__ of its class. Register them "
                 "on the original"
             )
-        if use.is_called_by_forward and hooks.has_call_hooks(original):
+        if use.is_called_by_forward and module_hooks.has_call_hooks(original):
             raise ValueError(
                 "its parent calls its forward, which runs its hooks only while it has a wrapper. "
                 "Have the parent call the module itself"
             )
         skips_hooks = modules != use.wrappers or (modules and not compiling.wrapper_runs_hooks())
-        if skips_hooks and (hooks.has_call_hooks(original) or compiling.own_call(original)):
+        if skips_hooks and (module_hooks.has_call_hooks(original) or compiling.own_call(original)):
             raise ValueError(
                 "its wrapper calls forward directly, so its hooks and its __call__ would begin "
                 "to run"
@@ -168,7 +168,7 @@ def _is_disabled_call(forward: Any, original: Any) -> bool:
 def _own_attributes(wrapper: Any, original: Any) -> dict[str, Any]:
     """Return what was set on the wrapper itself. Older torch passes no attribute on."""
     own = _core.wrapper_state(wrapper) if parts.is_module(wrapper) else {}
-    attributes = {name: value for name, value in own.items() if name not in hooks.ATTRIBUTES}
+    attributes = {name: value for name, value in own.items() if name not in module_hooks.ATTRIBUTES}
     if _record(wrapper).kind == "disable" and _is_disabled_call(own.get("forward"), original):
         del attributes["forward"]
     for name, value in attributes.items():
@@ -199,7 +199,7 @@ def _plan(replacement: Replacement) -> None:
         return
     record = next((r for r in records if getattr(r.kernels, "is_kept", False)), records[0])
     is_live = record is records[0] and parts.is_module(deciding[0])
-    has_hooks = any(hooks.has_call_hooks(each) for each in wrappers if parts.is_module(each))
+    has_hooks = any(module_hooks.has_call_hooks(each) for each in wrappers if parts.is_module(each))
     compile = compiling.compiler_of(record, deciding[0] if is_live else None)
     if has_hooks and compiling.has_graphs_of_hooks(record, original):
         replacement.compile_hook = functools.partial(compiling.compiled_hook, compile)
@@ -218,10 +218,10 @@ def _plan(replacement: Replacement) -> None:
 def _replace(replacement: Replacement, handles: list[Any]) -> None:
     original = replacement.original
     if replacement.compile_hook is not None:
-        hooks.replace_forward_hooks(original, replacement.compile_hook)
+        module_hooks.replace_forward_hooks(original, replacement.compile_hook)
     for use in replacement.uses:
         for wrapper in filter(parts.is_module, reversed(use.wrappers)):
-            hooks.move(wrapper, original, handles)
+            module_hooks.move(wrapper, original, handles)
         if use.wrappers and use.parent is not None:
             vars(use.parent)[CHILDREN][use.name] = original
     for name, value in replacement.attributes.items():
@@ -264,7 +264,7 @@ def in_place(model: Any) -> Any:
             _plan(each)
     with _naming("", model):
         wrappers = [wrapper for each in replacements for wrapper in each.wrappers]
-        handles = hooks.find_handles(filter(parts.is_module, wrappers))
+        handles = module_hooks.find_handles(filter(parts.is_module, wrappers))
 
     for each in modules:
         parallel.rename_ignored(each.original)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import _patches
-from .._torch.state_dicts import loading_plain
+from .. import _patching
 from . import dropped_keys, portable, pretrained
+from .plain_loads import loading_plain
 
 
 def load_state_dict(
@@ -16,6 +16,6 @@ def load_state_dict(
     if not loading_plain.get():
         state_dict = pretrained.as_stock_saved(self, state_dict)
     result = load(self, state_dict, *args, **kwargs)
-    if _patches.is_on(dropped_keys.FEATURE):
+    if _patching.is_on(dropped_keys.FEATURE):
         dropped_keys.warn_of(result, stacklevel=3)
     return result

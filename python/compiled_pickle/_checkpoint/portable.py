@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .. import _patches, _settings
-from .._torch.state_dicts import loading_plain, wrapped_name
+from .. import _patching, _settings
+from .._torch.state_dicts import wrapped_name
+from .plain_loads import loading_plain
 from .state_dicts import is_saving, load_plain, save_plain
 
 
@@ -19,7 +20,7 @@ def state_dict(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any
 def applies_to_load() -> bool:
     """Whether the load in progress is to take keys with or without the prefix."""
     is_wanted = _settings.current.portable_state_dicts or loading_plain.get()
-    return is_wanted and _patches.is_on("portable_state_dicts")
+    return is_wanted and _patching.is_on("portable_state_dicts")
 
 
 def load_state_dict(
@@ -35,14 +36,3 @@ def qualified_names(
     if _settings.current.portable_state_dicts:
         name = wrapped_name(model, name)
     return get_names(model, name, *args, **kwargs)
-
-
-def _patch_if_on() -> None:
-    if _settings.current.portable_state_dicts:
-        _patches.announce(_patches.Event.PORTABLE)
-
-
-def install_when_wanted() -> None:
-    """Leave `state_dict` alone until the setting is first turned on."""
-    _settings.listeners.append(_patch_if_on)
-    _patch_if_on()

@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from .. import _patches, _settings
+from .. import _patching, _settings
 from .._core import plain_key
-from .._torch import state_dicts, views
-from . import key_matching
+from .._torch import state_dicts
+from . import key_matching, views
+from .patches import SAVED_CLASSES
 
 FEATURE = "save_pretrained"
 
-#: The classes whose `save_pretrained` is patched, by qualified name. Integrations add to it.
-model_classes: set[str] = set()
+#: The classes whose `save_pretrained` is patched.
+_MODEL_CLASSES = frozenset(target.replace(":", ".") for target in SAVED_CLASSES)
 
 #: No constructor in these packages compiles a child.
 _LIBRARIES = frozenset(
@@ -29,11 +30,11 @@ _LIBRARIES = frozenset(
 
 def is_model(value: object) -> bool:
     names = (f"{cls.__module__}.{cls.__qualname__}" for cls in type(views.peeled(value)).__mro__)
-    return not model_classes.isdisjoint(names)
+    return not _MODEL_CLASSES.isdisjoint(names)
 
 
 def is_portable() -> bool:
-    return _settings.current.portable_state_dicts and _patches.is_on("portable_state_dicts")
+    return _settings.current.portable_state_dicts and _patching.is_on("portable_state_dicts")
 
 
 def with_keys(state: Any, rename: Callable[[str], str]) -> Any:
@@ -54,7 +55,7 @@ def with_keys(state: Any, rename: Callable[[str], str]) -> Any:
 
 def as_stock_saved(model: Any, state: Any) -> Any:
     """Return `state` with the keys that stock's `save_pretrained` would have written of `model`."""
-    if not (_patches.is_on(FEATURE) and is_model(model) and views.has_wrapper(model)):
+    if not (_patching.is_on(FEATURE) and is_model(model) and views.has_wrapper(model)):
         return state
     return with_keys(state, lambda key: state_dicts.own_key(model, key))
 

@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import _core, _patches
+from .. import _core, _patching
 from .._core import plain_key
 from .._torch import state_dicts as loading
 from .._torch.names import ORIGINAL
 from .._torch.state_dicts import METADATA
 from . import compilation, key_matching
+from .patches import PLAIN_KEYS
+from .plain_loads import loading_plain
 
 #: True while the outermost module's state_dict() runs: it alone rewrites the keys.
 is_saving = contextvars.ContextVar("compiled_pickle.saving", default=False)
@@ -74,10 +76,10 @@ def load_plain(
         paths = (path[:-1] for path, _ in loading.walk(model))
         local = {path: metadata.get(plain_key(path, wrapped, of_module=True)) for path in paths}
         metadata.update({path: dict(entry) for path, entry in local.items() if entry})
-    _patches.announce(_patches.Event.PLAIN_KEYS)
-    if not _patches.is_on("plain_keys"):  # so the keys must be those that torch expects
+    _patching.announce(PLAIN_KEYS)
+    if not _patching.is_on("plain_keys"):  # so the keys must be those that torch expects
         plain = key_matching.renamed(plain, {k: loading.wrapped_name(model, k) for k in plain})
-    token = loading.loading_plain.set(True)
+    token = loading_plain.set(True)
     try:
         result = load(plain)
     except RuntimeError as error:
@@ -85,7 +87,7 @@ def load_plain(
             error.args = (error.args[0].replace(f"{ORIGINAL}.", ""), *error.args[1:])
         raise
     finally:
-        loading.loading_plain.reset(token)
+        loading_plain.reset(token)
     for keys in result if isinstance(result, tuple) else ():
         keys[:] = [plain_key(key, wrapped) for key in keys]
     for step in steps:

@@ -16,8 +16,8 @@ from typing import Any
 
 import compiled_pickle
 
-from .. import _patches
-from .._torch import inductor
+from .. import _patching
+from .._kernels import inductor
 from .output import say
 
 _LIBRARIES = "torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
@@ -148,34 +148,35 @@ def _apply_every_patch() -> None:
     """Import each installed library that is patched, so that every patch is tried."""
     from .._caches import calls
 
-    for event in _patches.Event:
-        _patches.announce(event)
-    wanted = (patches for name, patches in _patches.TABLE.items() if _patches.is_on(name))
-    for module in dict.fromkeys(patch.module for patches in wanted for patch in patches):
+    wanted = (each for each in _patching.features.values() if _patching.is_on(each.name))
+    patches = [patch for feature in wanted for patch in feature.patches]
+    for event in dict.fromkeys(patch.event for patch in patches if patch.event):
+        _patching.announce(event)
+    for module in dict.fromkeys(patch.module for patch in patches):
         with contextlib.suppress(Exception):  # not installed, or not in this version
             importlib.import_module(module)
     if calls.can_observe():
-        from .._caches.outside import readers
+        from .._inputs import hooks
 
-        readers.hook_libraries()
+        hooks.hook_libraries()
 
 
 def _report_features() -> bool:
     """Print a line for each feature, and return whether one has failed."""
-    say(f"Features, by their names in {_patches.DISABLE_VARIABLE}:")
-    for name, feature in _patches.features.items():
+    say(f"Features, by their names in {_patching.DISABLE_VARIABLE}:")
+    for name, feature in _patching.features.items():
         applied = dict.fromkeys(patch.target for patch, _ in feature.applied)
         if feature.fault:
             say(f"FAILED {name}: {feature.fault}")
         elif feature.is_disabled:
-            say(f"off    {name}: disabled by {_patches.DISABLE_VARIABLE}")
+            say(f"off    {name}: disabled by {_patching.DISABLE_VARIABLE}")
         elif applied:
             say(f"on     {name}")
             for target in applied:
                 say(f"         {target}")
         else:
             say(f"--     {name}: nothing installed here needs it")
-    return any(feature.fault for feature in _patches.features.values())
+    return any(feature.fault for feature in _patching.features.values())
 
 
 def _run_checks() -> bool:
@@ -199,7 +200,7 @@ def _run_checks() -> bool:
 
 
 def _is_disabled(feature: str) -> bool:
-    return feature in _patches.features and _patches.features[feature].is_disabled
+    return feature in _patching.features and _patching.features[feature].is_disabled
 
 
 def run(options: argparse.Namespace) -> int:

@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from .._checkpoint.files.contents import contents
 from .._checkpoint.files.repair import FileError, blaming
+from .contents import contents
 from .output import complain, say
 
 _MAX_KEYS_SHOWN = 20

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
+from .._attributes import dict_of, is_dunder, slots_of
 from .bytecode import nested_codes
-from .rules import Extra, dict_of, is_dunder, slots_of
+from .rules import Extra
 
 
 def _functions(member: Any) -> Iterator[FunctionType]:

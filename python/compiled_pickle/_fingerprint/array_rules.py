@@ -3,7 +3,8 @@
 import sys
 from typing import Any
 
-from .rules import Method, Rule, Rules, UnreadableError, attributes_of, state
+from .._attributes import attributes_of
+from .rules import Method, Rule, Rules, UnreadableError, state
 
 
 def array_parts(array: Any) -> tuple[Any, ...]:

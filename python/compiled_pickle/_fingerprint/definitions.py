@@ -8,12 +8,12 @@ from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from .._attributes import is_dunder
 from .bytecode import globals_named
 from .origins import is_third_party, is_users_class, is_users_function
-from .rules import is_dunder
 
 #: By how the file names of a library's generated code begin: what to count in place of such a
-#: function, or None. Integrations add to it.
+#: function, or None. `libraries/` adds more.
 stand_ins: dict[str, Callable[[FunctionType], object]] = {}
 
 

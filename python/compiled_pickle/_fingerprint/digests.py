@@ -28,7 +28,3 @@ def fingerprint(
     digest = _core.fingerprint(obj, compile_args, Walk())
     assert digest is not None
     return digest
-
-
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

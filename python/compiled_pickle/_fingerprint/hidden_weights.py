@@ -6,8 +6,9 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import _core
+from .._attributes import attributes_of, dict_of, restore
 from .._torch.parts import is_tensor_or_module
-from .rules import Extra, attributes_of, dict_of, restore
+from .rules import Extra
 
 _MAX_OBJECTS = 100_000
 

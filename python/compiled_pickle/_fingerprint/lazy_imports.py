@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 import wrapt
 
+from .._attributes import dict_of
 from .._torch.names import is_global_mark
 from . import sources
 from .bytecode import nested_codes
 from .origins import Origin, module_origin, spec_origin
-from .pristine import is_pristine
-from .rules import UnreadableError, dict_of
+from .rules import UnreadableError
 from .sources import Source, Wanted
+from .unchanged_modules import is_pristine
 
 #: Where a module came from and how it was loaded. Its other dunder names count.
 _BOOKKEEPING = frozenset(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from .._attributes import dict_of
 from .bytecode import (
     ATTRIBUTE_LOADS,
     CONSTANT_LOADS,
@@ -17,7 +18,6 @@ from .bytecode import (
     statements,
 )
 from .origins import is_standard
-from .rules import dict_of
 
 #: The methods of lists and dicts that replace, move or remove entries.
 _EDITING_METHODS = frozenset(

@@ -1,4 +1,4 @@
-"""A value's parts as paths and digests, and the file that keeps them. See docs/contributing/formats.md."""
+"""A value's parts as paths and digests, and their file. See docs/contributing/formats.md."""
 
 import json
 import os

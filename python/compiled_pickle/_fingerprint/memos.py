@@ -5,9 +5,10 @@ import gc
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from .._attributes import attributes_of
 from .._torch.parts import is_module
 from .origins import is_users_function
-from .rules import Method, Rule, Rules, attributes_of
+from .rules import Method, Rule, Rules
 
 
 def cache_entries(cached: Any) -> dict[int, tuple[Any, Any]]:

@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import _core
-from .rules import dict_of
+from .._attributes import dict_of
 
 
 class Origin(enum.IntEnum):

@@ -12,10 +12,10 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._attributes import dict_of, is_dunder
 from .._torch.parts import is_tensor_or_module
 from .library_code import Binding, Definition, definition_of
 from .origins import Origin, is_standard, is_users_class, is_users_function, module_origin
-from .rules import dict_of, is_dunder
 
 _ATOMS = (str, bytes, int, float, bool, type(None))
 #: The classes of settings that are more than Python's own data, by their dotted names.

@@ -4,18 +4,20 @@ import builtins
 import copyreg
 import functools
 import inspect
+import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
+from .._attributes import dict_of, restore
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
-from .._torch.rules import distributed, graphs, modules, operators, scripts, tensors
-from .._torch.rules.settings import MODULE_HOME
 from . import added_attributes, array_rules, hidden_weights, memos, process_state, standard_rules
 from .origins import Origin, is_standard, is_users_class, module_origin
-from .rules import Extra, Method, Rule, Rules, dict_of, restore
+from .rules import Extra, Method, Rule, Rules, state
+from .torch_rules import distributed, graphs, modules, operators, scripts, tensors
+from .torch_rules.settings import MODULE_HOME
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ class Plan(NamedTuple):
     is_named_by_user: bool
 
 
-#: Integrations add their libraries' rules.
+#: `libraries/` adds more.
 rules: Rules = {
     **standard_rules.RULES,
     **memos.RULES,
@@ -47,9 +49,6 @@ rules: Rules = {
     **graphs.RULES,
     **distributed.RULES,
 }
-
-#: Asked, in turn, about a class that has no rule.
-fallbacks: list[Callable[[type], Rule | None]] = []
 
 _registered: dict[type, Callable[[Any], Any]] = {}
 
@@ -69,10 +68,10 @@ _CLASS_BOOKKEEPING = """
     _hashable_values_
 """
 
-#: Integrations add their libraries' own.
+#: `libraries/` adds more.
 skipped_class_attributes = {*CLASS_MARKS, *_CLASS_BOOKKEEPING.split()}
 
-#: Where a library's closures, and their attributes, keep a cache. Integrations add to it.
+#: Where a library's closures, and their attributes, keep a cache. `libraries/` adds more.
 memo_variables = {*FUNCTION_MARKS, "dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
 
 #: The cached properties of these packages' own classes are worked out from their other attributes,
@@ -91,7 +90,7 @@ _MEMO_PACKAGES = frozenset(
     ]
 )
 
-#: Attributes that count in no instance. Integrations add to it.
+#: Attributes that count in no instance. `libraries/` adds more.
 ignored_everywhere = set(UNMISTAKABLE_MARKS)
 
 
@@ -150,10 +149,19 @@ def _reduce_harmlessly(instance: object) -> Any:
         restore(own, before)
 
 
+def _registered_rule(cls: type) -> Rule | None:
+    """For a class that the user has taught dill, or Datasets, to pickle."""
+    for name in ("datasets.utils._dill", "dill"):
+        module: Any = sys.modules.get(name)
+        save = dict.get(module.Pickler.dispatch, cls) if module else None
+        if save and str(save.__module__).partition(".")[0] not in ("datasets", "dill", "pickle"):
+            return state(module.dumps)
+    return None
+
+
 def _reducing(cls: type) -> Rule:
-    for fallback in fallbacks:
-        if rule := fallback(cls):
-            return rule
+    if rule := _registered_rule(cls):
+        return rule
     has_own_state = type(getattr(cls, "__getstate__", None)) is types.FunctionType
     reduce = _reduce_harmlessly if has_own_state and is_users_class(cls) else None
     return Rule(Method.REDUCE, copyreg.dispatch_table.get(cls, reduce))

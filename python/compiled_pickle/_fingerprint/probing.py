@@ -11,10 +11,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .._torch.rules.settings import MODULE_HOME
+from .._attributes import dict_of
 from .._torch.storages import memory_classes
-from .rules import dict_of
 from .standard_rules import proxied
+from .torch_rules.settings import MODULE_HOME
 
 #: These lead to much of the process, and what they lead to never counts.
 _CLOSED = (

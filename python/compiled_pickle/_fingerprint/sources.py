@@ -14,7 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .rules import UnreadableError, dict_of
+from .._attributes import dict_of
+from .rules import UnreadableError
 
 #: The names that are taken from a module. None stands for all.
 Wanted = frozenset[str] | None

@@ -5,17 +5,8 @@ import weakref
 from operator import attrgetter
 from typing import Any
 
-from .rules import (
-    IGNORE,
-    Method,
-    Rule,
-    Rules,
-    UnreadableError,
-    attributes_of,
-    slots_of,
-    state,
-    unreadable,
-)
+from .._attributes import attributes_of, slots_of
+from .rules import IGNORE, Method, Rule, Rules, UnreadableError, state, unreadable
 
 
 def _fields(*names: str) -> Rule:

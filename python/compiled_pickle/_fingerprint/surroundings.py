@@ -12,15 +12,15 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .. import _core
+from .._attributes import dict_of
 from .._torch.parts import is_tensor_or_module
-from .._torch.rules import operators, settings
 from . import patched, process_state
 from .origins import Origin, is_standard, module_origin
 from .probing import dotted_names
-from .rules import dict_of
+from .torch_rules import operators, settings
 
 #: By a package's name, a function that gives the configuration which that package holds. It counts
-#: for any value that names something in the package. Integrations add to both.
+#: for any value that names something in the package. `libraries/` adds more.
 configurations: dict[str, Callable[[], dict[str, Any]]] = {}
 #: The dotted names of a library's globals that hold the user's configuration.
 configuration_globals: set[str] = set()

@@ -7,8 +7,9 @@ import traceback
 from types import ModuleType
 from typing import Any
 
+from .._attributes import attributes_of, dict_of
 from .origins import Origin, file_origin, is_users_class, module_origin
-from .rules import UnreadableError, attributes_of, dict_of
+from .rules import UnreadableError
 
 #: What any class raises to say that it cannot be pickled, and what only libraries use for that.
 _REFUSALS = (TypeError, pickle.PicklingError, NotImplementedError)

@@ -7,16 +7,9 @@ from types import CodeType
 from typing import Any
 
 from .. import _core, _settings
-from . import (  # noqa: F401 - each binds its part of the core
-    definitions,
-    ignoring,
-    lazy_imports,
-    paths,
-    plans,
-    probing,
-    surroundings,
-    unreadable,
-)
+from . import bindings, ignoring, lazy_imports, paths, plans, surroundings, unreadable
+
+bindings.bind()  # no function of the core that needs them can be called without a Walk
 
 #: Other keys could be the user's text, and are shown as digests.
 _NAME_LIKE = re.compile(r"[A-Za-z_][\w.]{0,99}", re.ASCII)

@@ -1,4 +1,4 @@
-"""The bytes of a file of kernels, in which payloads are opaque. See docs/contributing/formats.md."""
+"""The format of a file of kernels. See docs/contributing/formats.md."""
 
 import json
 import struct

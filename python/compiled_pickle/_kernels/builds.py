@@ -11,8 +11,8 @@ from .._core import Record
 from .._files import replacing
 from . import archive, bundle, host, keeping
 from .archive import Build, Part
+from .locations import Found
 from .locks import exclusively
-from .places import Found
 from .signatures import signature
 from .store import kernels_of
 

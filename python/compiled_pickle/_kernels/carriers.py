@@ -9,12 +9,11 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
-from .._compiled import compiled_parts
 from .._core import Record
+from .._pickling.inspection import compiled_parts
 from .._torch import parts
 from .._torch.names import CARRIER
 from . import store
-from .replay import storing
 from .store import kernels_of
 
 
@@ -40,7 +39,7 @@ def load_carrier(records: list[Record], names: list[list[str]]) -> _Carrier:
             kernels.signatures[name] = None
             store.carry(name, kernels.loaded)
             if kernels.replay is not None:
-                storing.carried[name] = record
+                store.carried_frames[name] = record
     return _Carrier(records)
 
 

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .. import _patches
-from .._torch.inductor import notes, uncovered
-from .._torch.inductor.notes import Note
+from .. import _patching
+from .inductor import notes, uncovered
+from .inductor.notes import Note
 from .store import Kernels
 
 _EAGER = "this host has no C++ compiler, so calls that the loaded kernels do not cover run eagerly"
@@ -32,7 +32,7 @@ def _warn_of_eager(kernels: Kernels) -> None:
     try:
         warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
     except Warning as error:  # the user's filter has made it one
-        raise _patches.Intended from error
+        raise _patching.Intended from error
 
 
 def _compiled(note: Note, build: Callable[[], Any]) -> Any:

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 from .. import _settings
 from .._core import Record
-from .._torch import inductor
-from . import archive, builds, bundle, keeping, places, plans
+from . import archive, builds, bundle, inductor, keeping, locations, plans
 from .serving import say_once
 from .store import kernels_of
 
@@ -33,7 +32,7 @@ def save_kernels(
         ValueError: Nothing in `model` is compiled, or `path` is a file of another kind.
     """
     path = Path(path)
-    found = places.compiled_places(model)
+    found = locations.compiled_places(model)
     if not any(each.record.kind == "compile" for each in found):
         raise ValueError(
             f"this {type(model).__name__} is not compiled, so it has no kernels to save"
@@ -82,10 +81,10 @@ def _load(model: Any, path: Path, saved: list[archive.Build]) -> Any:
         _serve(plan.payloads)
     for each in plan.compiled:
         if kernels_of(each.record).replay is not None:
-            model = places.made_lazy(model, each)
+            model = locations.made_lazy(model, each)
     for place, record in reversed(plan.to_compile.items()):
         if record.kind != "eager":
-            model = places.compile_at(model, place, record)
+            model = locations.compile_at(model, place, record)
     return model
 
 

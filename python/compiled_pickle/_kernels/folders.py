@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 from .._files import replacing
-from .._torch import inductor
+from . import inductor
 from .bundle import UnusableError
 
 

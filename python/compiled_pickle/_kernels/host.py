@@ -8,9 +8,9 @@ from collections.abc import Set
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._torch import inductor
-from .._torch.inductor import gpus, libraries, processor
-from .._torch.inductor.notes import Graph
+from . import inductor
+from .inductor import gpus, libraries, processor
+from .inductor.notes import Graph
 
 _CPU_INFO = Path("/proc/cpuinfo")
 

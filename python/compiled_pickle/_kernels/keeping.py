@@ -7,13 +7,11 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from .. import _patches, _settings
-from .._compiled import compiled_parts
+from .. import _patching, _settings
 from .._core import Record
-from .._torch import inductor
-from .._torch.inductor.notes import FEATURE
-from . import bundle, carriers, packing
-from .replay import payload, storing
+from .._pickling.inspection import compiled_parts
+from . import bundle, carriers, frame_store, inductor, packing
+from .inductor.notes import FEATURE
 from .serving import say_once
 from .signatures import signature
 from .store import kernels_of
@@ -23,7 +21,7 @@ T = TypeVar("T")
 
 def payloads_of(record: Record, *, skip_tracing: bool = False) -> list[bytes]:
     """Return all that a pickle or a file stores of a record's kernels."""
-    frames = storing.pack(record) if skip_tracing else []  # first, as that may add a kernel
+    frames = frame_store().pack(record) if skip_tracing else []  # first, as that may add a kernel
     return [*packing.pack(kernels_of(record)), *frames]
 
 
@@ -31,8 +29,12 @@ def add_payloads(record: Record, payloads: Iterable[bytes]) -> list[str]:
     """Let stored kernels serve a record. Return the reason for each payload that cannot."""
     payloads = list(payloads)
     kernels_of(record).is_loaded |= bool(payloads)
-    reasons = packing.unpack(kernels_of(record), (p for p in payloads if not payload.is_frames(p)))
-    found = (storing.unpack(record, each) for each in filter(payload.is_frames, payloads))
+    reasons = packing.unpack(
+        kernels_of(record), (p for p in payloads if not frame_store().is_frames(p))
+    )
+    found = (
+        frame_store().unpack(record, each) for each in filter(frame_store().is_frames, payloads)
+    )
     return [*reasons, *filter(None, found)]
 
 
@@ -76,14 +78,14 @@ def keep_kernels(obj: T, *, skip_tracing: bool = False) -> T:
         version = ".".join(map(str, inductor.FIRST_VERSION))
         warnings.warn(f"kernels are not kept: that needs torch {version} or later", stacklevel=2)
         return obj
-    if not _patches.is_on(FEATURE):
+    if not _patching.is_on(FEATURE):
         warnings.warn(f"new kernels are not kept: the feature '{FEATURE}' is off", stacklevel=2)
     for part in found:
         kernels = kernels_of(part.record)
         kernels.is_kept, kernels.skips_tracing = True, skip_tracing
         kernels.signatures[signature(part.record, part.original)] = None
         if skip_tracing:
-            storing.own_frames(part.record)  # while torch still holds their backward passes
+            frame_store().own_frames(part.record)  # while torch still holds their backward passes
         packing.keepable_graphs(kernels)
     carriers.attach(obj)
     return obj

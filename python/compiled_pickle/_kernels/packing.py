@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .. import _patches
-from .._torch.inductor import entries, triton_kernels
-from .._torch.inductor.notes import FEATURE, Graph
+from .. import _patching
 from . import bundle, store
 from .bundle import Stored
+from .inductor import entries, triton_kernels
+from .inductor.notes import FEATURE, Graph
+from .patches import KERNELS_LOADED
 
 
 def _read_libraries(graph: Graph) -> bool:
@@ -31,7 +32,7 @@ def _read_libraries(graph: Graph) -> bool:
 
 
 def keepable_graphs(kernels: store.Kernels) -> list[Graph]:
-    if not _patches.is_on(FEATURE):  # what was noted may be incomplete
+    if not _patching.is_on(FEATURE):  # what was noted may be incomplete
         return []
     graphs = (graph for graph in store.graphs_of(kernels) if graph.artifacts or graph.libraries)
     return list(filter(_read_libraries, graphs))
@@ -78,7 +79,7 @@ def pack(kernels: store.Kernels) -> list[bytes]:
 
 def _offer_to_all(graphs: list[Stored], *, is_foreign: bool) -> None:
     """Let loaded graphs serve any model of their architecture."""
-    _patches.announce(_patches.Event.KERNELS_LOADED)
+    _patching.announce(KERNELS_LOADED)
     if not is_foreign:
         store.proven_compilers.update(graph.toolchain for graph in graphs)
     for name in {graph.signature for graph in graphs if graph.signature}:

@@ -8,15 +8,15 @@ from .. import _core, _settings
 from .._checkpoint.compilation import _plain
 from .._core import Record
 from .._torch import parts
-from . import archive, bundle, host, places
+from . import archive, bundle, host, locations
 from .archive import Build, Part
-from .places import Found, Place
+from .locations import Found, Location
 
 
 @dataclasses.dataclass
 class Plan:
     compiled: list[Found] = dataclasses.field(default_factory=list)  # and to stay as it is
-    to_compile: dict[Place, Record] = dataclasses.field(default_factory=dict)  # outer first
+    to_compile: dict[Location, Record] = dataclasses.field(default_factory=dict)  # outer first
     payloads: dict[Record, dict[bytes, None]] = dataclasses.field(default_factory=dict)
     faults: list[str] = dataclasses.field(default_factory=list)  # where it is another model
     conflicts: list[str] = dataclasses.field(default_factory=list)  # where arguments differ
@@ -49,7 +49,7 @@ def _record_of(part: Part) -> Record:
         raise pickle.UnpicklingError(f"an argument of torch.compile is missing: {error}") from error
 
 
-def _name(place: Place) -> str:
+def _name(place: Location) -> str:
     return ".".join(filter(None, [place.path, place.name])) or "the model"
 
 
@@ -58,7 +58,7 @@ def _adopt(plan: Plan, found: Found, recorded: Record) -> Record:
     given, wanted = (_plain(record.arguments) for record in (found.record, recorded))
     if (found.record.kind, recorded.kind) == ("compile", "compile") and given != wanted:
         conflict = f"{_name(found.place)} was compiled with {given}"
-        if found.place.shape != places.DEFINED:
+        if found.place.shape != locations.DEFINED:
             plan.conflicts.append(f"{conflict}, and is now compiled as saved, with {wanted}")
             plan.to_compile[found.place] = recorded
             return recorded
@@ -70,20 +70,20 @@ def _adopt(plan: Plan, found: Found, recorded: Record) -> Record:
 def for_model(model: Any, saved: list[Build]) -> Plan:
     """Each part is given every host's payloads, so that none is lost if it is saved elsewhere."""
     plan = Plan()
-    existing = {each.place: each for each in places.compiled_places(model)}
-    payloads: dict[Place, list[bytes]] = {}
+    existing = {each.place: each for each in locations.compiled_places(model)}
+    payloads: dict[Location, list[bytes]] = {}
     for part in (part for build in saved for part in build.parts):
-        payloads.setdefault(Place(*part[:3]), []).extend(part.payloads)
+        payloads.setdefault(Location(*part[:3]), []).extend(part.payloads)
     records: dict[Any, Record] = {}  # blocks that were compiled alike share one, as deep copies do
     for part in _best_build(model, saved).parts:
-        place = Place(*part[:3])
+        place = Location(*part[:3])
         key = (part.kind, repr(part.arguments), part.pickled, part.payloads)
         record = records[key] = records.get(key) or _record_of(part)
-        if fault := places.mismatch(model, place, part.owner):
+        if fault := locations.mismatch(model, place, part.owner):
             plan.faults.append(fault)
-        if found := places.standing_for(place, existing):
+        if found := locations.standing_for(place, existing):
             record = _adopt(plan, found, record)
-        elif places.can_compile(model, place):
+        elif locations.can_compile(model, place):
             plan.to_compile[place] = record
         else:
             plan.faults.append(f"it has nothing to compile as {_name(place)}")

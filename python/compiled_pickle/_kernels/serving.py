@@ -7,11 +7,10 @@ from typing import Any
 
 from .. import _settings
 from .._core import Record
-from .._torch import inductor
-from .._torch.inductor import entries, gpus, libraries, notes, toolchain, uncovered
-from .._torch.inductor.notes import Graph, Note
-from . import bundle, fallbacks, folders, host, store
+from . import bundle, fallbacks, folders, host, inductor, store
 from .bundle import Stored
+from .inductor import entries, gpus, libraries, notes, toolchain, uncovered
+from .inductor.notes import Graph, Note
 from .signatures import signature
 from .store import kernels_of
 

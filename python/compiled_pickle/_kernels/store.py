@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._core import Record
-from .._torch.inductor.notes import Graph, Note
 from .bundle import Stored
+from .inductor.notes import Graph, Note
 
 
 @dataclasses.dataclass
@@ -36,6 +36,9 @@ compiled: weakref.WeakKeyDictionary[Note, str] = weakref.WeakKeyDictionary()
 #: Loaded graphs by signature, for code that is compiled under another record than the one that
 #: brought them.
 carried: dict[str, list[Stored]] = {}
+#: By signature, the records that brought frames for a function which a pickle only names.
+carried_frames: dict[str, Record] = {}
+
 #: Digests of the compilers that passed Inductor's probe on this very kind of host.
 proven_compilers: set[str] = set()
 

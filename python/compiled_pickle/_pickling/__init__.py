@@ -1,1 +1,1 @@
-"""Pickling and copying, as far as they need nothing private of torch."""
+"""Pickling and copying of what `torch.compile` returns."""

@@ -5,19 +5,19 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
-from .._patches import Place
+from .._patching import Target
 from .._torch import parts
-from .._torch.names import IN_PLACE
+from .._torch.names import CHILDREN, IN_PLACE
 from . import lazy
 from .hooks import hook_for
 
 
-def function_copier(place: Place) -> Any:
+def function_copier(target: Target) -> Any:
     return _core.deepcopy_function
 
 
-def without_functions(place: Place) -> Any:
-    return place.get() - {FunctionType}
+def without_functions(target: Target) -> Any:
+    return target.get() - {FunctionType}
 
 
 def _compile_like(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
@@ -50,11 +50,25 @@ def _finish_deep_copy(module: Any, memo: dict[Any, Any]) -> None:
     _compile_like(module, memo.get(id(module)), memo)
 
 
-def copy_finisher(place: Place) -> Any:
-    return hook_for(place, _core.copy_hook(_finish_deep_copy, place.get()))
+def copy_finisher(target: Target) -> Any:
+    return hook_for(target, _core.copy_hook(_finish_deep_copy, target.get()))
 
 
 def shallow_copy(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
     twin = original(module, *args, **kwargs)
     _compile_like(module, twin, {})
     return twin
+
+
+def set_state(restore: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Bind a shallow copy's compiled methods to the copy. It shares its original's tables."""
+    result = restore(self, *args, **kwargs)
+    attributes = vars(self)
+    for name, value in list(attributes.items()) if "forward" in attributes else ():
+        found = _core.recognise(value) if isinstance(value, FunctionType) else None
+        if found and isinstance(method := found[1], MethodType):
+            owner = method.__self__
+            is_twin = owner is not self and type(owner) is type(self)
+            if is_twin and vars(owner).get(CHILDREN, ()) is attributes.get(CHILDREN):
+                attributes[name] = _core._method(found[0], method.__func__, self)
+    return result

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._patches import Place
+from .._patching import Target
 
 
-def hook_for(place: Place, function: Callable[..., Any]) -> Any:
+def hook_for(target: Target, function: Callable[..., Any]) -> Any:
     """Return `function` as a method, or a function of a module, that pickles by its place's name.
     Calling the result adds no Python frame."""
     hook: Any = _core.Hook(function)
-    if (replaced := place.get()) is not None:
+    if (replaced := target.get()) is not None:
         functools.update_wrapper(hook, replaced, updated=())
-    hook.__name__ = place.name
-    if isinstance(place.owner, type):
-        hook.__module__ = place.owner.__module__
-        hook.__qualname__ = f"{place.owner.__qualname__}.{place.name}"
+    hook.__name__ = target.name
+    if isinstance(target.owner, type):
+        hook.__module__ = target.owner.__module__
+        hook.__qualname__ = f"{target.owner.__qualname__}.{target.name}"
     else:
-        hook.__module__, hook.__qualname__ = place.owner.__name__, place.name
+        hook.__module__, hook.__qualname__ = target.owner.__name__, target.name
     return hook

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from .. import _patches
+from .. import _patching
 from .._core import Record
 from .._torch.names import CALL, IN_PLACE, without_copied_marks
-from .._torch.pickling import function_marks
-from . import untrusted
+from . import function_marks, untrusted
+from .patches import COMPILED_OBJECT
 
 #: Compiles an original as a record says, unseen by Dynamo. None until Dynamo is imported.
 _compile_now: Callable[[Record, Any], Any] | None = None
@@ -94,7 +94,7 @@ def lazy_function(record: Record, original: Any) -> Any:
 
     This must not look into `original` unless it is a function, as it may be only half loaded.
     """
-    _patches.announce(_patches.Event.COMPILED_OBJECT)
+    _patching.announce(COMPILED_OBJECT)
     function = _trampoline(record, original)
     source = original.__func__ if isinstance(original, MethodType) else original
     if isinstance(source, FunctionType):
@@ -122,9 +122,9 @@ def compile_in_place(record: Record, module: Any) -> None:
 
 
 def lazy_module(record: Record, original: Any = None) -> Any:
-    from .._torch.pickling import modules  # which imports torch
+    from . import loaded_modules  # which imports torch
 
-    return modules.lazy_module(record, original)
+    return loaded_modules.lazy_module(record, original)
 
 
 #: The code of every lazy function.

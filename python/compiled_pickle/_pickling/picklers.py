@@ -9,9 +9,9 @@ from types import MethodType
 from typing import Any
 
 from .. import _core
-from .._patches import Place
+from .._patching import Target
 from .._torch import parts
-from .._torch.pickling import shapes_spec
+from . import shapes_spec
 from .hooks import hook_for
 
 #: For each patched class, the test of whether it stores a function by name. None if it always does.
@@ -23,15 +23,15 @@ _doubtful: contextvars.ContextVar[list[_core.Record] | None] = contextvars.Conte
 )
 
 
-def reducer_override(place: Place, by_reference: Callable[..., Any] | None) -> Any:
+def reducer_override(target: Target, by_reference: Callable[..., Any] | None) -> Any:
     """Return a `reducer_override` for a pickler class, which falls back on any that it hides."""
-    _by_reference[place.owner] = by_reference
-    own = vars(place.owner).get(place.name)
-    return hook_for(place, _core.pickler_hook(by_reference, own, place.owner))
+    _by_reference[target.owner] = by_reference
+    own = vars(target.owner).get(target.name)
+    return hook_for(target, _core.pickler_hook(by_reference, own, target.owner))
 
 
-def standard_override(place: Place) -> Any:
-    return reducer_override(place, None)
+def standard_override(target: Target) -> Any:
+    return reducer_override(target, None)
 
 
 def _is_plain(value: object) -> bool:

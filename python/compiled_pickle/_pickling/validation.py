@@ -5,8 +5,8 @@ from typing import Any
 
 from .. import _settings
 from .._core import Record
-from .._torch.pickling import shapes_spec
 from .._torch.records import compile_defaults, non_default
+from . import shapes_spec
 
 _SAFE_BOOL_OPTIONS = """
     aggressive_fusion allow_buffer_reuse benchmark_kernel coordinate_descent_check_all_directions

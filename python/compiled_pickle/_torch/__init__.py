@@ -1,4 +1,1 @@
-"""The only package that names a private torch attribute or depends on torch's version.
-
-Importing it imports no torch. The modules that need torch are imported once torch is.
-"""
+"""The private parts of torch that several features rely on. Each has the rest of its own."""

@@ -15,6 +15,29 @@ CALL = "_call_impl"  # what Module.compile() compiles
 LAZY_CHECK = "_call_lazy_check"  # a wrapper's forward over a lazy module, 2.1 and later
 STOCK_WRAPPER = "torch._dynamo.eval_frame.OptimizedModule"  # as stock pickles name it
 
+#: Each table of hooks, with the tables that hold its flags by the same ids.
+HOOK_TABLES = {
+    "_forward_hooks": ("_forward_hooks_with_kwargs", "_forward_hooks_always_called"),
+    "_forward_pre_hooks": ("_forward_pre_hooks_with_kwargs",),
+    **dict.fromkeys(
+        [
+            "_backward_hooks",
+            "_backward_pre_hooks",
+            "_state_dict_hooks",
+            "_state_dict_pre_hooks",
+            "_load_state_dict_pre_hooks",
+            "_load_state_dict_post_hooks",
+            "_optimizer_step_pre_hooks",
+            "_optimizer_step_post_hooks",
+            "_optimizer_state_dict_pre_hooks",
+            "_optimizer_state_dict_post_hooks",
+            "_optimizer_load_state_dict_pre_hooks",
+            "_optimizer_load_state_dict_post_hooks",
+        ],
+        (),
+    ),
+}
+
 RECORD = "_compiled_pickle_record"  # ours: on a context, and on a loaded module wrapper
 GIVEN = "_compiled_pickle_given"  # ours: the arguments that made a context or a backend
 CARRIER = "_compiled_pickle_kernels"  # ours: see `_kernels/carriers.py`

@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
-from .._fingerprint.rules import attributes_of
+from .._attributes import attributes_of
 from .names import CALL, CHILDREN
 
 

@@ -1,7 +1,6 @@
-"""Finds the wrappers in a model, and lets them load keys that lack `_orig_mod`."""
+"""Finds the wrappers in a model, and the keys that their members have."""
 
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from . import recognition
@@ -11,9 +10,6 @@ METADATA = "_metadata"  # an attribute of a state dict: each module's version, b
 
 #: The children of activation checkpointing and of FSDP, whose hooks take them out of keys.
 _UNNAMED = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
-
-#: True while a state dict with plain keys is being loaded.
-loading_plain = contextvars.ContextVar("compiled_pickle.loading_plain", default=False)
 
 
 def is_wrapper(module: object) -> bool:
@@ -48,19 +44,8 @@ def originals(model: Any, prefix: str = "") -> set[str] | None:
     return wrapped if has_namesake else None
 
 
-def _is_own_member(wrapper: Any, name: str) -> bool:
+def is_own_member(wrapper: Any, name: str) -> bool:
     return name != ORIGINAL and any(name in vars(wrapper)[table] for table in MEMBER_TABLES)
-
-
-def _pass_to_original(wrapper: Any, state: dict[str, Any], prefix: str) -> None:
-    """Torch picks each child's keys only after its parent has seen them."""
-    keys = [key for key in state if key.startswith(prefix)]
-    moved = {
-        f"{prefix}{ORIGINAL}.{key[len(prefix) :]}": state.pop(key)
-        for key in keys
-        if not _is_own_member(wrapper, key[len(prefix) :].partition(".")[0])
-    }
-    state.update(moved)
 
 
 def wrapped_name(model: Any, name: str) -> str:
@@ -68,7 +53,7 @@ def wrapped_name(model: Any, name: str) -> str:
     segments, module = [], model
     for segment in name.split("."):
         while is_wrapper(module) and segment != ORIGINAL:
-            if _is_own_member(module, segment):
+            if is_own_member(module, segment):
                 break
             segments.append(ORIGINAL)
             module = vars(module)[CHILDREN][ORIGINAL]
@@ -82,7 +67,7 @@ def own_key(model: Any, key: str) -> str:
     segments, module = [], model
     for segment in key.split("."):
         while module is not None and segment not in (children := vars(module)[CHILDREN]):
-            if is_wrapper(module) and not _is_own_member(module, segment):
+            if is_wrapper(module) and not is_own_member(module, segment):
                 segments.append(ORIGINAL)
                 module = children[ORIGINAL]
             else:
@@ -90,12 +75,3 @@ def own_key(model: Any, key: str) -> str:
         segments.append(segment)
         module = None if module is None else children[segment]
     return ".".join(segments)
-
-
-def load_own_keys(
-    load: Callable[..., Any], /, self: Any, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
-) -> Any:
-    """Wrap the step of loading that each module does for itself."""
-    if loading_plain.get() and is_wrapper(self):
-        _pass_to_original(self, state_dict, prefix)
-    return load(self, state_dict, prefix, *args, **kwargs)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._fingerprint import walks
-from .._torch import memory
 from .._torch.storages import memory_classes
+from . import memory
 from .spans import Span
 
 

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from .._torch import memory
-from . import buffers, spans
+from . import buffers, memory, spans
 from .spans import Regions
 
 #: Holds an entry in the parent only while it forks, and so in those workers for good.

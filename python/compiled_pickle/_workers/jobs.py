@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import multiprocess
 
-from .. import _patches
-from . import board, inheritance, parcels
+from .. import _patching
+from . import build_locks, inheritance, job_pickles
+from .patches import WORKER
 from .ram_files import RamFile
 
 #: A job yields its number, whether it is done, and either its progress or its result.
@@ -28,7 +29,7 @@ _watching: set[int] = set()
 
 class Ticket(NamedTuple):
     number: int
-    board: RamFile
+    lock_file: RamFile
     inheritance: int  # its number, or 0
     jobs: int
 
@@ -53,14 +54,14 @@ def watch_parent() -> None:
         threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def receive(ticket: Ticket, parcel: parcels.Parcel) -> tuple[Ticket, Job | None]:
+def receive(ticket: Ticket, parcel: job_pickles.Parcel) -> tuple[Ticket, Job | None]:
     """Is called as the worker unpickles its task."""
     watch_parent()
-    board.join(ticket.board)
-    board.mark_begun(ticket.number)
-    _patches.announce(_patches.Event.WORKER)
+    build_locks.join(ticket.lock_file)
+    build_locks.mark_begun(ticket.number)
+    _patching.announce(WORKER)
     try:
-        (function, common), own = parcels.unpack(parcel, inheritance.claim(ticket.inheritance))
+        (function, common), own = job_pickles.unpack(parcel, inheritance.claim(ticket.inheritance))
     except Exception:  # an ordinary pickle either works, or shows the program its own error
         return ticket, None
     return ticket, (function, common | own)
@@ -103,4 +104,4 @@ def run(delivery: tuple[Ticket | None, Job | None]) -> Iterator[Message | Declin
             yield number, False, -rows  # takes the progress bar back
         yield Declined(ticket.number)
     if ticket.inheritance:
-        board.wait_until_begun(ticket.jobs)
+        build_locks.wait_until_begun(ticket.jobs)

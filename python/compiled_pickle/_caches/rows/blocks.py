@@ -8,8 +8,8 @@ import numpy
 import pyarrow as pa
 
 from ... import _outside
-from ..outside import inputs
-from ..outside.inputs import Inputs
+from ..._inputs import inputs
+from ..._inputs.inputs import Inputs
 from . import columns, files
 from .keys import WORD, Keys
 from .outputs import Layout, Output

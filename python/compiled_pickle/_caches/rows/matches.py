@@ -10,9 +10,9 @@ import numpy
 import pyarrow as pa
 
 from ... import _core, _outside
+from ..._inputs import inputs, moved_projects
+from ..._inputs.inputs import Changes, Inputs
 from .. import records
-from ..outside import inputs, moves
-from ..outside.inputs import Changes, Inputs
 from . import files
 from .blocks import Block
 from .keys import Keys
@@ -81,7 +81,7 @@ class Matches:
         self._wanted.clear()
 
     def _now(self, found: Inputs, about: files.Frame) -> Inputs:
-        return moves.follow(found, about.header["anchors"], self._anchors)[0]
+        return moved_projects.follow(found, about.header["anchors"], self._anchors)[0]
 
     def _search_file(self, path: Path, descriptor: int, state: str) -> None:
         frames = files.frames_of(descriptor)

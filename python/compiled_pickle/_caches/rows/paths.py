@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from ... import _outside
-from ..outside import programs
+from ..._inputs import programs
 
 _READS = frozenset({_outside.READ, _outside.PROBE, _outside.LIST, _outside.FOLLOW_LINK})
 

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ... import _outside, _settings
+from ... import _messages, _outside, _settings
 from ..._fingerprint.paths import Together
-from ..._torch.rules.modes import has_few_digits
-from .. import limits
+from ..._fingerprint.torch_rules.modes import has_few_digits
+from ..._inputs import inputs
+from ..._inputs.collectors import Collector
 from ..calls import Call
-from ..outside import inputs
-from ..outside.collectors import Collector
 from ..state.readings import Reading
 from . import store
 from .marks import is_rowwise
@@ -140,7 +139,7 @@ class Reuse:
         if plan and plan.folder and (call.refusal or has_written):
             store.remove_run(Path(plan.folder), plan.run)
         if reused := sum(each.reused for each in self._tallies):
-            limits.tell(f"{call.transform.name}: reused {reused:,} of {self._total:,} rows")
+            _messages.tell(f"{call.transform.name}: reused {reused:,} of {self._total:,} rows")
         if reason := reason or call.refusal:
-            limits.explain_rows(call.transform.name, reason)
+            _messages.explain_rows(call.transform.name, reason)
         return bool(reused)

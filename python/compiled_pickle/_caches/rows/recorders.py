@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ... import _outside
-from ..outside import findings, inputs
-from ..outside.collectors import Collector
-from ..outside.findings import Findings
-from ..outside.inputs import Inputs
-from ..outside.named import Named
-from ..state.call_counts import Marks
-from . import blocks, files, leftovers, store
+from ..._inputs import findings, inputs
+from ..._inputs.collectors import Collector
+from ..._inputs.count_files import CountLines
+from ..._inputs.findings import Findings
+from ..._inputs.inputs import Inputs
+from ..._inputs.named import Named
+from . import blocks, files, store, temporary_files
 from .blocks import Made
 from .columns import Converter, UnstorableError
 from .keys import Keys
-from .steadiness import UnsteadyError
+from .state_checks import StateChangedError
 
 if TYPE_CHECKING:
     from .plans import Plan
@@ -47,19 +47,19 @@ class Recorder:
         #: What that call read.
         self._opening: Inputs | None = None
 
-    def _new_inputs(self, marks: Marks) -> Inputs:
+    def _new_inputs(self, marks: CountLines) -> Inputs:
         collector, watch = self._collector, self._collector.watch
         fresh, self._heard = collector.found[self._heard :], len(collector.found)
         if fault := next(filter(None, (each.fault for each in fresh)), None):
-            raise UnsteadyError(fault)
+            raise StateChangedError(fault)
         for each in fresh:
-            each.left = {k: v for k, v in each.left.items() if not leftovers.is_noted(k)}
+            each.left = {k: v for k, v in each.left.items() if not temporary_files.is_noted(k)}
         found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files, marks)
         if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
-            raise UnsteadyError(f"it writes {inputs.shown(inputs.name_in(written))}")
+            raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written))}")
         return found
 
-    def settle(self, marks: Marks, *, shares_all: bool = False) -> Inputs:
+    def settle(self, marks: CountLines, *, shares_all: bool = False) -> Inputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises UnsteadyError."""
         watch, own = self._collector.watch, Inputs()

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._fingerprint.unreadable import is_refusal
-from ..outside.collectors import Collector
-from ..outside.findings import Findings
-from ..outside.inputs import Inputs
-from ..outside.named import Named
-from ..state.call_counts import Marks
+from ..._inputs.collectors import Collector
+from ..._inputs.count_files import CountLines
+from ..._inputs.findings import Findings
+from ..._inputs.inputs import Inputs
+from ..._inputs.named import Named
 from ..transforms import Transform
-from . import callers, leftovers
+from . import callers, temporary_files
 from .blocks import Made
 from .columns import Converter, UnstorableError
 from .deliveries import Delivery
@@ -27,7 +27,7 @@ from .matches import Matches
 from .outputs import Piece
 from .paths import Paths
 from .recorders import Pace, Recorder
-from .steadiness import Steadiness, UnsteadyError
+from .state_checks import StateChangedError, StateCheck
 
 if TYPE_CHECKING:
     from .plans import Plan
@@ -71,7 +71,7 @@ class Shard:
         self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
         self._arrow = job["shard"].with_format("arrow")
         #: None once no call can be stored or reused.
-        self._steadiness: Steadiness | None = None
+        self._state_check: StateCheck | None = None
         self._stores = plan.stores
         #: The units that were computed ahead of their turn.
         self._ready: dict[int, Piece] = {}
@@ -83,7 +83,7 @@ class Shard:
 
     def _give_up(self, reason: str, *, discards: bool) -> None:
         self.tally.reason = self.tally.reason or reason
-        self._steadiness, self._stores = None, False
+        self._state_check, self._stores = None, False
         self._recorder.pending.clear()
         self._matches.forget()
         if discards:
@@ -97,7 +97,7 @@ class Shard:
         with self._collector.paused():
             try:
                 yield
-            except UnsteadyError as error:
+            except StateChangedError as error:
                 self._give_up(str(error), discards=discards)
             except Exception as error:
                 is_refusal(error, False)  # raises it again if it came from a signal handler
@@ -124,7 +124,7 @@ class Shard:
         )
         arguments = {"fn_kwargs": caller.keywords, "format": formatter}
         transform = Transform("", caller.function, arguments, caller.keywords, "", lambda _: None)
-        self._steadiness = Steadiness(transform, self._collector.watch.library_variables)
+        self._state_check = StateCheck(transform, self._collector.watch.library_variables)
         self._search()
 
     def _call(self, units: list[int], table: Any = None) -> Made:
@@ -145,7 +145,7 @@ class Shard:
             self.tally.rows,
         )
         made = Made(units, output, seconds if self.tally.calls > 1 else math.inf, set())
-        if self._steadiness is not None:
+        if self._state_check is not None:
             made.paths = self._paths.take()
             self._recorder.pending.append(made)
             with self._storing():
@@ -162,8 +162,8 @@ class Shard:
             raise callers.NoRowsError(made.output.values) from None
 
     def _settle(self, *, shares_all: bool = False) -> Inputs:
-        assert self._steadiness is not None
-        marks = Marks(self._steadiness.objects, self.tally.calls)
+        assert self._state_check is not None
+        marks = CountLines(self._state_check.objects, self.tally.calls)
         return self._recorder.settle(marks, shares_all=shares_all)
 
     def _write(self, own: Inputs) -> None:
@@ -176,8 +176,8 @@ class Shard:
         """Check that the calls since the last time have changed nothing, and store them."""
         began = time.thread_time()
         with self._aside(discards=discards):
-            assert self._steadiness is not None
-            self._steadiness.check({self.tally.calls, self.tally.rows})
+            assert self._state_check is not None
+            self._state_check.check({self.tally.calls, self.tally.rows})
             self._write(self._settle())
         self._pace.note(time.thread_time() - began)
 
@@ -215,13 +215,13 @@ class Shard:
             return
         made = self._call(self._matches.cheapest(min(count, self._keys.batch_size)))
         with self._aside():
-            assert self._steadiness is not None
+            assert self._state_check is not None
             self._ready |= self._pieces_of(made)
             numbers = {self.tally.calls, self.tally.rows}
             if self.tally.calls > 1:
-                self._steadiness.check(numbers)
-            elif self._steadiness.after_first_call(numbers).has_loaded:
-                raise UnsteadyError("a call that changed nothing before has done so now")
+                self._state_check.check(numbers)
+            elif self._state_check.after_first_call(numbers).has_loaded:
+                raise StateChangedError("a call that changed nothing before has done so now")
             own = self._settle()
             for unit in made.units:
                 del self._ready[unit]
@@ -238,16 +238,16 @@ class Shard:
         self._ready |= self._pieces_of(made)
         is_checked = True
         with self._aside():
-            steadiness = self._steadiness
-            assert steadiness is not None
-            if state := steadiness.after_first_call({self.tally.calls, self.tally.rows}).state:
+            state_check = self._state_check
+            assert state_check is not None
+            if state := state_check.after_first_call({self.tally.calls, self.tally.rows}).state:
                 self._recorder.state = state
                 made.output.layout = made.output.layout._replace(is_first=not self._is_rowwise)
-                self._recorder.share(Named(steadiness.objects))
+                self._recorder.share(Named(state_check.objects))
                 self._search()
                 is_checked = self._judge_first(made)
-            self._write(self._settle(shares_all=not steadiness.is_readable and bool(state)))
-        if not is_checked and self._steadiness is not None:
+            self._write(self._settle(shares_all=not state_check.is_readable and bool(state)))
+        if not is_checked and self._state_check is not None:
             self._check()
 
     def _judge_first(self, made: Made) -> bool:
@@ -275,13 +275,13 @@ class Shard:
             units = [each for each in found if each not in self._ready][:size]
         made = self._call(units, self._table_of(units, position, table))
         self._ready |= self._pieces_of(made)
-        if self._steadiness is not None and self._stores and self._pace.is_due(made.seconds):
+        if self._state_check is not None and self._stores and self._pace.is_due(made.seconds):
             self._flush()
         elif not self._stores:
             del self._recorder.pending[:-1]
 
     def _gather(self, position: int, table: Any) -> list[Piece]:
-        if self._steadiness is not None and not self.tally.calls:
+        if self._state_check is not None and not self.tally.calls:
             if len(self._matches):
                 self._check()
             if not self.tally.calls:
@@ -337,7 +337,7 @@ class Shard:
         job |= {"input_columns": None, "remove_columns": None}
         with self._paths, contextlib.ExitStack() as ending:
             with self._aside():
-                ending.enter_context(leftovers.noting(self._job.get("cache_file_name")))
+                ending.enter_context(temporary_files.noting(self._job.get("cache_file_name")))
                 if self._plan.folder is not None:
                     self._begin()
             ending.callback(self._close)

@@ -18,10 +18,16 @@ from ... import _core
 from ..._fingerprint import lazy_imports
 from ..._fingerprint.memos import Unseen
 from ..._fingerprint.origins import is_users_class
+from ..._fingerprint.torch_rules.modes import (
+    draws_at_random,
+    is_trained,
+    is_weight,
+    keeps_statistics,
+)
+from ..._fingerprint.torch_rules.tensors import has_graph
+from ..._inputs import count_files, random_state
 from ..._torch.parts import is_module
-from ..._torch.rules.modes import draws_at_random, is_trained, is_weight, keeps_statistics
-from ..._torch.rules.tensors import has_graph
-from . import call_counts, loads, process, random_state, slots
+from . import call_counts, loads, process, slots
 from .loads import Load
 from .plain_data import NotPlainError, Writer
 from .readings import Digests, Reading, of_module
@@ -296,7 +302,7 @@ class Comparison:
             Writer(dict.fromkeys(map(id, holders), 0)),
             set(map(_place, filled.values())),
         )
-        data, names, marks = [], [], call_counts.Marks(after.with_loaded(), min(numbers))
+        data, names, marks = [], [], count_files.CountLines(after.with_loaded(), min(numbers))
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
             found = [c for c in snapshot.changes(now, self.digests) if _place(c) not in places]
@@ -340,8 +346,8 @@ class Comparison:
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 
-def is_count_in_file(change: Change, marks: call_counts.Marks) -> bool:
+def is_count_in_file(change: Change, marks: count_files.CountLines) -> bool:
     if change.slot != WRITTEN or change.holder.closed:
         return False
     change.holder.flush()
-    return call_counts.is_in_file(change.holder.name, change.old, marks)
+    return count_files.only_counts(change.holder.name, change.old, marks)

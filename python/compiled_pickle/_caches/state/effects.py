@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ... import _core
+from ... import _core, _messages
 from ..._fingerprint.digests import fingerprint
-from .. import limits
 from . import loads, process, slots
 from .comparison import Outcome
 from .loads import Load
@@ -181,7 +180,7 @@ class Restoration:
         if self._process is None or (refills and self._is_steady and not self._has_drawn):
             return
         extent = "the first batch of " if self._is_steady else ""
-        limits.tell(f"repeating {extent}an earlier {self._name}, for what it loads")
+        _messages.tell(f"repeating {extent}an earlier {self._name}, for what it loads")
         now, redo = process.Process(), list[_Assignment]()
         try:
             _assign(self._undo, redo)

@@ -17,8 +17,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ..._attributes import attributes_of, dict_of
 from ..._fingerprint.origins import is_users_class
-from ..._fingerprint.rules import attributes_of, dict_of
 from ..._torch.storages import as_byte_tensor
 from . import slots
 from .slots import ABSENT, CONTENTS, Slot

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from ..._inputs import credentials, random_state
+from ..._inputs.random_state import Position
 from ..._torch import ambient
-from ..outside import credentials
-from . import random_state
 from .plain_data import NotPlainError
-from .random_state import Position
 
 
 class Changes(NamedTuple):

@@ -14,10 +14,10 @@ from ..._fingerprint.memos import Unseen
 from ..._fingerprint.origins import is_users_function
 from ..._fingerprint.paths import root_name
 from ..._fingerprint.rules import Method, Rule
+from ..._fingerprint.torch_rules.tensors import is_tensor_class
 from ..._fingerprint.walks import Scope, Walk
 from ..._torch.names import MEMBER_TABLES
 from ..._torch.parts import is_module
-from ..._torch.rules.tensors import is_tensor_class
 from . import loads, slots
 from .loads import Load
 from .settings_read import Narrowed

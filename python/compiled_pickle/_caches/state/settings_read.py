@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from ..._attributes import dict_of
 from ..._fingerprint.bytecode import nested_codes
 from ..._fingerprint.origins import (
     Origin,
@@ -21,7 +22,6 @@ from ..._fingerprint.origins import (
     is_users_function,
     module_origin,
 )
-from ..._fingerprint.rules import dict_of
 from ..._torch.parts import innermost
 from . import slots
 from .slots import Slot

@@ -12,14 +12,14 @@ from collections import OrderedDict, deque
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+from ..._attributes import attributes_of, dict_of
 from ..._fingerprint import memos
 from ..._fingerprint.bytecode import nested_codes
 from ..._fingerprint.origins import Origin, is_users_class, is_users_function, module_origin
 from ..._fingerprint.plans import hashes_by_value
-from ..._fingerprint.rules import attributes_of, dict_of
+from ..._fingerprint.torch_rules.tensors import is_tensor_class
 from ..._torch.names import MEMBER_TABLES
 from ..._torch.parts import is_module, is_tensor_or_module
-from ..._torch.rules.tensors import is_tensor_class
 
 ABSENT: Any = type("Absent", (), {})()
 CACHED_FUNCTION = type(functools.cache(len))

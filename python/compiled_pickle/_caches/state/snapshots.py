@@ -14,8 +14,8 @@ from ..._fingerprint.bytecode import globals_assigned
 from ..._fingerprint.digests import fingerprint
 from ..._fingerprint.origins import is_users_function
 from ..._fingerprint.paths import root_name
+from ..._fingerprint.torch_rules.tensors import gradient_mark
 from ..._torch.names import is_global_mark
-from ..._torch.rules.tensors import gradient_mark
 from . import slots
 from .readings import Digests, Reading
 from .slots import ABSENT, CACHED_FUNCTION, CONTENTS, Slot

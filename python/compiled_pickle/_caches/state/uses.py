@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from ..._attributes import dict_of
 from ..._fingerprint.origins import is_users_class, is_users_function
-from ..._fingerprint.rules import dict_of
 from ..._fingerprint.walks import reached_by
 from ..._torch.parts import innermost
 from . import slots

@@ -1,0 +1,70 @@
+"""The records of a run's finished shards, which let the next run go on if this one is cut short."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from xxhash import xxh3_128_digest as digest
+
+from .. import records
+from ..records import Record
+
+
+def _host() -> str:
+    """Processes of one machine that are in different containers cannot see each other."""
+    with contextlib.suppress(OSError):
+        return digest(f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}".encode()).hex()
+    return digest(socket.gethostname().encode()).hex()
+
+
+def describe(file: str) -> dict[str, str]:
+    """Return the `shard` field of the record for a file that this process's run has written."""
+    return {"file": os.path.basename(file), "host": _host(), "pid": str(os.getpid())}
+
+
+def _has_ended(shard: dict[str, str], is_idle: bool) -> bool:
+    """Whether the run that wrote this shard is known to need it no more."""
+    if shard.get("host") != _host() or not shard.get("pid", "").isdigit():
+        return False
+    if int(shard["pid"]) == os.getpid():
+        return is_idle
+    try:
+        os.kill(int(shard["pid"]), 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+class Shards:
+    """`folder` holds the records of one transform's key."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        #: Those that nothing needs once the whole result is stored.
+        self._spent: list[tuple[Path, Record]] = []
+
+    def add(self, record: Record) -> None:
+        path = self._folder / f"{record.shard['file']}{records.SHARD}"
+        self._spent.append((path, record))
+        with contextlib.suppress(OSError):
+            records.save(record, path)
+
+    def of_earlier_runs(self, *, is_idle: bool) -> Iterator[Record]:
+        """`is_idle` tells that no other run is under way in this process."""
+        for path in records.newest_first(self._folder, records.SHARD):
+            if (record := records.load(path)) is not None and "file" in record.shard:
+                if _has_ended(record.shard, is_idle):
+                    self._spent.append((path, record))
+                yield record
+
+    def remove(self) -> None:
+        for path, record in self._spent:
+            records.remove(path)
+            if record.shard["file"].startswith(f"cache-{record.key}"):
+                records.remove(path.parents[2] / record.shard["file"])
+        if self._spent:
+            with contextlib.suppress(OSError):
+                self._folder.rmdir()
+                self._folder.parent.rmdir()

@@ -1,0 +1,80 @@
+"""Observes the jobs that Datasets sends to its pool under `num_proc`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..._fingerprint.torch_rules.modes import is_weight
+from ..._fingerprint.torch_rules.tensors import version_of
+from ..._fingerprint.unreadable import is_refusal
+from ..._fingerprint.walks import Scope, reached_by
+from ..._inputs.collectors import Collector
+from ..._inputs.findings import Findings
+from ..._inputs.watch import Start
+from ..state.readings import KeyWalk, View
+
+#: A job yields its number, whether it is done, and either its progress or its result.
+Message = tuple[Any, bool, Any]
+
+
+#: Runs a job, given its keywords. It returns the messages, and what says in the end how it went.
+Runner = Callable[..., tuple[Iterable[Message], Any]]
+
+
+class JobResult(NamedTuple):
+    content: Any
+    found: list[Findings]
+    has_changed: bool
+    report: Any
+
+
+class ObservedJob(NamedTuple):
+    """It is pickled by reference, so a spawned worker imports this package if it has not yet."""
+
+    job: Callable[..., Iterable[Message]]
+    start: Start
+    own_files: tuple[str, ...]
+    #: Whether to tell if the worker's copy of the transform has changed.
+    compares: bool
+    runner: Runner | None = None
+
+    def __call__(self, **kwargs: Any) -> Iterator[Message]:
+        transform = kwargs.get("function"), kwargs.get("fn_kwargs")
+        before = _state_of(transform) if self.compares else ""
+        with Collector(self.start, self.own_files, []) as collector:
+            messages, report = (
+                self.runner(self.job, kwargs, collector)
+                if self.runner
+                else (self.job(**kwargs), None)
+            )
+            for number, is_done, content in messages:
+                if is_done:
+                    collector.settle()
+                    has_changed = self.compares and (
+                        before is None or _state_of(transform) != before
+                    )
+                    content = JobResult(content, collector.found, has_changed, report)
+                yield number, is_done, content
+
+
+def _state_of(transform: tuple[Any, Any]) -> str | None:
+    """It reads no weights, but tells whether they were written to. None if it cannot tell."""
+    if transform[0] is None:
+        return None
+    try:
+        weights = filter(is_weight, reached_by(transform))
+        digests = {id(each): (each, b"%d" % version_of(each)) for each in weights}
+        return KeyWalk(View(warns=False), Scope.ANY, digests).digest(transform)
+    except Exception as error:
+        is_refusal(error, False)  # raises it again if it came from a signal handler
+        return None
+
+
+def without_findings(
+    messages: Iterable[Message], take: Callable[[Any, JobResult], object]
+) -> Iterator[Message]:
+    """Give Datasets the messages that it expects, and `take` each job's number and result."""
+    for number, is_done, content in messages:
+        if isinstance(content, JobResult):
+            take(number, content)
+            content = content.content
+        yield number, is_done, content

@@ -1,0 +1,11 @@
+"""diffusers' `save_pretrained` writes keys that `from_pretrained` loads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import pretrained
+
+
+def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+    prepared = pretrained.for_saving(self, lambda: type(self).from_config(dict(self.config)))
+    return pretrained.save(save, prepared, args, kwargs)

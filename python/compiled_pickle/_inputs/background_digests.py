@@ -1,0 +1,89 @@
+"""Digests files on a thread of its own when a run reads very many, such as one for each row."""
+
+import functools
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from .. import _outside
+from . import digests, limits, memory_maps
+from .inputs import Ignored, Inputs
+from .path_kinds import PathKind, PathSorter
+
+_FEW = 100
+
+
+class BackgroundDigests:
+    def __init__(self, places: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
+        self._places, self._ignored, self._base, self._started = places, ignored, base, started
+        # The hook fills these two.
+        self.paths: set[bytes] = set()
+        self.batch: dict[bytes, int] = {}
+        #: The small files that have not changed since before the run.
+        self.inputs: Inputs = {}
+        #: The other paths, with the time at which each was read.
+        self._others: dict[bytes, int] = {}
+        #: The stamps that paths had as they were read, where those are known.
+        self._stamps: dict[bytes, bytes | None] = {}
+        self._pool: ThreadPoolExecutor | None = None
+        self._jobs: list[Future[None]] = []
+        self._process = os.getpid()
+
+    def _digest(self, batch: dict[bytes, int]) -> None:
+        for path in list(filter(self._ignored.path, batch)) if self._ignored.has_files else ():
+            del batch[path]
+        for path, place in self._places.not_plain(tuple(batch)).items():
+            time = batch.pop(path)
+            if place is not PathKind.NOISE:
+                self._others[path] = time
+        left = _outside.digest_batch(
+            tuple(batch), self.inputs, self._base, self._started, self._mapped
+        )
+        self._others.update((path, batch[path]) for path in left)
+
+    @functools.cached_property
+    def _mapped(self) -> frozenset[int]:
+        return memory_maps.inodes()
+
+    def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
+        """For a file that native code or another process has read."""
+        if path not in self.paths:
+            self.paths.add(path)
+            self._stamps[path] = stamp
+            (self.batch if len(self.paths) > _FEW else self._others)[path] = time
+
+    def time_of(self, path: bytes) -> int | None:
+        """Return when a file was read that has changed lately."""
+        return self._others.get(path)
+
+    def __len__(self) -> int:
+        return len(self.inputs) + len(self._others)
+
+    def hand_over(self, batch: dict[bytes, int], *, is_wanted: bool) -> None:
+        if len(self.paths) > limits.MAX_PATHS:
+            self.paths.clear()
+        if is_wanted and os.getpid() == self._process:  # a fork's copy is never read
+            self._pool = self._pool or ThreadPoolExecutor(1, "compiled_pickle")
+            self._jobs.append(self._pool.submit(self._digest, batch))
+
+    def discard(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        for table in (self._jobs, self.batch, self.inputs, self._others):
+            table.clear()
+
+    def finish(self, reads: dict[bytes, bytes], probes: dict[bytes, int]) -> None:
+        """Wait for the thread, and add the other paths to those that were stamped at once."""
+        if self._pool is not None:
+            self._pool.shutdown()
+        for job in self._jobs:
+            job.result()
+        if self.batch:
+            self._digest(self.batch.copy())
+        for path, time in self._others.items():
+            path_type, stamp, _ = _outside.stamp(os.path.join(self._base, path))
+            if path_type == _outside.PATH_FILE:
+                then = self._stamps.get(path)
+                is_as_read = then == stamp if then else digests.change_time_in(stamp) <= time
+                reads.setdefault(path, stamp if is_as_read else digests.NO_STAMP)
+            else:
+                probes.setdefault(path, path_type)

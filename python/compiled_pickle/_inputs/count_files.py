@@ -1,0 +1,41 @@
+"""Recognises a file that only counts calls, by gaining the same line or character for each."""
+
+import os
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any
+
+from .._fingerprint.bytecode import nested_codes
+from .._fingerprint.origins import is_users_function
+
+_MAX_LINE, _BLOCK = 2**16, 2**20
+
+
+class CountLines:
+    """A file that gained a line only once may have gained data, such as the one row that failed.
+    That line counts calls only if the run had one call, or if the user's code spells it out."""
+
+    def __init__(self, objects: Iterable[Any], calls: int) -> None:
+        self._objects, self._calls = objects, calls
+
+    def __contains__(self, line: bytes) -> bool:
+        functions = (x for x in self._objects if type(x) is FunctionType and is_users_function(x))
+        codes = (code for each in functions for code in nested_codes(each.__code__))
+        texts = (x for code in codes for x in code.co_consts if type(x) in (str, bytes))
+        spellings = line.strip(), os.fsdecode(line.strip())
+        return self._calls <= 1 or any(
+            each.strip() == spellings[type(each) is str] for each in texts
+        )
+
+
+def only_counts(path: str | bytes | os.PathLike[str], start: int, lines: CountLines) -> bool:
+    """Whether all that a file has gained since `start` is one line or character, repeated."""
+    with open(path, "rb") as file:
+        file.seek(start)
+        line = file.readline(_MAX_LINE)
+        unit = line if line.endswith(b"\n") else line[:1]
+        file.seek(start)
+        while block := file.read(len(unit) * (_BLOCK // max(len(unit), 1))):
+            if block != unit * (len(block) // len(unit)):
+                return False
+        return not unit or file.tell() - start > len(unit) or unit in lines

@@ -1,0 +1,345 @@
+"""Turns what a watch saw into inputs, without noise."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from .. import _outside
+from . import credentials, digests, inputs, limits, outputs, packages, random_state
+from .count_files import CountLines
+from .digests import NO_STAMP, digest
+from .inputs import Ignored, Inputs, working_folder
+from .path_kinds import HUB_FOLDER, PathKind, PathSorter
+from .watch import Listing, Start, Watch, Write, database_log_stamp
+
+_Item = TypeVar("_Item")
+
+
+@dataclasses.dataclass
+class Findings:
+    """What one process found. Workers send theirs to the parent, which calls `combine`."""
+
+    inputs: Inputs = dataclasses.field(default_factory=dict)
+    #: Names of the inputs that were read into a place where no fingerprint looks.
+    kept: set[bytes] = dataclasses.field(default_factory=set)
+    #: Inputs to leave out if another worker wrote them.
+    unsure: list[bytes] = dataclasses.field(default_factory=list)
+    # These wait for the parent, which knows what all workers wrote and how the environment was.
+    written: set[bytes] = dataclasses.field(default_factory=set)
+    #: What it wrote and may have left, as `outputs.py` takes them.
+    left: dict[bytes, int] = dataclasses.field(default_factory=dict)
+    #: The files that it read and that look like secrets.
+    secrets: set[bytes] = dataclasses.field(default_factory=set)
+    listings: dict[bytes, Listing] = dataclasses.field(default_factory=dict)
+    variables: set[bytes] = dataclasses.field(default_factory=set)
+    lists_variables: bool = False
+    #: The global random generators that it drew from.
+    drawn: set[str] = dataclasses.field(default_factory=set)
+    too_large: list[bytes] = dataclasses.field(default_factory=list)
+    fault: str | None = None
+
+
+def _is_within(real: bytes, paths: set[bytes]) -> bool:
+    """Whether a real path, or a folder above it, is among `paths`."""
+    while real and paths:
+        if real in paths:
+            return True
+        real = real.rpartition(b"/")[0]
+    return False
+
+
+def _hub_refs(places: PathSorter, paths: Iterable[bytes]) -> list[bytes]:
+    """The files that say which snapshot a branch means. A first download only writes them."""
+    folders = (HUB_FOLDER.match(places.real(path)) for path in paths)
+    refs = []
+    for repository, commit in {(f[1], f[3]) for f in folders if f and f[2] == b"snapshots"}:
+        found = digests.file_digests(inputs.matches_of(os.path.join(repository, b"refs")))
+        refs += [path for path, value in found.items() if value == digest(commit)]
+    return refs
+
+
+class _Settler:
+    def __init__(self, watch: Watch) -> None:
+        self.watch, self.places = watch, watch.places
+        self.found = Findings(lists_variables=watch.lists_variables)
+        self.prefix = b"" if working_folder() == watch.start.folder else watch.start.folder
+        watch.bulk.finish(watch.reads, watch.probes)
+        # Another thread may still be in the hook, so each table is copied in one step.
+        self.reads, self.probes = self._here(watch.reads), self._here(watch.probes)
+
+    def _here(self, table: dict[bytes, _Item]) -> dict[bytes, _Item]:
+        """The run may have ended in another folder than it began in."""
+        table = table.copy()
+        if not self.prefix:
+            return table
+        return {os.path.join(self.prefix, path): item for path, item in table.items()}
+
+    def _find_updated(self) -> dict[bytes, bool]:
+        """Of the files that were opened for update, return those that changed, and whether each
+        was there before."""
+        changed, updated = {}, self._here(self.watch.updated)
+        for path, before in updated.items():
+            path_type, stamp, _ = _outside.stamp(path)
+            if before is None and path_type == _outside.PATH_MISSING:
+                self.probes.setdefault(path, path_type)
+            elif stamp != before and (before is None or path_type != _outside.PATH_FOLDER):
+                changed[path] = before is not None
+        for path, before in self._here(self.watch.databases).items():
+            now = database_log_stamp(path)
+            if before is not None and now is None and path in self.reads:
+                # Closing it moved another writer's changes from the log into the database.
+                self.reads[path] = _outside.stamp(path)[1]
+                changed.pop(path, None)
+            elif path in updated and now != before:
+                changed[path] = updated[path] is not None
+        return changed
+
+    def _was_read_first(self, path: bytes, first: Write) -> bool:
+        """Whether the run read what a file held before the run wrote to it."""
+        if first.stamp is None or not digests.size_in(first.stamp):
+            return False
+        if inputs.FILE + path in self.watch.bulk.inputs:
+            return True
+        if path not in self.reads or (path in self.watch.updated and not first.keeps_content):
+            return False  # HDF5 opens a file for update before it empties it
+        time = self.watch.bulk.time_of(path)
+        return (
+            first.keeps_content
+            or self.reads[path] == first.stamp
+            or (time or first.time) < first.time
+        )
+
+    def _read_first(self, written: dict[bytes, Write]) -> list[bytes]:
+        """The run may have read a file under another spelling of its path."""
+        old = {self.places.real(path): first for path, first in written.items() if first.stamp}
+        names = {os.path.basename(path) for path in old}
+        read = (*self.reads, *(key[1:] for key in self.watch.bulk.inputs)) if old else ()
+        alike = (path for path in read if path.rpartition(b"/")[2] in names)
+        pairs = ((path, old.get(self.places.real(path))) for path in alike)
+        return [path for path, first in pairs if first and self._was_read_first(path, first)]
+
+    def _find_written(self) -> None:
+        written, left = self._here(self.watch.written), self._here(self.watch.left)
+        for path, given in self._here(self.watch.given).items():
+            path_type, stamp, _ = _outside.stamp(path)
+            if path_type == _outside.PATH_FILE and stamp == given.stamp:
+                self.reads.setdefault(path, stamp)
+            elif path_type == _outside.PATH_FILE:
+                written.setdefault(path, given)
+                left.setdefault(path, outputs.REWRITTEN)
+        edited = self._read_first({path: written[path] for path in written.keys() & left.keys()})
+        for path, was_there in self._find_updated().items():
+            edited += [path] if was_there and path not in written else []
+            left[path] = outputs.REWRITTEN
+        for path, first in written.items():
+            is_old = (
+                first.stamp is not None
+                and digests.change_time_in(first.stamp) < self.watch.start.time
+            )
+            if is_old and path in left and not os.path.lexists(path):
+                left[path] = outputs.REMOVED
+        made = (path for path, size in left.items() if size != outputs.MADE_FOLDER)
+        self.found.written = set(map(self.places.real, (*written, *made)))
+        for path, size in left.items():
+            real = self.places.real(path)
+            self.found.left[real] = min(self.found.left.get(real, size), size)
+        for path in filter(self.watch.counts, edited):  # the next run would read something else
+            if self.places.may_be_output(self.places.real(path)):
+                self.found.inputs[inputs.FILE + path] = digests.unknown()
+                self.reads.pop(path, None)
+
+    def _is_own(self, path: bytes) -> bool:
+        return _is_within(self.places.real(path), self.found.written)
+
+    def _sort_reads(self) -> tuple[dict[bytes, bytes], list[bytes]]:
+        plain, hub, installed = self.reads.copy(), [], set()
+        for path in filter(
+            self.watch.ignored.path, self.reads if self.watch.ignored.has_files else ()
+        ):
+            del plain[path]
+        for path, place in self.places.not_plain(tuple(plain)).items():
+            del plain[path]
+            if place is PathKind.INSTALLED and not path.endswith(b".py"):  # such as spaCy's models
+                installed.add(os.fsdecode(self.places.real(path)))
+            elif place is PathKind.HUB:
+                hub.append(path)
+            elif place is PathKind.SECRET and self._may_be_secret(path):
+                self.found.secrets.add(path)
+            elif place is PathKind.SECRET:
+                plain[path] = self.reads[path]
+        for name in {*filter(None, map(packages.name_of_file, installed)), *self.watch.packages}:
+            self._add(inputs.PACKAGE + os.fsencode(name))
+            self.found.kept.add(os.fsencode(name))
+        return plain, hub
+
+    def _may_be_secret(self, path: bytes) -> bool:
+        is_as_read = _outside.stamp(path)[1] == self.reads[path] and not self._is_own(path)
+        is_small = digests.size_in(self.reads[path]) <= credentials.MAX_SECRET_SIZE
+        return is_as_read and is_small and len(self.found.secrets) < credentials.MAX_SECRET_FILES
+
+    def _add(self, key: bytes) -> None:
+        self.found.inputs[key] = inputs.measure(key) + NO_STAMP
+
+    def _judge_unusual(self, path: bytes, stamp: bytes) -> None:
+        """For a file that changed since it was read, or not long before."""
+        value = self.found.inputs.pop(inputs.FILE + path, None)
+        is_new = digests.change_time_in(stamp) >= self.watch.start.time
+        path_type, stamp_now, _ = _outside.stamp(path)
+        if self._is_own(path):
+            return
+        if value is not None:
+            # A subprocess may have written it for the run.
+            self.found.inputs[(inputs.MADE if is_new else inputs.FILE) + path] = value
+            if digests.size_in(stamp) > limits.MAX_FILE_SIZE:
+                self.found.too_large.append(path)
+        elif stamp_now == stamp:  # it may not be read
+            self.probes.setdefault(path, path_type)
+        elif not (is_new and path_type == _outside.PATH_MISSING):
+            self.found.inputs[inputs.FILE + path] = digests.unknown()
+            self.found.unsure.append(inputs.FILE + path)
+
+    def _settle_files(self) -> None:
+        plain, hub = self._sort_reads()
+        for path in self.places.spellings(self.found.written):
+            self.watch.bulk.inputs.pop(inputs.FILE + path, None)
+        found, started = (
+            inputs.rebased(self.watch.bulk.inputs, self.prefix, b""),
+            self.watch.start.time,
+        )
+        found.update(self.found.inputs)
+        self.found.inputs = found
+        if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
+            for path in unusual:
+                self._judge_unusual(path, plain[path])
+        # A download counts as if it had been there, so that a newer one is noticed.
+        refs = _hub_refs(self.places, hub)
+        for path, value in digests.file_values(hub + refs).items():
+            found[inputs.FILE + path] = value
+        if not self.watch.kept.isdisjoint(hub):
+            self.found.kept.update(refs)
+        for path in self._here(self.watch.databases):
+            if inputs.FILE + path in found:
+                self._add(inputs.DATABASE_LOG + path)
+
+    def _is_plain(self, path: bytes) -> bool:
+        return self.places.of(path) in (
+            PathKind.PLAIN,
+            PathKind.SECRET,
+        ) and not self.watch.ignored.path(path)
+
+    def settle(self) -> Findings:
+        found, watch = self.found, self.watch
+        found.drawn = set(random_state.moved_since(watch.positions))
+        self._find_written()
+        self._settle_files()
+        for path, path_type in self.probes.items():
+            if path_type == _outside.PATH_FILE and inputs.FILE + path in found.inputs:
+                continue
+            if self._is_plain(path) and self.places.folder(path + b"/")[0] is PathKind.PLAIN:
+                found.inputs[inputs.PROBE + path] = digests.of_probe(path_type)
+                found.unsure.append(inputs.PROBE + path)
+        for path, target in self._here(watch.links).items():
+            if self._is_plain(path):
+                found.inputs[inputs.LINK + path] = digest(target) + NO_STAMP
+                found.unsure.append(inputs.LINK + path)
+        for name, value in watch.lookups.items():
+            found.inputs[inputs.LOOKUP + name] = value + NO_STAMP
+        found.listings = self._here(watch.listings)
+        variables = watch.variables.copy()
+        found.variables = variables.keys() - watch.own_variables
+        found.kept.update(self._here(dict.fromkeys(watch.kept.copy())))
+        found.kept.update(name for name, is_kept in variables.items() if is_kept)
+        found.inputs.update(watch.ignored.inputs())
+        if len(found.inputs) > limits.MAX_PATHS:
+            watch.fault = watch.fault or limits.too_many_paths()
+        return found
+
+
+def settle(watch: Watch) -> Findings:
+    """Call this once the watch is off."""
+    try:
+        found = _Settler(watch).settle()
+    except Exception as error:
+        watch.fail(error)
+    if watch.fault is None:
+        return found
+    return Findings({inputs.INCOMPLETE: digests.unknown()}, watch.kept.copy(), fault=watch.fault)
+
+
+def _of_variables(all_found: list[Findings], environment: Mapping[str, str], salt: bytes) -> Inputs:
+    names = set(map(os.fsdecode, set().union(*(found.variables for found in all_found))))
+    result = {}
+    if any(found.lists_variables for found in all_found):
+        names = {name for name in names if not credentials.is_session_variable(name)}
+        result[inputs.VARIABLE_NAMES] = inputs.digest_of_variable_names(environment) + NO_STAMP
+    for name in sorted(names):
+        if not credentials.is_credential(name):
+            salted = os.fsencode(name) + salt * credentials.is_secret(name, environment.get(name))
+            result[inputs.VARIABLE + salted] = (
+                inputs.digest_of_variable(salted, environment) + NO_STAMP
+            )
+    return result
+
+
+def _of_listings(
+    found: Findings, places: PathSorter, written: set[bytes], ignored: Ignored
+) -> Inputs:
+    result = {}
+    by_folder: dict[bytes, set[bytes]] = {}
+    for path in written if found.listings else ():
+        folder, _, name = path.rpartition(b"/")
+        by_folder.setdefault(folder + b"/", set()).add(name)
+    for path, listing in found.listings.items():
+        real = places.folder(path)[1]
+        if not _is_within(real.rstrip(b"/"), written):
+            own = by_folder.get(real, set())
+            staying = sorted(name for name in own if os.path.lexists(real + name))
+            value = inputs.digest_of_listing(path, set(listing.names) - own, ignored)
+            key = b"\0".join([inputs.FOLDER + path, *staying])
+            result[key] = value + (listing.stamp or NO_STAMP)
+    return result
+
+
+def combine(
+    all_found: list[Findings],
+    start: Start,
+    environment: Mapping[str, str],
+    own_files: Iterable[str],
+    marks: CountLines,
+) -> Inputs:
+    """Return the inputs of a whole run, which began with `environment`."""
+    places, ignored = PathSorter(start.folder, own_files), Ignored()
+    written = set().union(*(found.written for found in all_found))
+    salt = b"\0" + digest(start.folder).hex().encode()
+    result = _of_variables(all_found, environment, salt)
+    for path in set().union(*(found.secrets for found in all_found)):
+        result[inputs.SECRET + path + salt] = inputs.measure(inputs.SECRET + path + salt) + NO_STAMP
+    for found in all_found:
+        inputs.merge(result, _of_listings(found, places, written, ignored))
+    for found in all_found:
+        inputs.merge(result, found.inputs)
+    for key in (key for found in all_found for key in found.unsure):
+        if _is_within(places.real(key[1:]), written):
+            result.pop(key, None)
+    left: dict[bytes, int] = {}
+    for path, size in (item for found in all_found for item in found.left.items()):
+        left[path] = min(left.get(path, size), size)
+    result.update(outputs.as_inputs(left, places, ignored, marks))
+    for key in list(filter(ignored, result)) if ignored.has_any else ():
+        del result[key]
+    result.update(ignored.inputs())
+    return result
+
+
+def kept_keys(found: Findings, result: Inputs) -> list[bytes]:
+    """Return those of a run's inputs that outlive it in this process, unseen by any fingerprint."""
+    if found.fault and found.kept:
+        return [inputs.INCOMPLETE]
+    is_named = {inputs.FOLDER, inputs.SECRET, inputs.VARIABLE}.__contains__
+    longer = (key for key in result if b"\0" in key and is_named(key[:1])) if found.kept else ()
+    keys = (bytes([kind]) + name for name in found.kept for kind in inputs.NAMED_KINDS)
+    return [
+        *(key for key in keys if key in result and key[:1] != inputs.OUTPUT),
+        *(key for key in longer if inputs.name_in(key) in found.kept),
+    ]

@@ -1,0 +1,149 @@
+"""Says what a frame on the stack means for a read beneath it. The hook asks once for each code
+object. `_outside.pyi` describes the roles."""
+
+import dis
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from .. import _outside
+from .._fingerprint.origins import Origin, file_origin
+from .path_kinds import PathKind, PathSorter
+
+# Each pattern matches the whole of "module:function".
+# The standard library's own files, logs, locks, compilers, credentials and the caches themselves.
+_NOISE = re.compile(
+    r"(inspect|traceback|logging|loguru\._file_sink|ssl|netrc|mimetypes|platform"
+    r"|sysconfig|gettext|zoneinfo|ctypes\.util|importlib[._]metadata|filelock|psutil|threadpoolctl"
+    r"|multiprocess(ing)?\.(?!pool|dummy|process|popen_fork:|context|forkserver:(main|_serve_one)"
+    r"|spawn:(spawn)?_main)\w+"
+    r"|triton|numba|coverage|debugpy|_?pydev\w*|google\.auth"
+    r"|torch\.(_inductor|_logging|_functorch\._aot_autograd\.autograd_cache|utils\.cpp_extension)"
+    r"|torch\._dynamo\.(?!eval_frame|external_utils)\w+"
+    r"|huggingface_hub\.utils\._(auth|runtime|telemetry|detect_agent)|botocore\.(credentials|config\w*)"
+    r"|joblib\.(_store_backends|func_inspect|disk|backports|_memmapping_reducer)"
+    r"|compiled_pickle\.(_fingerprint(?!\.libraries\.handles)|_kernels|_replay))(\.[\w.]+)?:.*"
+    r"|(importlib\._bootstrap\w*|_frozen_importlib\w*|zipimport):(?!get_data$).*"
+    r"|(_py_)?warnings:_?(show|format)\w*|linecache:(checkcache|lazycache)"
+    r"|tempfile:(_get_default_tempdir|_candidate_tempdir_list|_rmtree|cleanup|close|__del__)"
+    r"|posixpath:ismount|os:makedirs|pathlib[\w.]*:mkdir"
+    r"|shutil:(rmtree|_rmtree\w*|which)"
+    r"|datasets\.arrow_dataset:(map|load_processed_shard_from_cache)"
+    r"|datasets\.builder:(__init__|download_and_prepare|_build_cache_dir)"
+)
+_THIN = re.compile(
+    r"(os|(_collections_|collections\.)abc|compiled_pickle\._inputs\.hooks):.*"
+    r"|posixpath:expandvars|genericpath:get(size|[amc]time)|pathlib[\w.]*:l?stat"
+)
+_RESOLVER = re.compile(r"posixpath:realpath|pathlib[\w.]*:resolve")
+_LOADER = re.compile(r".*:_?from_pretrained|datasets\.data_files:_get_single_origin_metadata")
+_BOUNDARY = re.compile(
+    r"compiled_pickle\.(_caches|_inputs)[\w.]*:.*"
+    r"|datasets\.arrow_dataset:_map_single|datasets\.builder:_prepare_split_single"
+)
+#: These call the user's code, or read files for it, and keep nothing of what is read.
+_NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fsspec", "pandas"}
+#: These read the variables that the user's settings name.
+_SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
+_ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
+
+
+def _values_near(frame: FrameType) -> Iterator[object]:
+    """Yield the globals of the frame's module, and the attributes of its classes."""
+    for value in list(frame.f_globals.values()):
+        yield value
+        if issubclass(type(value), type):
+            for member in list(vars(value).values()):
+                yield member.__func__ if type(member) in (classmethod, staticmethod) else member
+
+
+def _is_memoised(frame: FrameType) -> bool:
+    """`functools.lru_cache` is written in C, and so has no frame of its own."""
+    return any(
+        getattr(vars(value).get("__wrapped__"), "__code__", None) is frame.f_code
+        for value in _values_near(frame)
+        if type(value) is functools._lru_cache_wrapper
+    )
+
+
+def _lasting_receiver(frame: FrameType) -> str | None:
+    """The name of a method's first argument, if that is a class, or a global of some caller."""
+    code = frame.f_code
+    if not code.co_argcount or code.co_varnames[0] not in ("self", "cls"):
+        return None
+    receiver = frame.f_locals.get(code.co_varnames[0])
+    caller: FrameType | None = frame
+    while caller and file_origin(caller.f_code.co_filename) > Origin.USER:
+        if issubclass(type(receiver), type) or any(receiver is v for v in _values_near(caller)):
+            return code.co_varnames[0]
+        caller = caller.f_back
+    return None
+
+
+def _targets(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Yield the variable that each assignment or insertion starts from, with how it is loaded."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for index, each in enumerate(instructions):
+        is_adding = each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _ADDING_METHODS
+        if each.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            yield each.opname, each.argval
+        elif is_adding or each.opname in ("STORE_ATTR", "STORE_SUBSCR"):
+            # Go back over the subscript, if there is one, and then over the object.
+            wanted = 2 if each.opname == "STORE_SUBSCR" else 1
+            while wanted > 0 and index > 0:
+                index -= 1
+                first = instructions[index]
+                wanted -= dis.stack_effect(first.opcode, first.arg, jump=False)
+            # Since Python 3.13, one instruction can load two variables.
+            names = first.argval if isinstance(first.argval, tuple) else (first.argval,)
+            yield first.opname, names[-1 if wanted and names else 0] if names else ""
+
+
+def _stores_beyond_call(frame: FrameType) -> bool:
+    """Whether the code assigns to, or into, what outlives its call."""
+    code = frame.f_code
+    enclosing = () if code.co_name.startswith("<") else code.co_freevars
+    for how, name in _targets(code):
+        if how.endswith("_GLOBAL") or (how.endswith("_DEREF") and name in enclosing):
+            return True
+        if name in ("self", "cls") and name == _lasting_receiver(frame):
+            return True
+    return False
+
+
+def _library_role(frame: FrameType, package: str) -> int:
+    if package not in _NEVER_KEEPERS and (_is_memoised(frame) or _stores_beyond_call(frame)):
+        return _outside.LIBRARY | _outside.KEEPER
+    return _outside.LIBRARY
+
+
+def role_of(frame: FrameType) -> int:
+    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+    is_generated = code.co_filename.startswith("<") and not code.co_filename.startswith("<frozen ")
+    if is_generated and module not in sys.modules:  # whoever calls `exec` answers for it
+        return _outside.THIN
+    # What a module reads as it is imported stays for as long as the process does.
+    role = _outside.KEEPER if code.co_name == "<module>" else 0
+    is_noise = (
+        PathSorter(b"/").folder(os.fsencode(os.path.dirname(code.co_filename)))[0] is PathKind.NOISE
+    )
+    if file_origin(code.co_filename) <= Origin.USER:
+        # Inductor's generated modules lie outside the installed packages.
+        return role | (_outside.LIBRARY if is_noise else _outside.USER)
+    name = f"{module}:{code.co_name}"
+    if _THIN.fullmatch(name) or name == "compiled_pickle._patching:patched":
+        return _outside.NOISE if _NOISE.fullmatch(name) else _outside.THIN
+    if _BOUNDARY.fullmatch(name):
+        return _outside.BOUNDARY
+    if _NOISE.fullmatch(name):
+        return role | _outside.NOISE
+    if module == "linecache":
+        return _outside.LIBRARY | _outside.KEEPER
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
+    loader = _outside.LOADER if _LOADER.fullmatch(name) else 0
+    role |= _outside.SETTINGS if module.partition(".")[0] in _SETTINGS_READERS else 0
+    return role | loader | _library_role(frame, module.partition(".")[0])

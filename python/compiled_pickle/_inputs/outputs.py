@@ -1,0 +1,45 @@
+"""The files that a run wrote and left. A hit stands only while they are as it left them."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+
+from .. import _outside
+from . import count_files, digests, inputs
+from .count_files import CountLines
+from .inputs import Ignored, Inputs
+from .path_kinds import PathSorter
+
+#: In place of the size that a file had before the run, if it was not only appended to.
+REWRITTEN, MADE_FOLDER, REMOVED = -1, -2, -3
+
+
+def _files_in(folder: bytes) -> Iterator[bytes]:
+    for parent, _, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in names)
+
+
+def _is_count(path: bytes, size: int, marks: CountLines) -> bool:
+    with contextlib.suppress(OSError):
+        return size >= 0 and os.path.isfile(path) and count_files.only_counts(path, size, marks)
+    return False
+
+
+def as_inputs(
+    left: Mapping[bytes, int], places: PathSorter, ignored: Ignored, marks: CountLines
+) -> Inputs:
+    """`left` has the real paths that the run wrote to."""
+    found, files = {}, list[bytes]()
+    for path, size in left.items():
+        if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size, marks):
+            continue
+        path_type = _outside.stamp(path)[0]
+        if path_type == _outside.PATH_FOLDER or (path_type, size) == (
+            _outside.PATH_MISSING,
+            REMOVED,
+        ):
+            found[inputs.PROBE + places.relative(path)] = digests.of_probe(path_type)
+        is_moved_here = path_type == _outside.PATH_FOLDER and size != MADE_FOLDER
+        files += filter(places.may_be_output, _files_in(path)) if is_moved_here else [path]
+    values = digests.file_values(files).items()
+    return found | {inputs.OUTPUT + places.relative(path): value for path, value in values}

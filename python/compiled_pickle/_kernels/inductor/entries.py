@@ -1,0 +1,150 @@
+"""Collects and supplies the entries of Inductor's and AOTAutograd's graph caches.
+
+Loaded entries are served from memory, and never written to those caches. An entry's C++ source
+assumes the vector width of the host that generated it, and its key does not say so. A later process
+that found it on disk, without its libraries, would build it for another width.
+"""
+
+import itertools
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ... import _patching
+from . import notes, opaque, triton_kernels
+from .outlines import shape_guards
+
+# The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
+_KINDS = _INDUCTOR, _AUTOGRAD, _AUTOTUNE = "inductor", "aot_autograd", "autotune"
+
+#: The contents of the loaded entries, by kind and key.
+_served: dict[tuple[str, str], list[bytes]] = {}
+
+
+def serve(artifacts: Iterable[tuple[str, str, bytes]]) -> None:
+    from torch._inductor.runtime.autotune_cache import AutotuneCacheArtifact
+
+    for kind, key, content in artifacts:
+        if kind == _AUTOTUNE:
+            AutotuneCacheArtifact(key, content).populate_cache()
+        elif kind == triton_kernels.TUNING:
+            triton_kernels.serve_tuning(key, content)
+        else:
+            _served.setdefault((kind, key), []).append(content)
+
+
+def _opened(content: bytes) -> Any:
+    entry = pickle.loads(content)
+    if set(getattr(entry, "device_types", ())) == {"cpu"}:
+        entry.extern_libs_key = None  # a GPU host notes its libdevice even in these, 2.13 and later
+    return entry
+
+
+def _served_first(kind: str, key: str, on_disk: Iterator[Any]) -> Iterator[Any]:
+    loaded = [(_opened(content), content, True) for content in _served.get((kind, key), ())]
+    return itertools.chain(loaded, on_disk) if loaded else on_disk
+
+
+def inductor_candidates(
+    find: Callable[..., Any],
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    return _served_first(_INDUCTOR, key, find(cls, local, remote_cache, key, *args, **kwargs))
+
+
+def autograd_candidates(
+    find: Callable[..., Any],
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    return _served_first(_AUTOGRAD, key, find(cls, local, remote_cache, key, *args, **kwargs))
+
+
+def serve_on(device: Any, graph: notes.Graph) -> None:
+    """Let a loaded graph's Triton binaries serve that device, whichever one it was built on."""
+    contents = (content for kind, _, content in graph.artifacts if kind == _INDUCTOR)
+    triton_kernels.emit_binaries(contents, device.index or 0)
+
+
+def keys(graph: notes.Graph) -> set[str]:
+    return {key for kind, key, _ in graph.artifacts if kind in (_INDUCTOR, _AUTOGRAD)}
+
+
+def has_autograd_entry(graph: notes.Graph) -> bool:
+    """Such an entry holds the backward graph too, if there is one."""
+    return any(kind == _AUTOGRAD for kind, _, _ in graph.artifacts)
+
+
+def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
+    """Two builds of a graph have equal identities, although their entries also hold timings."""
+    graphs = (artifact for artifact in artifacts if artifact[0] in (_INDUCTOR, _AUTOGRAD))
+    return frozenset((key, shape_guards(content)) for _, key, content in graphs)
+
+
+def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[Exception]) -> None:
+    """Where a loaded entry could be stale, make torch do that step again on the present code."""
+    if (kind, key) not in _served:
+        return
+    if opaque.reaches_other_code(graph, inputs) or opaque.addresses_storage(graph):
+        raise _patching.Intended from bypass("the loaded entry could be stale")
+
+
+def checked_inductor_key(
+    key_of: Callable[..., Any], /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from torch._inductor.codecache import BypassFxGraphCache
+
+    found = key_of(gm, example_inputs, *args, **kwargs)
+    _bypass_if_stale(_INDUCTOR, found[0], gm, example_inputs, BypassFxGraphCache)
+    return found
+
+
+def checked_autograd_key(
+    key_of: Callable[..., Any], /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
+
+    found = key_of(mod, example_inputs, *args, **kwargs)
+    _bypass_if_stale(_AUTOGRAD, found[0], mod, example_inputs, BypassAOTAutogradCache)
+    return found
+
+
+def note_artifact(
+    record: Callable[..., Any],
+    /,
+    cls: type,
+    artifact_type: str,
+    key: str,
+    content: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    from torch.compiler._cache import CacheArtifactFactory
+
+    result = record(cls, artifact_type, key, content, *args, **kwargs)
+    if artifact_type in _KINDS and (note := notes.current()):
+        artifact = CacheArtifactFactory.encode_create(artifact_type, key, content)
+        note.graph.artifacts.add((artifact_type, key, artifact.content))
+    return result
+
+
+def reduce_memory_format(
+    reduce: Callable[..., Any], /, self: Any, obj: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
+    first among those that have imported torch, so it differs with the order of imports."""
+    if type(obj) is sys.modules["torch"].memory_format:
+        return str, (str(obj),)
+    return reduce(self, obj, *args, **kwargs)

@@ -1,0 +1,215 @@
+"""Picks the stored frame whose guards hold for a call."""
+
+import functools
+import logging
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from .. import _patching
+from .._core import Record
+from .._kernels import folders
+from .._kernels.store import kernels_of
+from .._pickling import lazy
+from . import FEATURE, NOT_STORED, code, compiled_frames, entry, log, runtime
+from .frames import Installed, LoadedFrame
+from .payload import Frame
+from .runtime import get_callback, hide_from_dynamo
+
+Match = tuple[LoadedFrame, Installed]
+
+
+def _inline(fn: Any) -> Any:
+    """The shape of the frame that torch.compile puts around what Dynamo would otherwise skip."""
+    return lambda *args, **kwargs: fn(*args, **kwargs)
+
+
+_INLINE = _inline(None).__code__
+
+
+@hide_from_dynamo
+def _call(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
+class _Versions:
+    """The stored frames of one code object, the latest first."""
+
+    def __init__(self, own: CodeType, stored: list[Frame]) -> None:
+        self.own, self.stored = own, stored
+        self.names = (*code.parameters(own), *own.co_freevars)
+        self.binder = code.binder(own) if stored else own
+        self.loaded: list[LoadedFrame] = []
+        self.faults: list[str] = []
+        self.waiting = [frame for frame in stored if not frame.refusal]
+
+
+class Replay:
+    """The frames that were loaded for one record."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        #: Whether each came from this kind of host. The others stay in their own payloads.
+        self.frames: dict[Frame, bool] = {}
+        self._versions: dict[int, _Versions] = {}  # by the id of their code
+        self._said: set[str] = set()
+        self._scope: dict[str, Any] = {}  # the globals of the frames that need none
+        self.add((), is_own=True)
+
+    def add(self, frames: Iterable[Frame], *, is_own: bool) -> None:
+        for frame in frames:
+            self.frames[frame] = self.frames.pop(frame, False) or is_own
+        self._versions = {}
+        arguments = compiled_frames.arguments_of(self.record)
+        is_on = _patching.is_on(FEATURE) and not runtime.is_switched_off()
+        self._usable = [f for f in reversed(self.frames) if is_on and f.arguments == arguments]
+        self._has_inline = any(frame.code == compiled_frames.INLINE for frame in self._usable)
+        self._eager = {digest for frame in self._usable for digest in frame.eager_resumes}
+        resumes = {digest for frame in self._usable for digest in frame.resumes}
+        # Only Dynamo can step in when a function is called in the midst of a graph break.
+        self._breaks_need_dynamo = len({frame.code for frame in self._usable} - resumes) > 1
+
+    def say(self, name: str, reason: str) -> None:
+        if (message := f"tracing {name}: {reason}") not in self._said and len(self._said) < 1000:
+            self._said.add(message)
+            log.info("%s", message)
+
+    def versions(self, own: CodeType, *, is_inline: bool = False) -> _Versions:
+        if (found := self._versions.get(id(own))) is None:
+            digest = compiled_frames.INLINE if is_inline else compiled_frames.digest(own)
+            stored = [frame for frame in self._usable if frame.code == digest]
+            found = self._versions[id(own)] = _Versions(own, stored)
+        return found
+
+    def _library(self, key: str) -> Path | None:
+        for graph in kernels_of(self.record).loaded:
+            for own, library in graph.libraries:
+                if own == key:
+                    return folders.unpack_library(folders.private_folder(), library)
+        return None
+
+    def matching(self, versions: _Versions, roots: tuple[Any, ...]) -> Match | None:
+        """Return a frame whose guards hold, installed in the globals that are the first root."""
+        has_more = bool(versions.waiting)
+        for frame in versions.loaded:
+            if isinstance(found := frame.check(roots), tuple):
+                ready = frame.installed
+                if ready is None or ready.scope is not roots[0] or ready.found != found:
+                    ready = self._install(versions, frame, roots[0], found)
+                if ready is not None:
+                    return frame, ready
+        if not has_more:
+            return None
+        self._load_next(versions)
+        return self.matching(versions, roots)
+
+    def _load_next(self, versions: _Versions) -> None:
+        """It stays waiting until it is loaded, so that another thread does not miss it."""
+        for stored in versions.waiting[:1]:
+            try:
+                versions.loaded.append(LoadedFrame(stored, versions.own))
+            except Exception as error:
+                versions.faults.append(f"a stored frame cannot be read ({error!r})")
+            versions.waiting = [each for each in versions.waiting if each is not stored]
+
+    def _install(
+        self, versions: _Versions, frame: LoadedFrame, scope: dict[str, Any], found: tuple[Any, ...]
+    ) -> Installed | None:
+        resume = functools.partial(_resume_global, weakref.ref(self))
+        try:
+            return frame.install(scope, found, self._library, resume)
+        except Exception as error:
+            versions.loaded = [each for each in versions.loaded if each is not frame]
+            versions.faults.append(f"a stored frame cannot be linked: {error}")
+            return None
+
+    def reasons(self, versions: _Versions, roots: tuple[Any, ...]) -> list[str]:
+        """Say why no frame serves a call, first for the frame whose guards held the longest."""
+        checked = ((frame.check(roots), frame) for frame in versions.loaded)
+        failed = [(step, frame) for step, frame in checked if isinstance(step, int)]
+        failed.sort(key=lambda each: -each[0])
+        return [
+            *(f"a guard failed: {frame.why_not(roots, step)}" for step, frame in failed),
+            *(f"a frame was not stored, as {f.refusal}" for f in versions.stored if f.refusal),
+            *versions.faults,
+        ] or [NOT_STORED]
+
+    def explain(self, versions: _Versions, roots: tuple[Any, ...]) -> None:
+        if log.isEnabledFor(logging.INFO):
+            name = getattr(versions.own, "co_qualname", versions.own.co_name)
+            for reason in self.reasons(versions, roots):
+                self.say(versions.stored[0].name if versions.stored else name, reason)
+
+    def _bound(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        versions = self.versions(function.__code__, is_inline=function.__code__ is _INLINE)
+        if not versions.stored:
+            return None if self._has_inline else self.explain(versions, ())
+        scope, closure = function.__globals__, function.__closure__
+        bind = FunctionType(versions.binder, scope, None, function.__defaults__)
+        bind.__kwdefaults__ = function.__kwdefaults__
+        try:
+            values = bind(*args, **kwargs)
+            free = [cell.cell_contents for cell in closure] if closure else ()
+        except (TypeError, ValueError):
+            return None  # the call itself will say what is wrong
+        roots = (scope, *values, *free)
+        if (match := self.matching(versions, roots)) is None:
+            return self.explain(versions, roots)
+        stored = match[0].stored
+        if stored.breaks_in_callee or (stored.resumes and self._breaks_need_dynamo):
+            log.debug("%s needs Dynamo to be imported, for a graph break", stored.name)
+            return None
+        return FunctionType(match[1].flat, scope, None, None, closure), values
+
+    @hide_from_dynamo
+    def find(self, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return a function and its arguments that do the work of this call, or None."""
+        if get_callback() is not None:
+            return None  # Dynamo is at work, and `_replay/serving.py` offers it the frames
+        if obstacle := runtime.obstacle():
+            return self.say(type(original).__name__, obstacle)
+        found, first = None, entry.first_function(original)
+        if type(first) is MethodType and type(first.__func__) is FunctionType:
+            found = self._bound(first.__func__, (first.__self__, *args), kwargs)
+        elif type(first) is FunctionType:
+            found = self._bound(first, args, kwargs)
+        if found is None and self._has_inline:
+            inline = FunctionType(_INLINE, self._scope, None, None, (CellType(original),))
+            return self._bound(inline, args, kwargs)
+        return found
+
+    @hide_from_dynamo
+    def resume(self, function: Any, digest: str, args: tuple[Any, ...]) -> Any:
+        """Run the code that follows a graph break."""
+        if get_callback() is not None or digest in self._eager:
+            return function(*args)
+        if (found := self.find(function, args, {})) is not None:
+            return found[0](*found[1])
+        return (self._compiled_call or _call)(function, *args)
+
+    @functools.cached_property
+    def _compiled_call(self) -> Callable[..., Any] | None:
+        return lazy.compiler()(self.record, _call)
+
+
+def _resume_global(
+    replay: "weakref.ref[Replay]", resumed: CodeType, digest: str, scope: dict[str, Any]
+) -> Any:
+    """Return what Dynamo's bytecode calls to resume. If the code has free variables, that is a
+    function which takes their cells."""
+    compiled_frames.aliases[resumed] = digest
+
+    @hide_from_dynamo
+    def with_closure(closure: tuple[CellType, ...] | None) -> Any:
+        function = FunctionType(resumed, scope, None, None, closure)
+        return functools.partial(_resume, replay, function, digest)
+
+    return with_closure if resumed.co_freevars else with_closure(None)
+
+
+@hide_from_dynamo
+def _resume(replay: "weakref.ref[Replay]", function: Any, digest: str, *args: Any) -> Any:
+    owner = replay()
+    return function(*args) if owner is None else owner.resume(function, digest, args)

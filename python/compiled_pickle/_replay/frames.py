@@ -1,0 +1,95 @@
+"""A stored frame, made ready to be checked and run."""
+
+import io
+import itertools
+import pickle
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType
+from typing import Any, NamedTuple
+
+from .. import _core
+from . import code, reasons, runtime
+from .linking import Link, Linker
+from .payload import Frame
+from .steps import Row
+
+_serials = itertools.count()
+
+
+def _remove(scope: dict[str, Any], names: list[str]) -> None:
+    for name in names:
+        scope.pop(name, None)
+
+
+def runnable(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    calls = ("result", "passes", "known")
+    return tuple(
+        (row[0], row[1], runtime.bound_function(*row[2])) if row[0] in calls else row
+        for row in rows
+    )
+
+
+class Installed(NamedTuple):
+    scope: dict[str, Any]
+    found: tuple[Any, ...]
+    bytecode: CodeType  # takes the arguments of the function that it replaces
+    flat: CodeType  # takes the values of that function's parameters
+
+
+class LoadedFrame:
+    """Its kernels are not loaded until its guards have held once.
+
+    Attributes:
+        check: Takes the roots. If the guards hold, returns a tuple of the objects among the
+            bytecode's constants. Otherwise returns the index of the step that failed.
+    """
+
+    def __init__(self, stored: Frame, own: CodeType) -> None:
+        body = io.BytesIO(stored.body)
+        self._frozen, self._links, self._rows = pickle.load(body)
+        self._backward = pickle.load(body)
+        self.stored, self.names = stored, (*code.parameters(own), *own.co_freevars)
+        # The names are Dynamo's kind, so that fingerprints and picklers leave them out.
+        serial = next(_serials)
+        self._renamed = {name: f"__import_replay{serial}{name}" for name in self._links}
+        self._filename = own.co_filename
+        self.check = _core.Guards(1 + len(self.names), runnable(self._rows)).check
+        self.installed: Installed | None = None  # the latest
+        self._resolved: dict[str, Any] = {}
+
+    def install(
+        self,
+        scope: dict[str, Any],
+        found: tuple[Any, ...],
+        unpack: Callable[[str], Path | None],
+        resume: Callable[..., Any],
+    ) -> "Installed":
+        """Add the globals that its bytecode needs, as Dynamo does, for as long as it lives."""
+        linker = Linker(unpack, self._backward)
+        added = {
+            new: self._resolve(name, scope, linker, resume) for name, new in self._renamed.items()
+        }
+        if not added.keys() <= scope.keys():
+            scope.update(added)
+            weakref.finalize(self, _remove, scope, list(added)).atexit = False
+        bytecode = self._frozen.thaw(self._renamed, found).replace(co_filename=self._filename)
+        self.installed = Installed(scope, found, bytecode, code.all_positional(bytecode))
+        return self.installed
+
+    def _resolve(
+        self, name: str, scope: dict[str, Any], linker: Linker, resume: Callable[..., Any]
+    ) -> Any:
+        link: Link = self._links[name]
+        if link[0] == "resume":
+            return resume(link[1].thaw(self._renamed), link[2], scope)
+        if name not in self._resolved:
+            self._resolved[name] = linker.resolve(link)
+        return self._resolved[name]
+
+    def why_not(self, roots: tuple[Any, ...], step: int) -> str:
+        filled = len(roots) + sum(row[0] in reasons.READS for row in self._rows[:step])
+        rows = (*runnable(self._rows[:step]), ("slots", 0, tuple(range(filled))))
+        values = _core.Guards(len(roots), rows).check(roots)
+        return reasons.of_step(self._rows, step, self.names, lambda slot: values[slot])  # type: ignore[index]

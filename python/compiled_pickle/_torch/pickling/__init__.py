@@ -1,1 +1,0 @@
-"""The parts of pickling and copying that reach into torch and Dynamo."""
