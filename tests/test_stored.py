@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import sys
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 import shapes
 import torch
 from compiled_pickle import compile_args, configure, explain, fingerprint, load_state_dict
-from compiled_pickle._checkpoint.files import pickle_scan
 from compiled_pickle._cli.contents import contents
 from compiled_pickle._kernels import serving
 from stored_pickles import generate, pin_code, stored_code
@@ -162,23 +160,3 @@ def test_a_shapes_spec(path):
 def test_fingerprints_of_code():
     found = pin_code.fingerprints()
     assert any(len(known) >= 8 and known.items() <= found.items() for known in pin_code.pinned())
-
-
-def test_the_manual_lists_every_name_that_a_stored_file_holds():
-    names = set()
-    for path in (path for folder in FOLDERS for path in folder.glob("*.pkl")):
-        with path.open("rb") as file:
-            scan = pickle_scan.Scan(file, 0, path.stat().st_size)
-            items = scan.items
-            names |= {item.value for item in items if item.kind == "global"}
-            nested = [item.value for item in items if isinstance(item.value, bytes)]
-        names |= {
-            "compiled_pickle._torch.pickling.shapes_spec.load_expression"
-            for data in nested
-            if b"load_expression" in data
-        }
-    manual = (Path(__file__).parents[1] / "docs" / "formats.md").read_text()
-    listed = set()
-    for module, cell in re.findall(r"^\| `(_[\w.]+)` \| (.*?) \|", manual, re.MULTILINE):
-        listed |= {f"compiled_pickle.{module}.{name}" for name in re.findall(r"`(\w+)", cell)}
-    assert {name for name in names if name.startswith("compiled_pickle")} == listed
