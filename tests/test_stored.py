@@ -85,25 +85,10 @@ def test_fingerprints_and_manifests(path):
     assert explain(path.with_name("known.manifest"), values) == ["dict['tensor']: values differ"]
 
 
-def test_public_functions_stay_where_pickles_and_fingerprints_name_them():
-    homes = {
-        "_caches.outside.declarations": ["depends_on"],
-        "_caches.rows.marks": ["rowwise"],
-        "_checkpoint.in_place": ["in_place"],
-        "_checkpoint.state_dicts": ["load_state_dict", "state_dict"],
-        "_compiled": ["compile_args", "is_compiled", "unwrap"],
-        "_configure": ["configure"],
-        "_core": ["FingerprintError"],
-        "_fingerprint.digests": ["fingerprint"],
-        "_fingerprint.explain": ["explain"],
-        "_fingerprint.plans": ["register"],
-        "_kernels.files": ["load_kernels", "save_kernels"],
-        "_kernels.keeping": ["keep_kernels"],
-        "_stable_pickler": ["dumps"],
-    }
-    assert {
-        name: getattr(compiled_pickle, name).__module__ for name in compiled_pickle.__all__
-    } == {name: f"compiled_pickle.{home}" for home, names in homes.items() for name in names}
+def test_a_pickle_names_a_public_function_by_its_public_name():
+    for name in set(compiled_pickle.__all__) - {"FingerprintError"}:
+        pickled = pickle.dumps(getattr(compiled_pickle, name), protocol=0)
+        assert pickled.startswith(f"ccompiled_pickle\n{name}\n".encode())
 
 
 @stored("kernels.pkl")

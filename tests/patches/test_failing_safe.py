@@ -17,7 +17,7 @@ IS_RECENT = shapes.TORCH >= (2, 13)
 def test_only_the_feature_that_does_not_fit_turns_off(fork_program):
     expected = {
         "a_target_is_gone": (["tensor_marks"], "_get_obj_state is missing"),
-        "dynamo_is_rearranged": ([], "'recognising compiled objects' is off"),
+        "dynamo_is_rearranged": (["recognising compiled objects"], "compiled objects' is off"),
         "features_are_disabled": (["pickle", "kernels"], None),
         "a_disabled_name_is_wrong": ([], "names kernel, but the features are modules, "),
     }
