@@ -1,4 +1,4 @@
-"""cloudpickle, whose own reducer_override hides the one on pickle's Pickler."""
+"""Patches for cloudpickle, whose own `reducer_override` hides the one on pickle's Pickler."""
 
 import sys
 from collections.abc import Callable

@@ -16,13 +16,13 @@ from . import shapes_spec
 
 #: How many versions of one code object Dynamo compiles before it gives up. Renamed in 2.7.
 _LIMIT = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
-_copies = itertools.count()
+_copy_counter = itertools.count()
 
 
 def _versions_compiled(original: Any) -> int:
     """Return how many versions Dynamo holds of the frame that `original` begins with."""
     if not hasattr(eval_frame, "_debug_get_cache_entry_list"):  # 2.0: assume one for each copy
-        return next(_copies)
+        return next(_copy_counter)
     owner = getattr(original, "__self__", original)
     entries = (original, getattr(owner, "forward", None), external_utils.wrap_inline(len))
     codes = [getattr(entry, "__code__", None) for entry in entries]
@@ -30,9 +30,11 @@ def _versions_compiled(original: Any) -> int:
 
 
 def _raised_limit(record: Record, original: Any) -> int | None:
-    """A class or backend that was stored by value is a new one after each load, and Dynamo
-    compiles the frames that they share once more. Such copies must not use up one another's
-    allowance, or the later ones would run eagerly."""
+    """Return a higher recompile limit for a loaded copy, or None if the present one will do.
+
+    A class or backend that was stored by value is new after each load, so Dynamo compiles shared
+    code again for each copy. At the usual limit, later copies would run eagerly.
+    """
     if record.kind != "compile" or "recompile_limit" in record.arguments:
         return None
     limit, used = getattr(config, _LIMIT), _versions_compiled(original)
@@ -66,7 +68,8 @@ def _compile(record: Record, original: Any, extra: dict[str, Any]) -> Any:
 
 
 def apply_record(record: Record, original: Any, **extra: Any) -> Any:
-    """Torch's own wrapper over `original`, or `original` while torch.compile is switched off."""
+    """Return torch's own wrapper over `original`, or `original` if torch.compile is switched
+    off."""
     is_wrapper = isinstance(original, torch.nn.Module) and _core.recognise(original) is not None
     # Given a module wrapper, torch would compile only its original's forward, without any hooks.
     target = torch.nn.Identity() if is_wrapper else original

@@ -1,7 +1,7 @@
 """Makes `copy` give a module's copy its own compiled methods."""
 
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 from .. import _core
@@ -20,22 +20,22 @@ def without_functions(target: Target) -> Any:
     return target.get() - {FunctionType}
 
 
-def _compile_like(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
-    """A module's own way of copying may drop its compiled methods, or share them. The copy would
-    then run eagerly, or run the original's weights."""
+def _rebind_compiled_methods(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
+    """Give the copy `twin` its own compiled methods where the module's way of copying dropped or
+    shared them. It would otherwise run eagerly, or run the original's weights."""
     if twin is module or not parts.is_module(twin) or _core.recognise(twin):
         return
     copies_itself = hasattr(type(module), "__deepcopy__")
-    for name, value in list(vars(module).items()):
-        found = _core.recognise(value) if isinstance(value, FunctionType) else None
-        if not (found and isinstance(found[1], MethodType) and found[1].__self__ is module):
+    for name, record, method in parts.compiled_bound_methods(module):
+        if method.__self__ is not module:
             continue
-        function = found[1].__func__
+        function = method.__func__
         is_own_method = name == IN_PLACE or function is getattr(type(module), name, None)
         is_dropped = vars(twin).get(name) is None and (copies_itself or name == IN_PLACE)
-        if not (vars(twin).get(name) is value or (is_dropped and is_own_method)):
+        is_shared = vars(twin).get(name) is vars(module)[name]
+        if not (is_shared or (is_dropped and is_own_method)):
             continue
-        record = found[0].__deepcopy__(memo)
+        record = record.__deepcopy__(memo)
         if not is_own_method:
             vars(twin)[name] = _core._method(record, function, twin)
         elif record.kind == "eager":
@@ -47,7 +47,7 @@ def _compile_like(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
 
 
 def _finish_deep_copy(module: Any, memo: dict[Any, Any]) -> None:
-    _compile_like(module, memo.get(id(module)), memo)
+    _rebind_compiled_methods(module, memo.get(id(module)), memo)
 
 
 def copy_finisher(target: Target) -> Any:
@@ -56,19 +56,18 @@ def copy_finisher(target: Target) -> Any:
 
 def shallow_copy(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
     twin = original(module, *args, **kwargs)
-    _compile_like(module, twin, {})
+    _rebind_compiled_methods(module, twin, {})
     return twin
 
 
 def set_state(restore: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Bind a shallow copy's compiled methods to the copy. It shares its original's tables."""
+    """Bind a shallow copy's compiled methods to the copy, which is known by its shared children."""
     result = restore(self, *args, **kwargs)
     attributes = vars(self)
-    for name, value in list(attributes.items()) if "forward" in attributes else ():
-        found = _core.recognise(value) if isinstance(value, FunctionType) else None
-        if found and isinstance(method := found[1], MethodType):
+    if "forward" in attributes:
+        for name, record, method in parts.compiled_bound_methods(self):
             owner = method.__self__
             is_twin = owner is not self and type(owner) is type(self)
             if is_twin and vars(owner).get(CHILDREN, ()) is attributes.get(CHILDREN):
-                attributes[name] = _core._method(found[0], method.__func__, self)
+                attributes[name] = _core._method(record, method.__func__, self)
     return result

@@ -1,4 +1,4 @@
-"""dill, and through it multiprocess and Datasets' workers."""
+"""Patches for dill, which multiprocess and Datasets' workers also use."""
 
 import contextvars
 import sys
@@ -7,7 +7,7 @@ from types import MethodType
 from typing import Any
 
 from .. import _core, _patching
-from .._torch.names import TELLTALE_KEYS, without_marks
+from .._torch.names import MARKED_DICT_KEYS, without_marks
 from . import picklers
 from .hooks import hook_for
 
@@ -20,13 +20,13 @@ def reducer_override(target: _patching.Target) -> Any:
 
 
 def batch_setitems(target: _patching.Target) -> Any:
-    """Every dict passes through this method, including the globals of a function."""
-    return hook_for(target, _core.items_hook(TELLTALE_KEYS, without_marks, target.get()))
+    """Return a `_batch_setitems` that drops Dynamo's marks from every dict, globals included."""
+    return hook_for(target, _core.items_hook(MARKED_DICT_KEYS, without_marks, target.get()))
 
 
 def globalvars(find: Callable[..., Any], /, func: Any, *args: Any, **kwargs: Any) -> Any:
-    """dill gathers globals from all the functions that it can reach, Dynamo's and ours among them.
-    A compiled function's original is pickled on its own, with its own globals."""
+    """Keep dill from gathering the globals of Dynamo's wrappers and of our patches. A compiled
+    function's original is pickled separately, with its own globals."""
     function = func.__func__ if type(func) is MethodType else func
     if _core.recognise(function):
         return {}

@@ -29,7 +29,7 @@ def _add_wrapper_codes() -> None:
         raise LookupError("torch.compile's function wrapper was not found")
     inline = getattr(external_utils, "wrap_inline", None)  # 2.1 and later
     if inline and (inner := _nested_code(inline, "inner")):
-        recognition.add_inline_code(inner)
+        recognition.inline_codes.append(inner)
     recognition.add_wrapper_code(compiled, "fn", "self")
     disabled = _nested_code(eval_frame.DisableContext.__call__, "_fn")
     if disabled is not None and disabled is not compiled:  # one and the same before 2.4
@@ -40,16 +40,16 @@ def _add_wrapper_codes() -> None:
         recognition.add_wrapper_code(code, "fn", None)
 
 
-class _MadeOnDemand:
-    """An attribute that torch.compile sets on a module's wrapper, for one that was loaded.
+class MadeOnDemand:
+    """Gives a loaded wrapper, on first use, an attribute that torch.compile would have set.
 
-    torch.compile must not find two of them, or it could not compile a copy again. It would follow
+    Two are hidden from torch.compile, so that a copy can be compiled again: it would follow
     `_torchdynamo_orig_callable` and return a bare function, and it refuses a module that has
     `get_compiler_config`. Stock torch's copies lack both.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, target: _patching.Target) -> None:
+        self._name = target.name
 
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         if wrapper is None:
@@ -67,12 +67,9 @@ class _MadeOnDemand:
 _compile_module: Callable[..., Any] = _dynamo.disable(compiling.apply_record)
 
 
-def made_on_demand(target: _patching.Target) -> Any:
-    return _MadeOnDemand(target.name)
-
-
 def get_attribute(original: Any, wrapper: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Torch 2.14 looks for `get_compiler_config` without running descriptors, so none can hide."""
+    """Serve a loaded wrapper's `get_compiler_config` from `__getattr__`. Torch 2.14 looks for that
+    name without running descriptors, so a `MadeOnDemand` could not hide from it."""
     if name == "get_compiler_config" and RECORD in vars(wrapper):
         real = _compile_module(vars(wrapper)[RECORD], getattr(wrapper, ORIGINAL))
         if name in vars(real):
@@ -85,7 +82,7 @@ def prepare(_: object) -> None:
     untraced = (
         arguments.note_backend,
         arguments.note_context,
-        _MadeOnDemand.__get__,
+        MadeOnDemand.__get__,
         get_attribute,
     )
     codes = [function.__code__ for function in (*untraced, *picklers.UNTRACED)]

@@ -23,8 +23,8 @@ _FORWARD_HOOKS = {
 
 
 def held_by(value: Any, *, is_root: bool) -> Iterable[Any]:
-    """Return all that a deep copy of `value` would copy next. An object that cannot be called is
-    opened only if it is the root, or a model's trainer would be searched too."""
+    """Return the objects that a deep copy of `value` would copy next. An object that is neither
+    callable nor the root is not opened, or a model's trainer would be searched too."""
     if isinstance(value, dict):
         return [*value.keys(), *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
@@ -61,7 +61,8 @@ def _merge_hooks(wrapper: Any) -> None:
 
 
 def finish_copy(twin: Any) -> None:
-    """Do for a copy made by unwrap() what deepcopy cannot."""
+    """Finish one of unwrap()'s copies: merge a wrapper's hooks, and make decorated methods
+    eager."""
     if is_module(twin) and _core.recognise(twin):
         _merge_hooks(twin)
     for name, method in compiled_methods(twin).items():

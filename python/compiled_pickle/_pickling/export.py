@@ -31,8 +31,8 @@ def _check_version(version: int) -> None:
         )
 
 
-def _emptied(weight: Any) -> Any:
-    """Torch checks that each weight is there, and of the right class."""
+def _placeholder_for(weight: Any) -> Any:
+    """Return an empty tensor of the weight's class. Torch's serializer checks that there is one."""
     import torch
 
     empty = torch.empty(0)
@@ -40,12 +40,12 @@ def _emptied(weight: Any) -> Any:
 
 
 def _reduce_program(program: Any, protocol: int) -> tuple[Any, ...]:
-    """The graph goes in torch's own versioned schema. The weights go through the pickler, which
+    """Store the graph in torch's versioned schema, and leave the weights to the pickler, which
     keeps them shared with whatever else holds them."""
     from torch._export.serde import serialize
 
     bare = copy.copy(program)
-    bare._state_dict = {name: _emptied(weight) for name, weight in program.state_dict.items()}
+    bare._state_dict = {k: _placeholder_for(weight) for k, weight in program.state_dict.items()}
     bare._example_inputs = None
     schema = serialize.serialize(bare).exported_program
     weights = dict(program.state_dict), dict(program.constants)
@@ -62,9 +62,7 @@ def load_program(version: int, schema: bytes, weights: Any, constants: Any, inpu
 
 
 @dataclasses.dataclass
-class _Reduced:
-    """Is pickled as a call of `function`."""
-
+class _PickledAsCall:
     function: Any
     arguments: tuple[Any, ...]
 
@@ -98,10 +96,10 @@ def _picklable_child(child: Any) -> Any:
     import torch
 
     if isinstance(child, torch.fx.GraphModule):  # a branch of torch.cond, or a loop's body
-        return _Reduced(*_reduce_graph_module(child))
+        return _PickledAsCall(*_reduce_graph_module(child))
     if type(child).__name__ == "GuardsFn":  # checks the inputs, 2.9 and later; has no source
         code = marshal.dumps(graphs.guards_code(child), 2)
-        return _Reduced(load_guards, (sys.implementation.cache_tag, code))
+        return _PickledAsCall(load_guards, (sys.implementation.cache_tag, code))
     return child
 
 
@@ -123,7 +121,7 @@ def load_guards(python: str, code: bytes) -> Any:
 
 
 def _reduce_graph_module(module: Any) -> tuple[Any, tuple[Any, ...]]:
-    """Torch would trace the module's code again, which fails on control flow."""
+    """Store the graph as plain data. Torch would trace the code again, and fail on control flow."""
     is_stateful = isinstance(module, sys.modules[_UNLIFT]._StatefulGraphModule)
     checks_inputs = is_stateful and getattr(module, "validate_inputs", True)
     if checks_inputs and "_guards_fn" not in vars(module)[CHILDREN] and module._forward_pre_hooks:
@@ -139,16 +137,9 @@ def _reduce_graph_module(module: Any) -> tuple[Any, tuple[Any, ...]]:
         attributes[table] = OrderedDict(
             (k, _picklable_hook(v)) for k, v in attributes[table].items()
         )
-    graph = module.graph
+    graph = graphs.flatten(module.graph), module.graph._codegen
     ranges = getattr(module, "range_constraints", None)
-    return load_graph_module, (
-        _VERSION,
-        is_stateful,
-        graphs.flatten(graph),
-        graph._codegen,
-        attributes,
-        ranges,
-    )
+    return load_graph_module, (_VERSION, is_stateful, *graph, attributes, ranges)
 
 
 def load_graph_module(

@@ -16,19 +16,19 @@ _SOFT_PAUSE = 1
 
 
 @functools.cache
-def _pause_function() -> Any:
+def _gnu_openmp_pause() -> Any:
     library = ctypes.PyDLL(torch._C.__file__)  # finds the symbols of what it links to as well
     if hasattr(library, "kmp_get_blocktime"):  # LLVM's and Intel's runtimes survive a fork
         return None
     return getattr(library, "omp_pause_resource_all", None)
 
 
-def _release_thread_pool() -> None:
-    if (pause := _pause_function()) is not None:
+def _release_openmp_pool() -> None:
+    if (pause := _gnu_openmp_pause()) is not None:
         pause(_SOFT_PAUSE)
 
 
-def _forget_compiler_pool() -> None:
+def _forget_inductor_pool() -> None:
     for name in ("torch._inductor.async_compile", "torch._inductor.codecache"):  # moved in 2.4
         pool: Any = getattr(getattr(sys.modules.get(name), "AsyncCompile", None), "pool", None)
         if hasattr(pool, "cache_clear"):
@@ -37,4 +37,4 @@ def _forget_compiler_pool() -> None:
 
 def register_handlers() -> None:
     if sys.platform == "linux":
-        os.register_at_fork(before=_release_thread_pool, after_in_child=_forget_compiler_pool)
+        os.register_at_fork(before=_release_openmp_pool, after_in_child=_forget_inductor_pool)

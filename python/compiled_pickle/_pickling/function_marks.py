@@ -10,10 +10,6 @@ from .._torch.parts import is_module
 from .._torch.versions import release
 
 
-def import_dynamo() -> None:
-    import torch._dynamo  # noqa: F401
-
-
 def _inlined(original: Any) -> Any:
     """Return what Dynamo traces in place of the wrapper, which must be a function or a method."""
     if isinstance(original, FunctionType | MethodType):
@@ -21,7 +17,7 @@ def _inlined(original: Any) -> Any:
     return lambda *args, **kwargs: original(*args, **kwargs)
 
 
-def public_names() -> list[str]:
+def _public_names() -> list[str]:
     """Return the names of the functions that this torch sets on a compiled function."""
     names = ["get_compiler_config"] if release() >= (2, 1) else []
     config = sys.modules.get("torch._dynamo.config")
@@ -30,7 +26,9 @@ def public_names() -> list[str]:
     return names
 
 
-def _forwarded(name: str, record: Record, original: Any, compiler: Callable[[], Any]) -> Any:
+def _forwarder(name: str, record: Record, original: Any, compiler: Callable[[], Any]) -> Any:
+    """Return a function that compiles `original`, and calls the wrapper's attribute `name`."""
+
     def forward(*args: Any, **kwargs: Any) -> Any:
         compiler()
         from .compiling import apply_record
@@ -45,7 +43,7 @@ def for_lazy_function(
     record: Record, original: Any, function: Any, compiler: Callable[[], Any]
 ) -> dict[str, Any]:
     """Return the attributes for `function`. `compiler` imports Dynamo when it is called."""
-    # torch.compile goes by this, and must make a function of a function.
+    # torch.compile compiles this in the wrapper's place. Given a module, it would return a module.
     inner = original.__call__ if is_module(original) else original
     marks = {"_torchdynamo_orig_callable": inner, "_torchdynamo_wrapper_id": id(function)}
     if record.kind == "disable":
@@ -55,7 +53,6 @@ def for_lazy_function(
     else:
         marks["_torchdynamo_inline"] = _inlined(original)
         marks["_is_torch_compile"] = True
-        marks.update(
-            {name: _forwarded(name, record, original, compiler) for name in public_names()}
-        )
+        for name in _public_names():
+            marks[name] = _forwarder(name, record, original, compiler)
     return marks

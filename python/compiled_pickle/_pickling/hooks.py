@@ -1,4 +1,4 @@
-"""Gives a function that a patch puts in place the name and signature of what it replaces."""
+"""Makes the replacements for the targets of patches."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from .._patching import Target
 
 
 def hook_for(target: Target, function: Callable[..., Any]) -> Any:
-    """Return `function` as a method, or a function of a module, that pickles by its place's name.
+    """Return `function` under the name and signature of `target`, so that it pickles by that name.
     Calling the result adds no Python frame."""
     hook: Any = _core.Hook(function)
     if (replaced := target.get()) is not None:

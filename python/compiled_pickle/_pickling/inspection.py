@@ -56,11 +56,11 @@ def unwrap(obj: Any) -> Any:
     """
     values: dict[int, Any] = {id(obj): obj}
     holders: dict[int, list[int]] = {}
-    pending, stale = [obj], []
+    pending, to_copy = [obj], []
     while pending:
         value = pending.pop()
         if _core.recognise(value) or parts.compiled_methods(value):
-            stale.append(id(value))
+            to_copy.append(id(value))
         for part in eager.held_by(value, is_root=value is obj):
             holders.setdefault(id(part), []).append(id(value))
             if id(part) not in values:
@@ -69,11 +69,11 @@ def unwrap(obj: Any) -> Any:
     # deepcopy leaves alone what its memo holds already, and this key makes its copies eager.
     memo: dict[Any, Any] = {**values, _core.Record: True}
     copied = []
-    while stale:
-        key = stale.pop()
+    while to_copy:
+        key = to_copy.pop()
         if key in memo:
             copied.append(memo.pop(key))
-            stale += holders.get(key, ())
+            to_copy += holders.get(key, ())
     for value in copied:
         # deepcopy would give a method a new owner, but the same function.
         if isinstance(value, MethodType) and parts.wraps_compiled(value.__func__):
@@ -85,5 +85,6 @@ def unwrap(obj: Any) -> Any:
 
 
 def is_torch_object(obj: object) -> bool:
-    """Whether `obj` is a tensor, a module or a compiled function: what other caches get wrong."""
+    """Whether `obj` is a tensor, a module or a compiled function, which other caches hash
+    wrongly."""
     return parts.is_tensor_or_module(obj) or parts.wraps_compiled(obj)

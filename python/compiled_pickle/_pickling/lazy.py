@@ -1,4 +1,4 @@
-"""Lazy functions: what a loaded compiled function is. Its first call compiles it."""
+"""Lazy functions: a loaded compiled function is one, and its first call compiles it."""
 
 import functools
 import gc
@@ -32,26 +32,22 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-def _import_dynamo() -> None:
-    with _lock:  # two threads that import Dynamo at once can each see half of it
-        function_marks.import_dynamo()
+def compiler() -> Callable[[Record, Any], Any]:
+    """Return the function that compiles an original. Importing Dynamo is what sets it."""
+    if _compile_now is None:
+        with _lock:  # two threads that import Dynamo at once can each see half of it
+            import torch._dynamo  # noqa: F401
     if _compile_now is None:
         raise RuntimeError(
             "cannot compile a loaded object: this torch's Dynamo was not recognised. Run "
             "`compiled-pickle doctor`, or load under compiled_pickle.configure(on_load='eager')"
         )
-
-
-def compiler() -> Callable[[Record, Any], Any]:
-    if _compile_now is None:
-        _import_dynamo()
-    assert _compile_now is not None
     return _compile_now
 
 
 def _defer_full_collections(record: Record) -> tuple[int, ...] | None:
-    """A warm start is mostly imports, and a sixth of it goes on full garbage collections that find
-    nothing. Young objects are still collected. Returns the thresholds to restore."""
+    """Suspend full garbage collections if the record has loaded kernels, and return the thresholds
+    to restore. They take a sixth of a warm start, which is mostly imports, and find nothing."""
     thresholds = gc.get_threshold()
     if not getattr(record.kernels, "loaded", None) or thresholds[2] == _NEVER:
         return None

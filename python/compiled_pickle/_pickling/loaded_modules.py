@@ -21,7 +21,8 @@ _wrapper_type: type | None = None
 
 
 def deepcopy_wrapper(wrapper: Any, memo: dict[Any, Any]) -> Any:
-    """Without this, the wrapper would pass on the original's __deepcopy__, and come out eager."""
+    """Copy a module wrapper. Stock passes `__deepcopy__` on to the original, so the copy is
+    eager."""
     found = _core.recognise(wrapper)
     if found is None:
         return vars(copy)["_reconstruct"](wrapper, memo, *wrapper.__reduce__())
@@ -86,8 +87,8 @@ class LoadedModule(torch.nn.Module):
             delattr(getattr(self, ORIGINAL), name)
 
     def __setstate__(self, state: Any) -> None:
-        """weights_only=True reaches this, so the state is not trusted. The original may be only
-        half loaded."""
+        """Check and set `(original, attributes)`. A file can reach this under weights_only=True, so
+        the state is not trusted. The original may be only half loaded."""
         attributes = self.__dict__
         if not (
             isinstance(attributes.get(RECORD), Record)
@@ -110,18 +111,18 @@ class LoadedModule(torch.nn.Module):
         attributes[CHILDREN] = type(attributes[CHILDREN])(attributes[CHILDREN])
         attributes[CHILDREN][ORIGINAL] = original
         if type(self) is LoadedModule:
-            _await_dynamo(self)
+            _promote_with_dynamo(self)
 
 
 class UnfinishedModule(LoadedModule):
-    """What a wrapper is while an untrusted file is loaded. The file can neither call it, nor reach
-    `OptimizedModule.__setstate__`, which checks nothing."""
+    """A wrapper's class while an untrusted file is being loaded. The file can neither call it, nor
+    reach `OptimizedModule.__setstate__`, which checks nothing."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return untrusted.call(super().__call__, *args, **kwargs)
 
 
-def _finish(wrapper: Any) -> None:
+def _finish_untrusted(wrapper: Any) -> None:
     seen, inner = set(), wrapper
     while isinstance(inner, LoadedModule):
         if id(inner) in seen:
@@ -129,7 +130,7 @@ def _finish(wrapper: Any) -> None:
         seen.add(id(inner))
         inner = vars(inner)[CHILDREN][ORIGINAL]
     object.__setattr__(wrapper, "__class__", LoadedModule)
-    _await_dynamo(wrapper)
+    _promote_with_dynamo(wrapper)
 
 
 def lazy_module(record: Record, original: Any = None) -> LoadedModule:
@@ -143,11 +144,12 @@ def lazy_module(record: Record, original: Any = None) -> LoadedModule:
     else:
         wrapper.__setstate__((original, {}))
     if load is not None:
-        load.last_steps.append(lambda: _finish(wrapper))
+        load.last_steps.append(lambda: _finish_untrusted(wrapper))
     return wrapper
 
 
-def _await_dynamo(wrapper: LoadedModule) -> None:
+def _promote_with_dynamo(wrapper: LoadedModule) -> None:
+    """Make the wrapper an OptimizedModule now, or else as soon as Dynamo is imported."""
     if vars(wrapper)[RECORD].kind != "eager":
         _waiting.add(wrapper)
         _promote_waiting()
@@ -170,7 +172,7 @@ def _promote_waiting() -> None:
 def adopt_wrapper_type(wrapper_type: type) -> None:
     """Turn loaded wrappers into Dynamo's own, which it recognises by their exact type."""
     global _wrapper_type
-    recognition.add_wrapper_types([wrapper_type])
+    recognition.wrapper_types.append(wrapper_type)
     _wrapper_type = wrapper_type
     _promote_waiting()
 
@@ -184,5 +186,6 @@ def deepcopy_method(target: Target) -> Any:
 
 
 def prepare(_: object) -> None:
-    recognition.add_wrapper_types([LoadedModule, UnfinishedModule])
-    recognition.add_module_type(torch.nn.Module)
+    recognition.wrapper_types.extend([LoadedModule, UnfinishedModule])
+    recognition.module_defaults.update(vars(torch.nn.Module()))
+    recognition.module_types.append(torch.nn.Module)

@@ -7,7 +7,7 @@ from .._patching import ClassMethodBody, Patch, Table
 
 COMPILED_OBJECT = "Dynamo is imported, or a compiled object is loaded"
 
-#: Other packages' own copies of cloudpickle are patched as it is.
+#: cloudpickle itself, and the packages that vendor it.
 _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 _COMPILED = functools.partial(Patch, event=COMPILED_OBJECT)
 _WRAPPER = "torch._dynamo.eval_frame:OptimizedModule"
@@ -29,7 +29,7 @@ TABLE: Table = {
             Patch(
                 f"{_WRAPPER}.{name}",
                 "Gives a loaded module the attributes that `torch.compile` would have set",
-                make="dynamo:made_on_demand",
+                make="dynamo:MadeOnDemand",
                 after="torch._dynamo",
             )
             for name in ("dynamo_ctx", "_torchdynamo_orig_callable")
@@ -37,7 +37,7 @@ TABLE: Table = {
         Patch(
             f"{_WRAPPER}.get_compiler_config",
             "Gives a loaded module its `get_compiler_config`",
-            make="dynamo:made_on_demand",
+            make="dynamo:MadeOnDemand",
             after="torch._dynamo",
             before=(2, 14),
         ),
@@ -77,7 +77,7 @@ TABLE: Table = {
         Patch(
             "torch._dynamo:decorators.mark_static_address",
             "Tells Dynamo's own calls from yours, whose marks are kept",
-            wrap="tensor_marks:note_own_mark",
+            wrap="tensor_marks:mark_static_address",
             aliases=("torch._dynamo:mark_static_address",),
             is_optional=True,
             fails_safe=True,
@@ -91,7 +91,7 @@ TABLE: Table = {
                 _COMPILED(
                     f"pickle:{pickler}.reducer_override",
                     "A function is stored by name before `copyreg` is asked",
-                    make="picklers:standard_override",
+                    make="picklers:reducer_override",
                 ),
                 _COMPILED(
                     f"pickle:{pickler}.dump",

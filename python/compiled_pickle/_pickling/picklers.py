@@ -18,20 +18,16 @@ from .hooks import hook_for
 _by_reference: dict[type, Callable[..., Any] | None] = {}
 
 #: The records with unusual arguments that the running `Pickler.dump` has met.
-_doubtful: contextvars.ContextVar[list[_core.Record] | None] = contextvars.ContextVar(
-    "compiled_pickle.doubtful", default=None
+_unusual_records: contextvars.ContextVar[list[_core.Record] | None] = contextvars.ContextVar(
+    "compiled_pickle.unusual_records", default=None
 )
 
 
-def reducer_override(target: Target, by_reference: Callable[..., Any] | None) -> Any:
+def reducer_override(target: Target, by_reference: Callable[..., Any] | None = None) -> Any:
     """Return a `reducer_override` for a pickler class, which falls back on any that it hides."""
     _by_reference[target.owner] = by_reference
     own = vars(target.owner).get(target.name)
     return hook_for(target, _core.pickler_hook(by_reference, own, target.owner))
-
-
-def standard_override(target: Target) -> Any:
-    return reducer_override(target, None)
 
 
 def _is_plain(value: object) -> bool:
@@ -57,10 +53,10 @@ def _trial_pickler(pickler: Any) -> Any:
     return trial
 
 
-def _name_the_fault(pickler: Any, records: list[_core.Record], failure: Exception | None) -> None:
+def _blame_argument(pickler: Any, records: list[_core.Record], failure: Exception | None) -> None:
     """Pickle each argument on its own, and raise an error that names the first to fail. With a
     `failure` of the real pickler, an argument is blamed only if it fails in the same way."""
-    token = _doubtful.set([])
+    token = _unusual_records.set([])
     try:
         for record in records:
             for name, value in _unusual_arguments(record).items():
@@ -75,16 +71,16 @@ def _name_the_fault(pickler: Any, records: list[_core.Record], failure: Exceptio
                             "pass its name"
                         ) from failure or error
     finally:
-        _doubtful.reset(token)
+        _unusual_records.reset(token)
 
 
 def _reduce_record(pickler: Any, record: _core.Record) -> Any:
     if all(map(_is_plain, record.arguments.values())):
         return NotImplemented
-    if (met := _doubtful.get()) is not None:
+    if (met := _unusual_records.get()) is not None:
         met.append(record)
     elif type(pickler) is pickle.Pickler:  # pickle.dumps(), whose errors we never see
-        _name_the_fault(pickler, [record], None)
+        _blame_argument(pickler, [record], None)
     reduced: Any = record.__reduce__()
     loader, fields = reduced
     if loader is _core._record:
@@ -93,7 +89,8 @@ def _reduce_record(pickler: Any, record: _core.Record) -> Any:
 
 
 def _reduce_method(pickler: Any, method: MethodType) -> Any:
-    """Pickle stores a method by its name, under which the copy would find the eager function."""
+    """Reduce a method whose name does not lead to its function, as a compiled one's does not.
+    Pickle would store the name, and the copy would find the eager function."""
     function, owner = method.__func__, method.__self__
     cls = owner if isinstance(owner, type) else type(owner)
     named = getattr(cls, getattr(function, "__name__", ""), None)
@@ -103,8 +100,8 @@ def _reduce_method(pickler: Any, method: MethodType) -> Any:
 
 
 def _reduce_class_method(pickler: Any, method: MethodType) -> Any:
-    """dill and cloudpickle store the function of a class method by value, even if they store its
-    class by name. Dynamo knows some by identity, such as `apply` of an autograd function."""
+    """Store a class method of a torch class by name. dill and cloudpickle would store its function
+    by value, but Dynamo knows some by identity, such as an autograd function's `apply`."""
     owner: Any = method.__self__
     name = getattr(method.__func__, "__name__", "")
     if not any(str(base.__module__).partition(".")[0] == "torch" for base in owner.__mro__):
@@ -173,14 +170,14 @@ def dump(original: Callable[..., Any], pickler: Any, /, *args: Any, **kwargs: An
         own = vars(pickler).get("reducer_override")
         vars(pickler)["reducer_override"] = extended
     records: list[_core.Record] = []
-    token = _doubtful.set(records)
+    token = _unusual_records.set(records)
     try:
         return original(pickler, *args, **kwargs)
     except Exception as error:
-        _name_the_fault(pickler, records, error)
+        _blame_argument(pickler, records, error)
         raise
     finally:
-        _doubtful.reset(token)
+        _unusual_records.reset(token)
         if extended and vars(pickler).get("reducer_override") is extended:
             del vars(pickler)["reducer_override"]
             if own is not None:
@@ -188,11 +185,10 @@ def dump(original: Callable[..., Any], pickler: Any, /, *args: Any, **kwargs: An
 
 
 def check_c_pickler() -> None:
-    def try_record() -> None:
-        pickle.dumps(_core.Record("compile", {"backend": lambda: None}))
-
+    """Raise unless the C pickler calls our `reducer_override`, whose error names the argument."""
+    unpicklable = _core.Record("compile", {"backend": lambda: None})
     try:
-        contextvars.Context().run(try_record)
+        contextvars.Context().run(pickle.dumps, unpicklable)
     except Exception as error:
         if "torch.compile's argument" in str(error):
             return

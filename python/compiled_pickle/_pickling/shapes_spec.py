@@ -75,7 +75,8 @@ def renamed(arguments: dict[str, Any], known: Container[str]) -> dict[str, Any]:
 
 
 def without_attached(arguments: dict[str, Any], original: Any) -> dict[str, Any]:
-    """Torch refuses a spec as an argument if the original has one from `@dynamic_spec`."""
+    """Drop any spec if `@dynamic_spec` has given the original one, as torch refuses to have
+    both."""
     attached = getattr(sys.modules.get(_MODULE), "_resolve_dynamic_shapes", None)
     if attached is None or attached(original, None) is None:
         return arguments

@@ -12,22 +12,22 @@ import torch
 _STATIC_ADDRESS = "_dynamo_static_input_type"  # 2.1 and later
 _PROPAGATED = "_dynamo_propagated_dynamic_indices"  # which only torch sets, 2.13 and later
 
-#: Strings equal to torch's, by whose identity a value that Dynamo set is known. A later call of
-#: the user's replaces such a value, and the tensor needs no attribute of ours.
+#: Our own copies of torch's strings. A mark that Dynamo set is swapped for one, and is then known
+#: by identity. So the tensor needs no attribute of ours, and a later call by the user undoes it.
 _SET_BY_DYNAMO = {text: "".join(text) for text in ("guarded", "unguarded")}
 
 
-def _is_dynamos(name: object, value: object) -> bool:
+def _is_set_by_dynamo(name: object, value: object) -> bool:
     if name == _STATIC_ADDRESS:
         return type(value) is str and _SET_BY_DYNAMO.get(value) is value
     return name == _PROPAGATED
 
 
-def note_own_mark(mark: Callable[..., Any], /, t: Any, *args: Any, **kwargs: Any) -> Any:
+def mark_static_address(mark: Callable[..., Any], /, t: Any, *args: Any, **kwargs: Any) -> Any:
     attributes = getattr(t, "__dict__", {})
     earlier = attributes.get(_STATIC_ADDRESS)
     result = mark(t, *args, **kwargs)
-    is_users = earlier is not None and not _is_dynamos(_STATIC_ADDRESS, earlier)
+    is_users = earlier is not None and not _is_set_by_dynamo(_STATIC_ADDRESS, earlier)
     is_compiling = torch._guards.TracingContext.try_get() is not None
     if is_compiling and not is_users and attributes.get(_STATIC_ADDRESS) in _SET_BY_DYNAMO:
         attributes[_STATIC_ADDRESS] = _SET_BY_DYNAMO[attributes[_STATIC_ADDRESS]]
@@ -35,8 +35,9 @@ def note_own_mark(mark: Callable[..., Any], /, t: Any, *args: Any, **kwargs: Any
 
 
 def state_without_marks(get_state: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`get_state` returns what a tensor's pickle holds besides its values."""
+    """Filter the result of `get_state`, which is what a tensor's pickle holds besides its
+    values."""
     state = get_state(*args, **kwargs)
     if type(state) is dict and (_STATIC_ADDRESS in state or _PROPAGATED in state):
-        return {name: value for name, value in state.items() if not _is_dynamos(name, value)}
+        return {name: value for name, value in state.items() if not _is_set_by_dynamo(name, value)}
     return state

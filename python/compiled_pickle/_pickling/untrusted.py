@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Load(NamedTuple):
-    """A load that is under way."""
+    """A `weights_only` load that is under way."""
 
     frame: FrameType  # the one that began it
     last_steps: list[Callable[[], object]]  # run once the file can change nothing more
@@ -20,8 +20,8 @@ current: contextvars.ContextVar[Load | None] = contextvars.ContextVar(
 )
 
 
-#: Code that calls a file's objects only because the file has arranged it, as `repr` may.
-_GO_BETWEENS = sys.stdlib_module_names | {"compiled_pickle", "torch", "typing_extensions"}
+#: These call a file's objects only because the file has arranged it, as through `repr`.
+_NOT_USER_PACKAGES = sys.stdlib_module_names | {"compiled_pickle", "torch", "typing_extensions"}
 
 
 def is_asked_by_file() -> bool:
@@ -30,14 +30,14 @@ def is_asked_by_file() -> bool:
         return False
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not load.frame:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _GO_BETWEENS:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_USER_PACKAGES:
             return False
         frame = frame.f_back
     return frame is not None
 
 
 def call(eager: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call `eager`, unless it is the file that asks.
+    """Call `eager`, unless the file that is being loaded has caused the call.
 
     Torch's rebuilder of tensors calls whichever object the file gives it. No saved model needs
     that, so the file gets a tensor without data. A `__setstate__` of the user's may call a child,

@@ -48,7 +48,7 @@ def _overridden(arguments: dict[str, Any], overrides: dict[str, Any]) -> dict[st
 
 
 def admit(record: Record) -> Record:
-    """Return the record that a stored one becomes in this process."""
+    """Apply on_load to a stored record. Raise if this torch lacks one of its arguments."""
     import torch
 
     known = compile_defaults().keys() if record.kind == "compile" else {"recursive", "reason"}
@@ -61,7 +61,8 @@ def admit(record: Record) -> Record:
         record = Record("compile", _overridden(record.arguments, on_load))
     if not record.arguments.keys() <= known:
         record = Record(record.kind, shapes_spec.renamed(record.arguments, known))
-    for name in sorted(record.arguments.keys() - known):
+    if unknown := record.arguments.keys() - known:
+        name = min(unknown)
         raise pickle.UnpicklingError(
             f"cannot load an object compiled with {name}={record.arguments[name]!r}: torch "
             f"{torch.__version__} has no such argument. Upgrade torch, or drop the argument with "

@@ -12,7 +12,7 @@ from .. import _core
 from . import untrusted
 from .loaded_modules import UnfinishedModule
 
-#: Each of the others needs a Record, and only the first can make one from such a file.
+#: All but the first need a Record, which an untrusted file can get only from the first.
 _LOADERS = [_core._safe_record, _core._module, _core._forward, _core._in_place]
 
 
@@ -22,6 +22,7 @@ def allow_loaders() -> Callable[[], object]:
 
 
 def load(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run a load with compiled objects held back, and release them once it is over."""
     if untrusted.is_asked_by_file():  # one of a file's pickles, which all end together
         return original(*args, **kwargs)
     steps: list[Callable[[], object]] = []
@@ -36,8 +37,8 @@ def load(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def load_file(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """All that `torch.load` does with a file's objects is in one of two functions, whose third
-    argument is the module that unpickles. Both are private, and alike from torch 2.0 to 2.16."""
+    """Wrap torch's `_load` and `_legacy_load`, which do all that `torch.load` does with a file's
+    objects. Their third argument is the module that unpickles, from torch 2.0 to 2.16."""
     unpickler = args[2] if len(args) > 2 else kwargs.get("pickle_module")
     if unpickler is torch._weights_only_unpickler:
         return load(original, *args, **kwargs)
@@ -55,7 +56,8 @@ def _skip_carrier(*arguments: object) -> None:
 
 
 def _load_forward(record: Any, owner: Any) -> Any:
-    """For an eager record, `_forward` returns the method itself, which the file could call."""
+    """Replace `_core._forward` during a load. For an eager record that returns the bare method,
+    which the file could call, so guard it until the load ends."""
     method, under_way = _core._forward(record, owner), untrusted.current.get()
     if record.kind != "eager" or under_way is None:
         return method

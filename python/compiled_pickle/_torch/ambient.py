@@ -1,4 +1,4 @@
-"""Torch's state that is in no value, and what keeps Dynamo out of the hooks that observe a run."""
+"""Reads torch's global and per-thread state: modes, numeric settings, seeds and Dynamo's hook."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ _BACKEND_DEFAULTS = {
     "mkldnn.enabled": True,
     "mkldnn.fp32_precision": "none",
 }
-_PRINTING = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
+_PRINT_DEFAULTS = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
 _DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla")
 
 
@@ -76,7 +76,10 @@ def numeric_settings(torch: Any) -> dict[str, Any]:
             if (value := read()) != default:
                 found[name] = value
     printing = vars(torch._tensor_str.PRINT_OPTS)  # it holds only what has been set
-    return found | {f"printoptions.{k}": v for k, v in printing.items() if v != _PRINTING.get(k)}
+    changed = {
+        name: value for name, value in printing.items() if value != _PRINT_DEFAULTS.get(name)
+    }
+    return found | {f"printoptions.{name}": value for name, value in changed.items()}
 
 
 def switches() -> dict[str, str]:
@@ -95,7 +98,8 @@ def set_switches(switched: dict[str, str]) -> None:
 
 
 def was_seeded(torch: Any) -> bool:
-    """`torch.manual_seed` also seeds CUDA, or in every version leaves a note to do so later."""
+    """Whether `torch.manual_seed` was called. It also seeds CUDA, or, in every version, queues a
+    callback to do so once CUDA starts."""
     if torch.cuda.is_initialized():
         return bool(torch.cuda.initial_seed() == torch.initial_seed())
     return getattr(torch.cuda._lazy_seed_tracker, "manual_seed_all_cb", None) is not None

@@ -39,25 +39,25 @@ REFUSED_METHODS = frozenset({"train", "eval"})
 
 
 def guards_code(guards: Any) -> Any:
-    """The generated code that checks an exported module's inputs, under Dynamo's decorator."""
+    """Return the generated code that checks an exported module's inputs, without its decorator."""
     function = guards.forward
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     return (cells["func"].cell_contents if cells else function).__code__
 
 
-def _map(value: Any, leaf: Any) -> Any:
+def _map_leaves(value: Any, leaf: Any) -> Any:
     if type(value) in (Reference, Operator):
         return leaf(value)
     if isinstance(value, list):
-        return [_map(item, leaf) for item in value]
+        return [_map_leaves(item, leaf) for item in value]
     if isinstance(value, dict):
-        return {key: _map(item, leaf) for key, item in value.items()}
+        return {key: _map_leaves(item, leaf) for key, item in value.items()}
     if type(value) is tuple:
-        return tuple(_map(item, leaf) for item in value)
+        return tuple(_map_leaves(item, leaf) for item in value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(_map(item, leaf) for item in value))
+        return type(value)(*(_map_leaves(item, leaf) for item in value))
     if isinstance(value, slice):
-        return slice(*_map((value.start, value.stop, value.step), leaf))
+        return slice(*_map_leaves((value.start, value.stop, value.step), leaf))
     return leaf(value)
 
 
@@ -68,7 +68,7 @@ def flatten(graph: Any) -> list[tuple[Any, ...]]:
     higher_order: Any = getattr(torch._ops, "HigherOrderOperator", ())  # 2.1 and later
     positions = {node: Reference(index) for index, node in enumerate(graph.nodes)}
 
-    def plain(value: Any) -> Any:
+    def to_data(value: Any) -> Any:
         if isinstance(value, torch.fx.Node):
             return positions[value]
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
@@ -77,20 +77,23 @@ def flatten(graph: Any) -> list[tuple[Any, ...]]:
             return Operator(f"higher_order.{value.name()}")
         return value
 
-    return [(n.name, n.op, *_map((n.target, n.args, n.kwargs), plain)) for n in graph.nodes]
+    return [
+        (n.name, n.op, *_map_leaves((n.target, n.args, n.kwargs), to_data)) for n in graph.nodes
+    ]
 
 
 def rebuild(flat: list[tuple[Any, ...]]) -> Any:
+    """Return the graph that `flatten` was given."""
     import torch
 
     graph = torch.fx.Graph()
     nodes: list[Any] = []
 
-    def real(value: Any) -> Any:
+    def from_data(value: Any) -> Any:
         if type(value) is Reference:
             return nodes[value.position]
         return operator.attrgetter(value.path)(torch.ops) if type(value) is Operator else value
 
     for name, op, *rest in flat:
-        nodes.append(graph.create_node(op, *_map(tuple(rest), real), name=name))
+        nodes.append(graph.create_node(op, *_map_leaves(tuple(rest), from_data), name=name))
     return graph

@@ -3,7 +3,6 @@
 import builtins
 import re
 from collections.abc import Mapping
-from types import FunctionType
 from typing import Any
 
 ORIGINAL = "_orig_mod"  # a module wrapper's child, in every version
@@ -69,21 +68,8 @@ FUNCTION_MARKS = COPIED_MARKS | {
     CARRIER,
 }
 
-#: Those that no attribute of the user's would be named. The others are marks only if they hold
-#: a function.
+#: The marks whose names no user would choose. The other two are marks only if they hold a function.
 UNMISTAKABLE_MARKS = FUNCTION_MARKS - {"get_compiler_config", "aot_compile"}
-
-#: The hints that Dynamo, `mark_dynamic` and its kin leave on a tensor. None changes a result.
-TENSOR_MARKS = frozenset(
-    {
-        "_dynamo_static_input_type",
-        "_dynamo_weak_dynamic_indices",
-        "_dynamo_propagated_dynamic_indices",
-        "_dynamo_hint_overrides",
-        "_has_dynamo_dim_marking",
-        "_specialize_on",
-    }
-)
 
 #: What Dynamo before 2.5 adds to the class of a module that it guards.
 CLASS_MARKS = frozenset({"___needs_mutation_patch", "___needs_generation_tag_patch"})
@@ -114,35 +100,22 @@ def without_copied_marks(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if name not in COPIED_MARKS}
 
 
-#: Keys by which a dict is known for a namespace, and for a decorator's attributes.
-_NAMESPACE_KEYS = frozenset({"__builtins__", "__spec__"})
 _DECORATOR_KEY = "_torchdynamo_orig_callable"
-TELLTALE_KEYS = _NAMESPACE_KEYS | {_DECORATOR_KEY}
+#: A dict may hold marks only if it has one of these: it is then globals, or a decorator's __dict__.
+MARKED_DICT_KEYS = frozenset({"__builtins__", "__spec__", _DECORATOR_KEY})
 
 
 def _with_real_builtins(item: tuple[Any, Any]) -> tuple[Any, Any]:
-    """Dynamo 2.0 swaps the builtins among the globals for a copy of them."""
+    """Undo Dynamo 2.0's replacement of `__builtins__`, among the globals, by a copy."""
     name, value = item
     is_copy = name == "__builtins__" and type(value) is dict and value.get("__name__") == "builtins"
     return (name, vars(builtins)) if is_copy else item
 
 
 def without_marks(items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """The items of a dict that has one of TELLTALE_KEYS, less Dynamo's."""
+    """Return the items of a dict that has one of MARKED_DICT_KEYS, without those that Dynamo
+    added."""
     if any(type(name) is str and name == _DECORATOR_KEY for name, _ in items):
         return [item for item in items if item[0] not in COPIED_MARKS]
     kept = [item for item in items if not is_global_mark(item[0])]
     return kept if len(kept) == len(items) else list(map(_with_real_builtins, kept))
-
-
-def holds_marks(value: object) -> bool:
-    """Whether it is a namespace, or a decorator's attributes, to which Dynamo has added."""
-    if type(value) is not dict or TELLTALE_KEYS.isdisjoint(value):
-        return False
-    return len(without_marks(list(value.items()))) < len(value)
-
-
-def wrapped_once(value: object) -> object:
-    """What a compiled function says that it wraps, as it has since 2.0. Any other value stays."""
-    is_function = type(value) is FunctionType
-    return getattr(value, "_torchdynamo_orig_callable", value) if is_function else value

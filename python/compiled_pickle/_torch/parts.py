@@ -28,7 +28,7 @@ def innermost(value: Any) -> Any:
 
 
 def wraps_compiled(function: Any) -> bool:
-    """Whether it is a compiled function, under any number of decorators."""
+    """Whether `function` is compiled, or is a chain of decorators over a function that is."""
     for _ in range(100):
         if not isinstance(function, FunctionType):
             break
@@ -49,25 +49,24 @@ def compiled_methods(value: object) -> dict[str, Any]:
     return {k: v for k, v in methods.items() if wraps_compiled(v) and k not in vars(value)}
 
 
-def forward_hooks_of(module: Any) -> list[Any]:
-    tables = (vars(module).get(name) for name in ("_forward_pre_hooks", "_forward_hooks"))
-    return [hook for table in tables if isinstance(table, dict) for hook in table.values()]
+def compiled_bound_methods(module: Any) -> Iterator[tuple[str, _core.Record, MethodType]]:
+    """Yield the name, record and original of each attribute that is a compiled bound method."""
+    for name, value in list(vars(module).items()):
+        found = _core.recognise(value) if isinstance(value, FunctionType) else None
+        if found and isinstance(found[1], MethodType):
+            yield name, found[0], found[1]
 
 
 def is_module_call(method: MethodType) -> bool:
     return getattr(method, "__name__", "") in ("_wrapped_call_impl", CALL)
 
 
-def _members(module: Any) -> list[Any]:
-    """Read `__dict__`, since a wrapper passes other attributes on to its original."""
-    children = vars(module).get(CHILDREN, {})
-    return [*children.values(), *filter(callable, vars(module).values())]
-
-
 def called_by(value: Any) -> Iterable[Any]:
     """Return the callables that calling `value` is known to lead to."""
     if is_module(value):
-        return [*_members(value), *compiled_methods(value).values()]
+        own = vars(value)  # getattr would be passed on from a wrapper to its original
+        members = [*own.get(CHILDREN, {}).values(), *filter(callable, own.values())]
+        return [*members, *compiled_methods(value).values()]
     if found := _core.recognise(value):
         return [found[1]]
     if isinstance(value, MethodType):
@@ -79,8 +78,7 @@ def called_by(value: Any) -> Iterable[Any]:
     if isinstance(value, FunctionType):
         return [vars(value)["__wrapped__"]] if "__wrapped__" in vars(value) else []
     if callable(value) and not isinstance(value, type):
-        own = filter(callable, attributes_of(value).values())
-        return [*own, *compiled_methods(value).values()]
+        return [*filter(callable, attributes_of(value).values()), *compiled_methods(value).values()]
     return []
 
 

@@ -4,9 +4,7 @@ The core is bound before torch is imported, so it is given these containers, whi
 torch and then Dynamo are imported. They only ever grow, as the core borrows their items.
 """
 
-from collections.abc import Iterable
 from types import CodeType
-from typing import Any
 
 module_types: list[type] = []  # nn.Module alone
 module_defaults: set[str] = set()  # the attributes of every nn.Module
@@ -16,21 +14,8 @@ wrapper_codes: list[tuple[CodeType, int, int | None]] = []
 inline_codes: list[CodeType] = []  # of the frame that torch adds around what Dynamo would skip
 
 
-def add_module_type(module_type: Any) -> None:
-    module_defaults.update(vars(module_type()))
-    module_types.append(module_type)
-
-
-def add_wrapper_types(types: Iterable[type]) -> None:
-    wrapper_types.extend(types)
-
-
 def add_wrapper_code(code: CodeType, original: str, context: str | None) -> None:
-    """`original` and `context` are the names of two of the code's closure variables."""
+    """Register a function wrapper's code. `original` and `context` name its closure variables."""
     cells = code.co_freevars
     context_cell = None if context is None else cells.index(context)
     wrapper_codes.append((code, cells.index(original), context_cell))
-
-
-def add_inline_code(code: CodeType) -> None:
-    inline_codes.append(code)

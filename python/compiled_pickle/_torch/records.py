@@ -1,4 +1,4 @@
-"""Makes argument records from Dynamo's contexts."""
+"""Recovers the arguments of `torch.compile` from Dynamo's context, as a record."""
 
 import inspect
 from collections.abc import Iterator
@@ -22,10 +22,9 @@ def non_default(arguments: dict[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         if name in ("fullgraph", "dynamic", "isolate_recompiles") and value is not None:
             value = bool(value)
-        is_default = value is None or (name == "options" and not value)
-        if not is_default and not (
-            type(value) in (str, bool) and value == defaults.get(name, False)
-        ):
+        is_unset = value is None or (name == "options" and not value)
+        is_default = type(value) in (str, bool) and value == defaults.get(name, False)
+        if not (is_unset or is_default):
             kept[name] = value
     return kept
 
@@ -35,15 +34,8 @@ def _callbacks(context: Any) -> Iterator[Any]:
     callback = context.callback
     while callback is not None:
         yield callback
-        callback = getattr(callback, "_torchdynamo_orig_backend", None) or getattr(
-            callback,
-            "_torchdynamo_orig_callable",
-            None,  # before 2.9
-        )
-
-
-def _bound(function: Any, given: tuple[tuple[Any, ...], dict[str, Any]]) -> dict[str, Any]:
-    return dict(inspect.signature(function).bind(None, *given[0], **given[1]).arguments)
+        inner = getattr(callback, "_torchdynamo_orig_backend", None)  # 2.9 and later
+        callback = inner or getattr(callback, "_torchdynamo_orig_callable", None)
 
 
 def _backend_name(backend: Any) -> Any:
@@ -56,7 +48,7 @@ def _backend_name(backend: Any) -> Any:
 
 
 def _mode_or_options(config: dict[str, Any]) -> dict[str, Any]:
-    """Torch keeps only the options that a mode stands for."""
+    """Return the mode that stands for these options, if one does. Torch drops the mode's name."""
     from torch import _inductor
 
     modes = _inductor.list_mode_options() if hasattr(_inductor, "list_mode_options") else {}
@@ -69,7 +61,9 @@ def _mode_or_options(config: dict[str, Any]) -> dict[str, Any]:
 def _backend_arguments(backend: Any) -> dict[str, Any]:
     """Return the arguments that torch.compile folded into the backend that it gave to Dynamo."""
     if GIVEN in vars(backend):
-        arguments = _bound(type(backend).__init__, vars(backend)[GIVEN])
+        args, kwargs = vars(backend)[GIVEN]
+        signature = inspect.signature(type(backend).__init__)
+        arguments = dict(signature.bind(None, *args, **kwargs).arguments)
         del arguments["self"]
     elif hasattr(backend, "compiler_fn"):
         arguments = {"backend": _backend_name(backend.compiler_fn), **backend.kwargs}
@@ -85,7 +79,7 @@ def _context_arguments(context: Any) -> dict[str, Any]:
     """Return what can be read back from a context that was made before our import."""
     layers = list(_callbacks(context))
     # With fullgraph, the layer that survives graph breaks is missing.
-    survives = any(
+    allows_breaks = any(
         type(layer).__name__ == "ConvertFrame"
         or getattr(getattr(layer, "__code__", None), "co_name", "") == "_convert_frame"
         for layer in layers
@@ -93,7 +87,7 @@ def _context_arguments(context: Any) -> dict[str, Any]:
     limits = (getattr(layer, "_recompile_limit", None) for layer in layers)
     return {
         "backend": layers[-1],
-        "nopython": not survives,
+        "nopython": not allows_breaks,
         "dynamic": getattr(context, "_dynamic", getattr(context, "dynamic", None)),
         "recompile_limit": next((limit for limit in limits if limit is not None), None),
         "isolate_recompiles": getattr(context, "_isolate_recompiles_id", -1) >= 0,
@@ -126,7 +120,8 @@ def _disable_record(reason: str | None, *, recursive: bool) -> Record:
 
 
 def record_of(context: Any) -> Record | None:
-    """The record of a context, or of a wrapper that has none. None if it does neither job."""
+    """Return the record of a Dynamo context, or of a `disable` wrapper that has no context. None if
+    the context neither compiles nor disables."""
     if isinstance(context, FunctionType):
         reason = vars(context).get("_torchdynamo_disable_msg")
         return _disable_record(reason, recursive=context.__code__.co_name == "_fn")

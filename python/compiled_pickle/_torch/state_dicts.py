@@ -9,11 +9,11 @@ from .names import CHILDREN, MEMBER_TABLES, ORIGINAL
 METADATA = "_metadata"  # an attribute of a state dict: each module's version, by its path
 
 #: The children of activation checkpointing and of FSDP, whose hooks take them out of keys.
-_UNNAMED = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_NOT_IN_KEYS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def is_wrapper(module: object) -> bool:
-    """Also true of one that cannot be pickled, as when `fully_shard` has given it a new class."""
+    """Whether it is a module wrapper, even one whose class `fully_shard` has replaced."""
     return isinstance(module, tuple(recognition.wrapper_types))
 
 
@@ -31,8 +31,8 @@ def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def originals(model: Any, prefix: str = "") -> set[str] | None:
     """Return the paths of the wrappers' originals, for `plain_key`.
 
-    None unless a real child has the wrappers' name for theirs. Then every such segment goes, even
-    where a hook has shortened the path to it, as activation checkpointing does.
+    They matter only if a real child is also named `_orig_mod`. Otherwise return None, for which
+    `plain_key` drops every such segment, even where a hook has shortened the path to it.
     """
     wrapped, has_namesake = set(), False
     for path, module in walk(model, prefix):
@@ -52,9 +52,7 @@ def wrapped_name(model: Any, name: str) -> str:
     """Return the name that a plain key has among the model's own named parameters."""
     segments, module = [], model
     for segment in name.split("."):
-        while is_wrapper(module) and segment != ORIGINAL:
-            if is_own_member(module, segment):
-                break
+        while is_wrapper(module) and segment != ORIGINAL and not is_own_member(module, segment):
             segments.append(ORIGINAL)
             module = vars(module)[CHILDREN][ORIGINAL]
         segments.append(segment)
@@ -71,7 +69,7 @@ def own_key(model: Any, key: str) -> str:
                 segments.append(ORIGINAL)
                 module = children[ORIGINAL]
             else:
-                module = next((children[name] for name in _UNNAMED if name in children), None)
+                module = next((children[name] for name in _NOT_IN_KEYS if name in children), None)
         segments.append(segment)
         module = None if module is None else children[segment]
     return ".".join(segments)

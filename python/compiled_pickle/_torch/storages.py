@@ -12,9 +12,8 @@ def load_untyped(data: bytes, device: str) -> Any:
 
     if not data:
         return torch.UntypedStorage(0, device=device)
-    return (
-        torch.frombuffer(bytearray(data), dtype=torch.uint8).to(device, copy=True).untyped_storage()
-    )
+    values = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    return values.to(device, copy=True).untyped_storage()
 
 
 def load_typed(untyped: Any, dtype: Any) -> Any:
@@ -38,9 +37,11 @@ def as_byte_tensor(storage: Any) -> Any:
 def reduce_storage(value: object) -> tuple[Any, ...] | None:
     """Return the reduction of a storage, or None for anything else."""
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.storage.TypedStorage):
+    if torch is None:
+        return None
+    if isinstance(value, torch.storage.TypedStorage):
         return load_typed, (value._untyped_storage, value.dtype)
-    if torch is not None and isinstance(value, torch.UntypedStorage):
+    if isinstance(value, torch.UntypedStorage):
         values = as_byte_tensor(value)
         data = bytearray(len(values))
         if data:  # Tensor.numpy() would forbid resizing the storage ever after

@@ -7,7 +7,6 @@ from typing import Any
 
 from ... import _core
 from ..._attributes import attributes_of
-from ..._torch.names import TENSOR_MARKS
 from ..._torch.storages import as_byte_tensor
 from ..rules import Method, Rule, Rules, state
 
@@ -17,11 +16,11 @@ STANDS_FOR = "compiled_pickle.stands_for"
 
 #: Tensor attributes that do not count. `libraries/` adds more.
 ignored_attributes = {
-    *TENSOR_MARKS,
-    # Hints from mark_dynamic and its kin.
-    *(f"_dynamo_{kind}_indices" for kind in ("dynamic", "static", "unbacked", "strict_unbacked")),
+    # Hints that Dynamo, `mark_dynamic` and its kin leave on a tensor. None changes a result.
+    *(f"_dynamo_{kind}_indices" for kind in ("dynamic", "weak_dynamic", "propagated_dynamic")),
+    *(f"_dynamo_{kind}_indices" for kind in ("static", "unbacked", "strict_unbacked")),
     *(f"_dynamo_{hint}" for hint in ("dynamic_range", "hint_overrides", "unbacked_bounds")),
-    *("_dynamo_weak_dynamic_indices", "_dynamo_static_input_type", "_dynamo_shape_ids"),
+    *("_dynamo_static_input_type", "_dynamo_shape_ids"),
     *("_has_dynamo_dim_marking", "_specialize_on"),
     "_is_param",  # this and the next make a tensor pass for a Parameter or a Buffer
     "_is_buffer",
