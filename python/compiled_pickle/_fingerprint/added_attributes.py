@@ -10,7 +10,8 @@ from types import FunctionType
 from typing import Any
 
 from .._attributes import dict_of, is_dunder, slots_of
-from .bytecode import nested_codes
+from .bytecode import decorator_chain, nested_codes
+from .origins import package_of
 from .rules import Extra
 
 
@@ -18,14 +19,13 @@ def _functions(member: Any) -> Iterator[FunctionType]:
     for name in ("__func__", "fget", "fset", "func"):
         if type(found := getattr(member, name, None)) is FunctionType:
             yield found
-    while type(member) is FunctionType:
-        yield member
-        member = vars(member).get("__wrapped__")
+    yield from decorator_chain(member)
 
 
 @functools.lru_cache(maxsize=256)
-def _own_names(cls: type) -> frozenset[str]:
-    """Its private names, the names that its constructor uses, and those of its descriptors."""
+def _attributes_set_by(cls: type) -> frozenset[str]:
+    """Return the private names in a class's code, those in its constructor, and its
+    descriptors'."""
     found = set()
     for name, member in vars(cls).items():
         if hasattr(type(member), "__get__") and type(member) is not FunctionType:
@@ -38,11 +38,11 @@ def _own_names(cls: type) -> frozenset[str]:
 
 
 def finder(cls: type, package: str) -> Extra:
-    """For a class whose rule belongs to a base class in this package."""
+    """Return an `Extra` that finds the attributes which the bases in `package` do not set."""
     own = {package, "builtins", f"_{package}"}
-    library = [base for base in cls.__mro__ if str(base.__module__).partition(".")[0] in own]
+    library = [base for base in cls.__mro__ if package_of(base) in own]
     foreign = [base for base in cls.__mro__ if base not in library]
-    known = frozenset().union(*map(_own_names, library))
+    known = frozenset().union(*map(_attributes_set_by, library))
 
     def added(instance: object, walk: object) -> dict[str, Any]:
         found = {k: v for k, v in dict_of(instance).items() if k not in known and not is_dunder(k)}

@@ -1,5 +1,6 @@
 """What counts in NumPy's objects, and how to read arrays whose bytes are not their values."""
 
+import pickle
 import sys
 from typing import Any
 
@@ -61,13 +62,12 @@ def _scalar_state(scalar: Any) -> Any:
 
 
 def _ufunc_name(ufunc: Any) -> tuple[str, str]:
-    """One made by frompyfunc hides the function that it calls, so a name alone will not do."""
+    """Return the package and name of a ufunc, if that name leads back to it. One made by
+    `frompyfunc` has no such name, and hides the function that it calls."""
     name = ufunc.__name__
     for home in ("numpy", "scipy.special", "scipy.special._ufuncs", "numpy._core.umath"):
         if vars(sys.modules.get(home, sys)).get(name) is ufunc:
             return home.partition(".")[0], name
-    import pickle
-
     try:
         pickle.dumps(ufunc)
     except pickle.PicklingError as error:

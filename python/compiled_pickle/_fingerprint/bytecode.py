@@ -1,4 +1,4 @@
-"""What is known of this Python's bytecode: for the C walk, and for reading it in Python."""
+"""Reads this Python's bytecode, and describes its opcodes to the C walk."""
 
 import dis
 import functools
@@ -6,7 +6,7 @@ import opcode
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
@@ -32,17 +32,24 @@ OPCODES = bytes(_OPERATIONS.get(name, _core.OP_OTHER) for name in opcode.opname[
 
 
 def names_in_source(code: CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The globals that are named in the strings of code that calls eval or exec."""
+    """Return the globals named in the code's strings, for code that calls eval or exec."""
     text = " ".join(constant for constant in code.co_consts if isinstance(constant, str))
     return {name: namespace[name] for name in re.findall(r"\w+", text) if name in namespace}
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    """The code, and that of the functions and classes within it."""
+    """Yield the code, and that of the functions and classes within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_codes(constant)
+
+
+def decorator_chain(function: object) -> Iterator[FunctionType]:
+    """Yield a function, and each function under it that `__wrapped__` leads to."""
+    while type(function) is FunctionType:
+        yield function
+        function = vars(function).get("__wrapped__")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,8 +76,8 @@ _SHIFTS = {"LOAD_GLOBAL": sys.version_info >= (3, 11), "LOAD_ATTR": sys.version_
 
 
 def body_instructions(code: CodeType) -> Iterator[Instruction]:
-    """For the body of a module or class: only names and constants are looked up. That is twenty
-    times quicker than `dis`, which matters for a large library."""
+    """Yield the instructions of a module's or class's body, resolving only names and constants.
+    That is twenty times quicker than `dis`, which matters for a large library."""
     names, constants = frozenset(opcode.hasname), frozenset(opcode.hasconst)
     extension, bytecode = 0, code.co_code
     for operation, low in zip(bytecode[::2], bytecode[1::2], strict=True):
@@ -80,14 +87,14 @@ def body_instructions(code: CodeType) -> Iterator[Instruction]:
         extension = argument << 8 if operation == opcode.EXTENDED_ARG else 0
         if operation in names:
             yield Instruction(name, code.co_names[argument >> _SHIFTS.get(name, 0)])
+        elif operation in constants:
+            yield Instruction(name, code.co_consts[argument])
         else:
-            yield Instruction(
-                name, code.co_consts[argument] if operation in constants else argument
-            )
+            yield Instruction(name, argument)
 
 
 def statements(instructions: Iterable[T]) -> Iterator[list[T]]:
-    """The instructions, cut after each store or return. A condition stays with what it guards."""
+    """Split instructions after each store or return. A condition stays with what it guards."""
     found = []
     for instruction in instructions:
         if instruction.opname not in ("EXTENDED_ARG", "NOP"):

@@ -12,19 +12,18 @@ from .._attributes import is_dunder
 from .bytecode import globals_named
 from .origins import is_third_party, is_users_class, is_users_function
 
-#: By how the file names of a library's generated code begin: what to count in place of such a
-#: function, or None. `libraries/` adds more.
+#: For a library's generated functions, by the prefix of their file name: a function that returns
+#: what counts in their place, or None. `libraries/` adds these.
 stand_ins: dict[str, Callable[[FunctionType], object]] = {}
 
-
-#: Packages whose globals are memos, apart from what an integration counts in another way.
+#: Packages whose globals are only memos, or are counted in another way. `libraries/` adds these.
 memo_keepers: set[str] = set()
 
 
 def stand_in_for(function: FunctionType) -> object:
     filename = function.__code__.co_filename
-    for beginning, stand_in in stand_ins.items():
-        if filename.startswith(beginning):
+    for prefix, stand_in in stand_ins.items():
+        if filename.startswith(prefix):
             return stand_in(function)
     return None
 
@@ -56,7 +55,7 @@ def is_generated_doc(doc: str, cls: Any) -> bool:
         return doc == cls.__name__ + repr(cls._fields).replace("'", "")
     if "__dataclass_fields__" not in vars(cls) or not doc.endswith(")"):
         return False
-    # It has the text of each default, which may have changed since, but never the order of names.
+    # The defaults may have changed since it was written, so compare only the names and their order.
     rest = doc.removeprefix(cls.__name__)
     for name in inspect.signature(cls).parameters:
         _, found, rest = rest.partition(name)
@@ -79,8 +78,8 @@ def _is_state(value: Any) -> bool:
 
 
 def installed_globals(closure: FunctionType, walk: Any) -> dict[str, Any]:
-    """The state that an installed package's closure reads from its module, itself or through that
-    module's other functions. Datasets' own hash reads the same."""
+    """Return the state that an installed package's closure reads from its module's globals,
+    directly or through that module's other functions. Datasets' own hash reads the same."""
     namespace, found = closure.__globals__, {}
     package = str(namespace.get("__name__")).partition(".")[0]
     if package in memo_keepers or not is_third_party(closure.__code__.co_filename):

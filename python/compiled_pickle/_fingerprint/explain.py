@@ -33,18 +33,26 @@ class Difference(NamedTuple):
 
 
 def _by_step(edges: list[tuple[str, int]]) -> dict[tuple[str, int], int]:
-    """Steps without a name, and equal keys, are told apart by their turn."""
-    turns: Counter[str] = Counter()
+    """Key each target by its step and that step's occurrence, since steps may be equal or empty."""
+    occurrences: Counter[str] = Counter()
     keyed = {}
     for text, target in edges:
-        keyed[text, turns[text]] = target
-        turns[text] += 1
+        keyed[text, occurrences[text]] = target
+        occurrences[text] += 1
     return keyed
 
 
 def _wrapped(tag: str, index: int) -> Node:
-    """A wrapper around the node that adds nothing, to compare with a real one."""
+    """Return an empty wrapper around a node, to compare with the other side's real wrapper."""
     return Node(tag, False, "", "", "", [("", index)])
+
+
+def _difference(trail: Trail, how: str) -> Difference:
+    steps = []
+    while trail is not None:
+        step, trail = trail
+        steps.append(step)
+    return Difference(steps[::-1], how)
 
 
 class _Comparison:
@@ -53,13 +61,6 @@ class _Comparison:
         self.pending: list[tuple[int, int, Trail]] = [(0, 0, None)]
         self.compared: set[tuple[int, int]] = set()
         self.partners: tuple[dict[int, int], dict[int, int]] = ({}, {})
-
-    def line(self, trail: Trail, how: str) -> Difference:
-        steps = []
-        while trail is not None:
-            steps.append(trail[0])
-            trail = trail[1]
-        return Difference(steps[::-1], how)
 
     def run(self) -> Iterator[Difference]:
         while self.pending and len(self.compared) < _MAX_COMPARISONS:
@@ -70,12 +71,12 @@ class _Comparison:
                 yield from self.compare(left, right, trail)
 
     def is_shared_differently(self, left: int, right: int) -> bool:
-        return (
-            self.first[left].is_mutable
-            and self.second[right].is_mutable
-            and (self.partners[0].setdefault(left, right), self.partners[1].setdefault(right, left))
-            != (right, left)
-        )
+        """Whether either mutable node has already been paired with a different one."""
+        if not (self.first[left].is_mutable and self.second[right].is_mutable):
+            return False
+        partner_of_left = self.partners[0].setdefault(left, right)
+        partner_of_right = self.partners[1].setdefault(right, left)
+        return (partner_of_left, partner_of_right) != (right, left)
 
     def compare(self, left: int, right: int, trail: Trail) -> Iterator[Difference]:
         a, b = self.first[left], self.second[right]
@@ -84,15 +85,15 @@ class _Comparison:
             a = a if a.tag == wrappers[0] else _wrapped(wrappers[0], left)
             b = b if b.tag == wrappers[0] else _wrapped(wrappers[0], right)
         elif self.is_shared_differently(left, right):
-            yield self.line(trail, "tied to another part in only one")
+            yield _difference(trail, "tied to another part in only one")
             return
         if a.tag != b.tag:
-            yield self.line(trail, "types differ")
+            yield _difference(trail, "types differ")
         elif a.tag == CODE or a.tag in SETS:
             if a.own != b.own:
-                yield self.line(trail, "code differs" if a.tag == CODE else "items differ")
+                yield _difference(trail, "code differs" if a.tag == CODE else "items differ")
         elif a.tag in SEQUENCES and self.is_permutation(a, b):
-            yield self.line(trail, _REORDERED)
+            yield _difference(trail, _REORDERED)
         else:
             yield from self.compare_parts(a, b, trail)
 
@@ -107,7 +108,7 @@ class _Comparison:
         shared = [step for step in left if step in right]
         for side, other, which in ((left, right, "first"), (right, left, "second")):
             for text, _ in (step for step in side if step not in other and step[0]):
-                yield self.line((text, trail), f"only in the {which}")
+                yield _difference((text, trail), f"only in the {which}")
         if a.own != b.own and len(left) == len(right) == len(shared):
             reordered = list(left) != list(right) or (a.tag in DICTS and a.unordered != "")
             # Another shape or dtype gives other bytes, whatever the values.
@@ -117,22 +118,14 @@ class _Comparison:
                 if step[0] in (".shape", ".dtype")
             )
             if reordered and a.unordered == b.unordered:
-                yield self.line(trail, _REORDERED)
+                yield _difference(trail, _REORDERED)
             elif not explained:
-                yield self.line(trail, "values differ")
+                yield _difference(trail, "values differ")
         self.pending += [(left[step], right[step], (step[0], trail)) for step in reversed(shared)]
 
 
 def located_differences(first: Manifest, second: Manifest) -> list[Difference]:
     return list(_Comparison(first, second).run())
-
-
-def differences(first: Manifest, second: Manifest) -> list[str]:
-    if first.fingerprint == second.fingerprint:
-        return []
-    found = located_differences(first, second)
-    lines = list(dict.fromkeys(f"{join(second.name, steps)}: {how}" for steps, how in found))
-    return lines or [f"{second.name}: {NO_PATH}"]
 
 
 def _manifest(value: object) -> Manifest:
@@ -146,4 +139,9 @@ def explain(a: object, b: object) -> list[str]:
 
     Either may be the name of a `.manifest` file saved by `fingerprint(value, manifest=...)`.
     """
-    return differences(_manifest(a), _manifest(b))
+    first, second = _manifest(a), _manifest(b)
+    if first.fingerprint == second.fingerprint:
+        return []
+    found = located_differences(first, second)
+    lines = list(dict.fromkeys(f"{join(second.name, steps)}: {how}" for steps, how in found))
+    return lines or [f"{second.name}: {NO_PATH}"]

@@ -11,8 +11,11 @@ _TOP_BIT = 1 << 31  # the first word, after seeding with a key
 
 @functools.lru_cache(maxsize=4)
 def _is_entropy(words: tuple[int, ...]) -> bool:
-    """Seeding mixes a key, repeated, into the words, and that can be undone. A seed is a key of a
-    few words. The operating system's entropy is one of 624, which does not repeat."""
+    """Whether a fresh state came from the operating system's entropy, and not from a seed.
+
+    Seeding mixes a repeated key into the words, and this recovers the key. A seed gives a key of a
+    few words, and entropy one of 624 that does not repeat.
+    """
 
     def mixed(word: int, factor: int) -> int:
         return (word ^ word >> 30) * factor & _MASK
@@ -28,7 +31,7 @@ def _is_entropy(words: tuple[int, ...]) -> bool:
     return len(set(key)) > len(key) * 0.9
 
 
-def state_of(generator: Any) -> tuple[tuple[int, ...], int]:
+def _twister_state(generator: Any) -> tuple[tuple[int, ...], int]:
     """Return the words, and the position of the next. NumPy may use another kind of generator."""
     if isinstance(generator, random.Random):
         *words, position = generator.getstate()[1]
@@ -40,8 +43,8 @@ def state_of(generator: Any) -> tuple[tuple[int, ...], int]:
 
 
 def _was_seeded(generator: Any) -> bool | None:
-    """None once it has been drawn from."""
-    words, position = state_of(generator)
+    """Return True after a seed, False after entropy, and None once a number has been drawn."""
+    words, position = _twister_state(generator)
     if isinstance(generator, random.Random):
         return not _is_entropy(words) if (words[0], position) == (_TOP_BIT, _WORDS) else None
     # NumPy's entropy leaves one word to draw. An integer seed is the first word of a recurrence.

@@ -27,7 +27,7 @@ def _parts(value: Any) -> Iterable[Any]:
     return () if issubclass(kind, type | ModuleType) else attributes_of(value).values()
 
 
-def _search(root: Any, seen: dict[int, Any]) -> list[Any]:
+def _weights_under(root: Any, seen: dict[int, Any]) -> list[Any]:
     found, pending = [], [root]
     while pending and len(seen) < _MAX_OBJECTS:
         if id(value := pending.pop()) not in seen and type(value) not in (str, int, float):
@@ -39,8 +39,8 @@ def _search(root: Any, seen: dict[int, Any]) -> list[Any]:
     return found
 
 
-def finder(kept_of: Callable[[Any], Any]) -> Extra:
-    """`kept_of` returns what the object's pickle has of it."""
+def finder(get_pickled_state: Callable[[Any], Any]) -> Extra:
+    """Return an `Extra` that finds the weights which `get_pickled_state(instance)` leaves out."""
 
     def hidden(instance: object, walk: Any) -> dict[str, Any]:
         from .walks import uses_torch
@@ -50,14 +50,14 @@ def finder(kept_of: Callable[[Any], Any]) -> Extra:
             return {}
         before = dict(own := dict_of(instance))
         try:
-            kept = kept_of(instance)
+            kept = get_pickled_state(instance)
             seen = {id(instance): instance}
-            _search(kept, seen)
-        except Exception:  # the walk meets it again
+            _weights_under(kept, seen)
+        except Exception:  # the walk will raise this again, and report it
             return {}
         finally:
             restore(own, before)
-        found = {name: _search(value, seen) for name, value in held.items()}
+        found = {name: _weights_under(value, seen) for name, value in held.items()}
         return {name: tuple(weights) for name, weights in found.items() if weights}
 
     return hidden

@@ -25,6 +25,8 @@ def for_paths(patterns: tuple[str, ...]) -> list[str]:
 
 
 class Matcher:
+    """A lazily built automaton for glob patterns over paths."""
+
     def __init__(self, patterns: list[str], key_text: Callable[[object], str]) -> None:
         # A wildcard is itself, and a literal character is in brackets.
         self._patterns = [
@@ -33,13 +35,13 @@ class Matcher:
         ]
         self._key_text = key_text if any("#" in pattern for pattern in patterns) else repr
         self._ends = frozenset((i, len(tokens)) for i, tokens in enumerate(self._patterns))
-        self._start = self._past_stars({(index, 0) for index in range(len(patterns))})
+        self._start = self._skipping_stars({(index, 0) for index in range(len(patterns))})
         self._moves: dict[tuple[State, str], State] = {}
 
     def _token(self, index: int, position: int) -> str:
         return "".join(self._patterns[index][position : position + 1])
 
-    def _past_stars(self, places: set[tuple[int, int]]) -> State:
+    def _skipping_stars(self, places: set[tuple[int, int]]) -> State:
         for index, position in list(places):
             while self._token(index, position) == "*":
                 position += 1
@@ -52,7 +54,7 @@ class Matcher:
             token = self._token(index, position)
             if token in ("*", "?", f"[{character}]"):
                 places.add((index, position + (token != "*")))
-        return self._past_stars(places)
+        return self._skipping_stars(places)
 
     def _after(self, state: State, text: str) -> State:
         for character in text:

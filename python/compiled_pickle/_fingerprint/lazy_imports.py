@@ -60,13 +60,13 @@ class _NotFound:
 
 _as_imported: dict[str, _AsImported] = {}
 #: The modules that a walk counted by source before they were imported.
-awaited: dict[str, Source] = {}
-#: Each is told the name of such a module as soon as it has been imported.
+_awaited: dict[str, Source] = {}
+#: Called with the name of such a module as soon as it has been imported.
 listeners: list[Callable[[str], None]] = []
 
 
 def own_names(namespace: dict[str, Any]) -> dict[str, Any]:
-    """Every name in a module that its code could read, in a fixed order."""
+    """Return the entries of a module's namespace that its code could read, sorted by name."""
     found = dict(namespace)
     if found.get("__doc__") is None:
         found.pop("__doc__", None)
@@ -75,32 +75,32 @@ def own_names(namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def _loaded(name: str) -> ModuleType | None:
-    """importlib's LazyLoader leaves a module that runs as soon as an attribute is read."""
+    """Return the module if it has been run. One that importlib's LazyLoader holds back has not."""
     module = sys.modules.get(name)
     is_pending = type(module).__module__ == "importlib.util"
     return None if is_pending else module
 
 
 def note_imported(name: str) -> None:
-    """From now on, the module's present state counts as its source alone."""
+    """Record the module's present state as the one that counts by its source alone."""
     from .walks import Walk
 
     module = _loaded(name)
-    if module is not None and issubclass(type(module), ModuleType) and name in awaited:
+    if module is not None and issubclass(type(module), ModuleType) and name in _awaited:
         digest = Walk().digest_of_module(name, dict_of(module))
-        _as_imported[name] = _AsImported(weakref.ref(module), awaited[name], digest)
+        _as_imported[name] = _AsImported(weakref.ref(module), _awaited[name], digest)
         for listener in list(listeners):
             listener(name)
 
 
 def _await(name: str, source: Source) -> None:
-    is_new = name not in awaited
-    awaited[name] = source
+    is_new = name not in _awaited
+    _awaited[name] = source
     if is_new and name not in sys.modules:
         wrapt.register_post_import_hook(lambda module: note_imported(name), name)
 
 
-class _Closure:
+class _ImportGraph:
     """The user's modules that some imports lead to, and the names that are needed from each."""
 
     def __init__(self, walk: Any) -> None:
@@ -144,9 +144,9 @@ class _Closure:
         for found, is_needed in source.imports(needed):
             if module := _resolved(found.module, name if is_package else name.rpartition(".")[0]):
                 yield module, found.wanted if is_needed else frozenset()
-                # `from package import name` may name a submodule.
-                for each in () if is_needed or _is_library(module) else found.wanted or ():
-                    yield f"{module}.{each}", frozenset()
+                if not is_needed and not _is_library(module):
+                    for each in found.wanted or ():  # which may name a submodule
+                        yield f"{module}.{each}", frozenset()
         if is_package:
             is_lazy = "__getattr__" in source.binds and (needed is None or "__getattr__" in needed)
             below = sources.submodules_of(name) if is_lazy else []
@@ -180,13 +180,13 @@ class _Closure:
     def _values(self, name: str) -> dict[str, Any]:
         namespace, wanted = dict_of(sys.modules[name]), self.wanted[name]
         names = own_names(self.walk.entries_of(namespace, namespace))
-        if wanted is not None and wanted - self._submodules(name) <= names.keys():
+        submodules = self._submodules(name)
+        if wanted is not None and wanted - submodules <= names.keys():
             names = {each: names[each] for each in sorted(wanted) if each in names}
-        skipped = self._submodules(name)
         return {
             f"{name}.{each}": value
             for each, value in names.items()
-            if each not in skipped or type(value) is not ModuleType
+            if each not in submodules or type(value) is not ModuleType
         }
 
     def parts(self) -> dict[str, Any]:
@@ -203,7 +203,8 @@ class _Closure:
         return found
 
     def named(self) -> list[Any]:
-        """What the sources take from libraries, in the form that `surroundings.py` describes."""
+        """Return what the sources take from libraries, in the form that `surroundings.py`
+        describes."""
         codes = [each.code for each in self.sources.values() if isinstance(each.code, CodeType)]
         names = [n for code in codes for inner in nested_codes(code) for n in inner.co_names]
         modules = {each for name in self.libraries for each in (name, name.rpartition(".")[0])}
@@ -241,7 +242,7 @@ def import_for(
     namespace: dict[str, Any],
     named: list[Any],
 ) -> tuple[bool, dict[str, Any]]:
-    """Whether an import in `code` reaches torch, and what it brings, by dotted name.
+    """Return whether an import in `code` reaches torch, and the values that count, by dotted name.
 
     `level` is None for a call of `import_module`. What is taken from libraries is put in `named`.
     """
@@ -249,43 +250,42 @@ def import_for(
     package = name.partition(".")[0]
     if not package:
         return False, {}
-    if {"sys", "path"} <= set(code.co_names) and not (
-        package in sys.modules or sources.find_spec(package)
-    ):
+    may_edit_path = {"sys", "path"} <= set(code.co_names)
+    if may_edit_path and package not in sys.modules and not sources.find_spec(package):
         return False, {name: _NotFound()}
     if _is_library(name):
         named += [f"{name}.{each}" for each in wanted or code.co_names]
         named += [(sys.modules[each], code) for each in {name, package} if _loaded(each)]
         return package == "torch", {}
-    closure = _Closure(walk)
-    closure.add(name, None if wanted is None else frozenset(wanted))
+    graph = _ImportGraph(walk)
+    graph.add(name, None if wanted is None else frozenset(wanted))
     if wanted is None:
-        closure.add(package, None)
-    if name in closure.wanted and not closure.is_as_imported(name):
+        graph.add(package, None)
+    if name in graph.wanted and not graph.is_as_imported(name):
         names = walk.entries_of(dict_of(sys.modules[name]), dict_of(sys.modules[name]))
         if wanted is None:
             return False, {package: sys.modules.get(package)}
-        if names.keys() >= set(wanted) and not any(f"{name}.{n}" in closure.wanted for n in wanted):
+        if names.keys() >= set(wanted) and not any(f"{name}.{n}" in graph.wanted for n in wanted):
             return False, {f"{name}.{each}": names[each] for each in wanted}
-    named += closure.named()
-    return closure.uses_torch(), closure.parts()
+    named += graph.named()
+    return graph.uses_torch(), graph.parts()
 
 
 def namespace_of(
     walk: Any, namespace: dict[str, Any], entries: dict[str, Any]
 ) -> tuple[bool, dict[str, Any]]:
-    """As `import_for`, for all the `entries` of a module and the submodules that it may load."""
+    """Do as `import_for` does, for a module's `entries` and the submodules that it may load."""
     names, name = own_names(entries), namespace.get("__name__")
     if not isinstance(name, str) or dict_of(sys.modules.get(name)) is not namespace:
         return False, names
-    closure = _Closure(walk)
+    graph = _ImportGraph(walk)
     if _loaded(name) is None:
-        closure.add(name, None)
+        graph.add(name, None)
     elif "__getattr__" in names and "__path__" in namespace:
-        closure.wanted[name] = None  # its own values are in `names`
+        graph.wanted[name] = None  # its own values are in `names`
         for submodule in sources.submodules_of(name):
-            closure.add(submodule, None)
+            graph.add(submodule, None)
             if type(names.get(last := submodule.rpartition(".")[2])) is ModuleType:
                 del names[last]
-        del closure.wanted[name]
-    return closure.uses_torch(), names | closure.parts()
+        del graph.wanted[name]
+    return graph.uses_torch(), names | graph.parts()

@@ -12,17 +12,16 @@ from .rules import Method, Rule, Rules
 
 
 def cache_entries(cached: Any) -> dict[int, tuple[Any, Any]]:
-    """The key and the result of each entry of an lru_cache, oldest first, by the key's address.
+    """Return the key and result of each entry of an lru_cache, oldest first, by the key's address.
 
-    Only the garbage collector is shown them: the type, each link's key and result if the size is
-    bounded, and then the wrapper's own fields.
+    Only `gc.get_referents` reveals them. It lists the type, each link's key and result if the size
+    is bounded, and then the wrapper's own fields.
     """
     if cached.cache_info().currsize == 0:
         return {}
     referents, own = gc.get_referents(cached), vars(cached)
-    table = dict(
-        next(each for each in reversed(referents) if type(each) is dict and each is not own)
-    )
+    dicts = [each for each in referents if type(each) is dict and each is not own]
+    table = dict(dicts[-1])
     if cached.cache_info().maxsize is not None:
         link = type(next(iter(table.values())))
         flat = [each for each in referents[1:] if each is not link][: 2 * len(table)]
@@ -41,13 +40,14 @@ def cached_results(cached: Any) -> dict[str, Any]:
 
 
 class Unseen(NamedTuple):
-    """Holds a value as a function cache does: where Datasets' own hash would not look."""
+    """Holds a value that counts, but that Datasets' own hash would not read, as in an lru_cache."""
 
     value: Any
 
 
 def local_attributes(local: Any) -> dict[str, Any]:
-    """Those of this thread. Reading the __dict__ in the usual way is what selects them."""
+    """Return a threading.local's attributes for this thread, which only `local.__dict__`
+    selects."""
     return attributes_of(local) | dict(local.__dict__)
 
 

@@ -35,13 +35,18 @@ _PACKAGES = {
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
+def package_of(definition: Any) -> str:
+    """Return the top-level package that defines a class or function."""
+    return str(definition.__module__).partition(".")[0]
+
+
 def _within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
 @functools.lru_cache(maxsize=256)
 def _installed_in(folder: str) -> frozenset[str]:
-    """The top-level files and folders that an installer has put there, by its records of them."""
+    """Return the top-level files and folders that the folder's RECORD files list."""
     found: set[str] = set()
     for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
         with contextlib.suppress(OSError, ValueError), open(record, encoding="utf-8") as lines:
@@ -56,12 +61,11 @@ def installed_root(path: str) -> str | None:
         if parts[index] in _INSTALL_FOLDERS:
             return os.sep.join([*parts[: index + 1], ""])
     for entry in sys.path:  # as after `pip install --target`
-        folder = os.path.join(os.path.abspath(entry), "") if type(entry) is str else None
-        if (
-            folder
-            and path.startswith(folder)
-            and path[len(folder) :].partition(os.sep)[0] in _installed_in(folder)
-        ):
+        if type(entry) is not str:
+            continue
+        folder = os.path.join(os.path.abspath(entry), "")
+        top_name = path.removeprefix(folder).partition(os.sep)[0]
+        if path.startswith(folder) and top_name in _installed_in(folder):
             return folder
     return None
 
@@ -94,7 +98,7 @@ def _places_origin(name: str, places: list[Any]) -> Origin:
 
 
 def module_origin(module: object) -> Origin:
-    """Takes a module or a module's name."""
+    """Return the origin of a module, which may be given by name."""
     is_module = issubclass(type(module), ModuleType)
     name = dict_of(module).get("__name__") if is_module else module
     if not isinstance(name, str):
@@ -122,13 +126,14 @@ def is_standard(module: str) -> bool:
 
 
 def is_third_party(filename: str) -> bool:
-    """Whether it is an installed package's file, other than of those that are never the user's."""
+    """Whether the file is in an installed package other than those in `_PACKAGES`."""
     parts = filename.split(os.sep)
     return not _INSTALL_FOLDERS.isdisjoint(parts) and _PACKAGES.keys().isdisjoint(parts)
 
 
 def _is_users_module(name: object) -> bool:
-    """Generated code and extension types may name a module that has no file, or none at all."""
+    """Whether the name is that of `__main__`, or of a user's module that has a file. Generated code
+    and extension types may name a module without one."""
     if not isinstance(name, str) or name not in sys.modules:
         return False
     origin = module_origin(name)
@@ -142,7 +147,8 @@ def is_users_class(cls: type) -> bool:
 
 
 def is_users_function(function: FunctionType) -> bool:
-    """By its file, since functools.wraps changes __module__."""
+    """Whether the function's file is the user's. `functools.wraps` makes `__module__`
+    unreliable."""
     filename = function.__code__.co_filename
     if filename.startswith("<"):
         return _is_users_module(function.__globals__.get("__name__"))

@@ -43,7 +43,7 @@ def step_text(step: int, name: object) -> str:
 
 
 def join(root: str, steps: list[str]) -> str:
-    """A step that names an imported module's attribute begins the path anew."""
+    """Join steps into a path. A step that names an imported module's attribute starts it anew."""
     path = [root]
     for text in filter(None, steps):
         path = [*path, text] if text[0] in ".[" else [text]
@@ -70,7 +70,7 @@ def root_name(value: Any) -> str:
     return f"{value.__module__}.{name}" if value.__module__ else name
 
 
-def _way_out(holders: list[Any]) -> str:
+def _advice(holders: list[Any]) -> str:
     for holder in reversed(holders):
         if not isinstance(holder, type) and module_origin(type(holder).__module__) <= Origin.USER:
             return f"give {type(holder).__name__} a __fingerprint__ method"
@@ -81,16 +81,17 @@ def _way_out(holders: list[Any]) -> str:
 
 
 def failure(root: Any, steps: list[tuple[int, Any, Any]], cause: Exception) -> Exception:
-    """`steps` holds the kind, the name and the object reached, for each step from the root."""
+    """Return the error for a part. `steps` has each step's kind, name and object, from the root."""
     texts = [step_text(s, reprlib.repr(name) if s == Step.KEY else name) for s, name, _ in steps]
-    if type(root) is Together and (texts := list(filter(None, texts))):
+    texts = list(filter(None, texts))
+    if type(root) is Together and texts:
         texts[0] = "arguments" if texts[0] == "[1]" else texts[0].replace("[0]", "")
     holders = [root, *(reached for _, _, reached in steps)]
     kind = type(holders[-1])
     kind_name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
     error = _core.FingerprintError(
         f"cannot fingerprint {join(root_name(root), texts)} ({kind_name}): {cause}; "
-        f"{_way_out(holders)}"
+        f"{_advice(holders)}"
     )
     error.__cause__ = cause
     return error

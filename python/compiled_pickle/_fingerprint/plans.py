@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._attributes import dict_of, restore
 from .._torch.names import CLASS_MARKS, FUNCTION_MARKS, UNMISTAKABLE_MARKS
 from . import added_attributes, array_rules, hidden_weights, memos, process_state, standard_rules
-from .origins import Origin, is_standard, is_users_class, module_origin
+from .origins import Origin, is_standard, is_users_class, module_origin, package_of
 from .rules import Extra, Method, Rule, Rules, state
 from .torch_rules import distributed, graphs, modules, operators, scripts, tensors
 from .torch_rules.settings import MODULE_HOME
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     is_named_by_user: bool
 
 
-#: `libraries/` adds more.
+#: Every class's rule. `libraries/` adds more.
 rules: Rules = {
     **standard_rules.RULES,
     **memos.RULES,
@@ -68,8 +68,7 @@ _CLASS_BOOKKEEPING = """
     _hashable_values_
 """
 
-#: `libraries/` adds more.
-skipped_class_attributes = {*CLASS_MARKS, *_CLASS_BOOKKEEPING.split()}
+skipped_class_attributes = {*CLASS_MARKS, *_CLASS_BOOKKEEPING.split()}  # `libraries/` adds more
 
 #: Where a library's closures, and their attributes, keep a cache. `libraries/` adds more.
 memo_variables = {*FUNCTION_MARKS, "dispatch_cache", "cache_token", "_clear_cache", "repr_running"}
@@ -109,7 +108,8 @@ def register(type: type[T], fn: Callable[[T], object]) -> None:
     _registered[type] = fn
 
 
-def _named_state(cls: type) -> Rule | None:
+def _users_rule(cls: type) -> Rule | None:
+    """Return the rule from `register` or a `__fingerprint__` method, if there is one."""
     for base in cls.__mro__:
         if _registered and base in _registered:
             return Rule(Method.STATE, _registered[base])
@@ -118,16 +118,11 @@ def _named_state(cls: type) -> Rule | None:
     return None
 
 
-def _package(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
-
-
 def _rules_for(cls: type) -> list[tuple[type, Rule]]:
     found: list[tuple[type, Rule]] = []
     for base in cls.__mro__:
-        entry = rules.get(f"{base.__module__}.{base.__qualname__}") or rules.get(
-            f"{_package(base)}:{base.__name__}"
-        )
+        full_name = f"{base.__module__}.{base.__qualname__}"
+        entry = rules.get(full_name) or rules.get(f"{package_of(base)}:{base.__name__}")
         if callable(entry):
             # A subclass's rule has settled the method already, and this one could import.
             entry = None if any(rule.method is not None for _, rule in found) else entry(cls)
@@ -136,8 +131,8 @@ def _rules_for(cls: type) -> list[tuple[type, Rule]]:
     return found
 
 
-def _reduce_harmlessly(instance: object) -> Any:
-    """A __getstate__ that edits the object's own __dict__ must not change the program."""
+def _reduce_and_restore(instance: object) -> Any:
+    """Reduce an object, and undo any edit that its `__getstate__` made to its `__dict__`."""
     own = dict_of(instance)
     before = dict(own)
     try:
@@ -149,21 +144,21 @@ def _reduce_harmlessly(instance: object) -> Any:
         restore(own, before)
 
 
-def _registered_rule(cls: type) -> Rule | None:
-    """For a class that the user has taught dill, or Datasets, to pickle."""
+def _dill_dispatch_rule(cls: type) -> Rule | None:
+    """Return a rule for a class that the user has taught dill, or Datasets, to pickle."""
     for name in ("datasets.utils._dill", "dill"):
         module: Any = sys.modules.get(name)
         save = dict.get(module.Pickler.dispatch, cls) if module else None
-        if save and str(save.__module__).partition(".")[0] not in ("datasets", "dill", "pickle"):
+        if save and package_of(save) not in ("datasets", "dill", "pickle"):
             return state(module.dumps)
     return None
 
 
-def _reducing(cls: type) -> Rule:
-    if rule := _registered_rule(cls):
+def _pickling_rule(cls: type) -> Rule:
+    if rule := _dill_dispatch_rule(cls):
         return rule
     has_own_state = type(getattr(cls, "__getstate__", None)) is types.FunctionType
-    reduce = _reduce_harmlessly if has_own_state and is_users_class(cls) else None
+    reduce = _reduce_and_restore if has_own_state and is_users_class(cls) else None
     return Rule(Method.REDUCE, copyreg.dispatch_table.get(cls, reduce))
 
 
@@ -175,7 +170,7 @@ def _pickles_itself(cls: type) -> bool:
     )
 
 
-def _extra(
+def _combined_extra(
     cls: type, chosen: Rule, found: list[tuple[type, Rule]], ignored: frozenset[str]
 ) -> Extra | None:
     extras = [rule.extra for _, rule in found if rule.extra]
@@ -185,8 +180,8 @@ def _extra(
         extras.append(hidden_weights.finder(chosen.function))
     for base, rule in found:
         is_opaque = rule.method in (Method.STATE, Method.STREAM)
-        if rule.omits_attributes or (is_opaque and _package(cls) != _package(base)):
-            extras.append(added_attributes.finder(cls, _package(base)))
+        if rule.omits_attributes or (is_opaque and package_of(cls) != package_of(base)):
+            extras.append(added_attributes.finder(cls, package_of(base)))
             break
     if not extras:
         return None
@@ -198,19 +193,20 @@ def _extra(
     return extra
 
 
-def _memo_names(cls: type) -> list[str]:
+def _cached_property_names(cls: type) -> list[str]:
     return [
         name
         for base in cls.__mro__[:-1]
         if base.__module__ != MODULE_HOME
-        and (_package(base) in _MEMO_PACKAGES or is_standard(_package(base)))
+        and (package_of(base) in _MEMO_PACKAGES or is_standard(package_of(base)))
         for name, value in vars(base).items()
         if type(value) is functools.cached_property and inspect.getattr_static(cls, name) is value
     ]
 
 
 def hashes_by_value(cls: Any) -> bool:
-    """A class that hashes by value is immutable by convention. The user's must show it."""
+    """Whether instances can be taken as immutable. A library's class need only define `__hash__`;
+    the user's must also be frozen, or extend an immutable built-in."""
     if cls.__hash__ is None or cls.__hash__ is object.__hash__:
         return False
     return (
@@ -221,19 +217,19 @@ def hashes_by_value(cls: Any) -> bool:
 
 
 def plan_for(cls: type) -> Plan:
-    found, named = _rules_for(cls), _named_state(cls)
-    rule = named or next((r for _, r in found if r.method is not None), None) or _reducing(cls)
+    found, named = _rules_for(cls), _users_rule(cls)
+    rule = named or next((r for _, r in found if r.method is not None), None) or _pickling_rule(cls)
     assert rule.method is not None
     ignored = frozenset(ignored_everywhere).union(*(each.ignored for _, each in found))
     if rule.method in (Method.REDUCE, Method.ATTRIBUTES, Method.MODULE):
-        ignored = ignored.union(_memo_names(cls))
+        ignored = ignored.union(_cached_property_names(cls))
     return Plan(
         rule.method,
         rule.function,
         ignored,
         rule.counts_as or cls,
         hashes_by_value(cls) if rule.is_value is None else rule.is_value,
-        None if named else _extra(cls, rule, found, ignored),
+        None if named else _combined_extra(cls, rule, found, ignored),
         next((each.is_process for _, each in found if each.is_process), None),
         rule.is_extra_unseen,
         named is not None,

@@ -29,14 +29,12 @@ _LOADS_MODELS = re.compile(
 )
 
 
-def _items(array: Any) -> Iterable[Any]:
+def _array_parts(array: Any) -> Iterable[Any]:
     numpy = sys.modules["numpy"]
     plain = numpy.ndarray.view(array, numpy.ndarray)
-    return [*dict_of(array).values(), *plain.flat] if dict_of(array) else _objects(plain)
-
-
-def _objects(array: Any) -> Iterable[Any]:
-    return array.flat if array.dtype.kind == "O" else ()
+    if attributes := dict_of(array):
+        return [*attributes.values(), *plain.flat]
+    return plain.flat if plain.dtype.kind == "O" else ()
 
 
 def _referent(proxy: Any) -> Iterable[Any]:
@@ -47,7 +45,7 @@ def _referent(proxy: Any) -> Iterable[Any]:
 
 
 def opener_for(cls: type) -> Callable[[Any], Iterable[Any]] | None:
-    """How to list an instance's parts. None if they are those that the garbage collector sees."""
+    """Return a function that lists an instance's parts, or None to use the garbage collector's."""
     if issubclass(cls, _CLOSED):
         return lambda instance: ()
     if issubclass(cls, weakref.ref):
@@ -57,7 +55,7 @@ def opener_for(cls: type) -> Callable[[Any], Iterable[Any]] | None:
     if cls is contextvars.ContextVar:
         return lambda variable: [variable.get(None)]
     if issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ())):
-        return _items
+        return _array_parts
     if issubclass(cls, memory_classes()):
         return gc.get_referents
     return None
@@ -74,7 +72,8 @@ def dotted_names(entry: Any) -> Iterator[str]:
 
 
 def names_torch(named: list[Any]) -> bool:
-    """Whether any of a library's names stands for a model. `surroundings.py` describes the list."""
+    """Whether the library names in `named` (see `surroundings.py`) include a model or its
+    loader."""
     classes = (base for entry in named if isinstance(entry, type) for base in entry.__mro__)
     return any(base.__module__ == MODULE_HOME for base in classes) or any(
         _LOADS_MODELS.fullmatch(name) for entry in named for name in dotted_names(entry)

@@ -1,9 +1,8 @@
-"""The environment and the global random generators, reached as `from os import environ` does.
+"""Rules for the environment and the global random generators, as in `from os import environ`.
 
-They differ in every process, so they count no more than in Datasets' own hash: in full where that
-reads them directly, and not at all behind an imported function. In between, where it reads them
-only as part of a module, just the part counts that can be reproduced. So it is for joblib and dask,
-whose own keys read no globals.
+They differ in every process, so they count only as far as Datasets' own hash reads them: in full
+if the value refers to them directly, and not at all behind an imported function. Where that hash
+reads them as part of a module, and for joblib and dask, only the reproducible part counts.
 """
 
 import os
@@ -31,7 +30,7 @@ def differs_by_process(value: Any) -> bool:
 
 
 def read_by(value: Any, readers: list[Any]) -> dict[str, Any]:
-    """What counts of a value that Datasets' own hash reads only as part of a module."""
+    """Return the reproducible part: the variables that `readers` name, or a seeded state."""
     if isinstance(value, type(os.environ)):
         texts = _texts_in(readers)
         return {f"os.environ[{name!r}]": text for name, text in value.items() if name in texts}

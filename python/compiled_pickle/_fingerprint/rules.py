@@ -36,8 +36,8 @@ class Rule(NamedTuple):
     extra: Extra | None = None  # these add up too
     is_extra_unseen: bool = False  # Datasets' own hash succeeds without reading the extra state
     is_process: Callable[[Any], bool] | None = None  # see `process_state.py`
-    #: The function passes over attributes that a subclass or the user adds, so they are found
-    #: apart from it. That goes without saying for STATE and STREAM.
+    #: Whether `function` misses the attributes that a subclass or the user adds, which must then be
+    #: found separately. STATE and STREAM imply it for a subclass from another package.
     omits_attributes: bool = False
 
 

@@ -89,7 +89,7 @@ class Source:
         return set().union(*(statement.binds for statement in self.statements))
 
     def needed_for(self, wanted: Wanted) -> Wanted:
-        """The globals on which the wanted ones may depend."""
+        """Return the globals on which the wanted ones may depend."""
         if wanted is None:
             return None
         needed = set(wanted if wanted <= self.binds else wanted | {"__getattr__"})
@@ -103,7 +103,7 @@ class Source:
         return frozenset(needed) if needed.isdisjoint({"globals", "eval", "exec"}) else None
 
     def imports(self, needed: Wanted) -> Iterator[tuple[Import, bool]]:
-        """Every import at any depth, and whether a needed global depends on it."""
+        """Yield every import at any depth, and whether a needed global depends on it."""
         for statement in self.statements:
             for found in statement.imports:
                 names = {found.bound_to} if found.bound_to else statement.binds
@@ -115,7 +115,7 @@ _parsed = functools.lru_cache(maxsize=1024)(Source)
 
 
 def source_of(spec: ModuleSpec) -> Source:
-    """The file is read each time, since its date may not show a quick edit."""
+    """Return a module's source. The file is read each time, as its date may miss a quick edit."""
     if not spec.has_location:  # a namespace package
         return _parsed("")
     if str(spec.origin).endswith(".py") and os.path.isfile(str(spec.origin)):
@@ -129,17 +129,17 @@ def source_of(spec: ModuleSpec) -> Source:
 
 
 def find_spec(name: str) -> ModuleSpec | None:
-    """As importlib's, which would import the parent packages."""
+    """Do as `importlib.util.find_spec` does, without importing the parent packages."""
     if isinstance(spec := dict_of(sys.modules.get(name)).get("__spec__"), ModuleSpec):
         return spec
     parent, _, last = name.rpartition(".")
     if not parent:
         return None if name in sys.modules else importlib.util.find_spec(name)
-    folders = folders_of(parent)
+    folders = _folders_of(parent)
     return importlib.machinery.PathFinder.find_spec(last, folders) if folders else None
 
 
-def folders_of(package: str) -> list[str]:
+def _folders_of(package: str) -> list[str]:
     if "__path__" in dict_of(sys.modules.get(package)):
         return list(dict_of(sys.modules[package])["__path__"])
     spec = find_spec(package)
@@ -147,5 +147,5 @@ def folders_of(package: str) -> list[str]:
 
 
 def submodules_of(package: str) -> Iterable[str]:
-    found = pkgutil.iter_modules(folders_of(package), f"{package}.")
+    found = pkgutil.iter_modules(_folders_of(package), f"{package}.")
     return sorted(module.name for module in found if not module.name.endswith(".__main__"))

@@ -15,6 +15,7 @@ from .digests import fingerprint
 _PER_PROCESS = {"_original_object_hash": 0}  # of transformers' GenerationConfig
 
 _CLASS_CACHES = CLASS_MARKS | {"__slotnames__"}
+_SET_REDUCERS: tuple[object, ...] = (set.__reduce__, frozenset.__reduce__)
 
 
 def _stable_items(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
@@ -25,10 +26,6 @@ def _stable_items(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     if names.isdisjoint(_PER_PROCESS):
         return pairs
     return [(name, _PER_PROCESS.get(name, value)) for name, value in pairs]
-
-
-def _reduces_as_set(cls: Any) -> bool:
-    return cls.__reduce__ in (set.__reduce__, frozenset.__reduce__)
 
 
 def _reduce_set(members: Any) -> tuple[Any, ...]:
@@ -55,7 +52,7 @@ def dumps(obj: object) -> bytes:
             super().save(obj, save_persistent_id)
 
         def reducer_override(self, obj: Any) -> Any:
-            if isinstance(obj, set | frozenset) and _reduces_as_set(type(obj)):
+            if isinstance(obj, set | frozenset) and type(obj).__reduce__ in _SET_REDUCERS:
                 return _reduce_set(obj)
             return reduce_storage(obj) or super().reducer_override(obj)
 

@@ -18,7 +18,7 @@ def _wrapper_fields(*names: str) -> Rule:
 
 
 def _partial_attributes(partial: Any) -> dict[str, Any]:
-    """Reading its __dict__ would make one, and its pickle would change."""
+    """Read a partial by reducing it. Reading `__dict__` would create it, and change the pickle."""
     reduced: Any = functools.partial.__reduce__(partial)
     function, args, keywords, own = reduced[2]
     slots = slots_of(partial, type(partial).__mro__)
@@ -42,7 +42,7 @@ def _cell_state(cell: Any) -> tuple[Any, ...]:
 
 
 def _file_state(file: Any) -> tuple[Any, ...]:
-    """A file counts as its path does, with where it is read from. Its contents do not count."""
+    """Return an open file's path, mode and position. Its contents do not count."""
     name, mode = file.name, getattr(file, "mode", None)
     if file.closed or not file.readable() or name == "<stdin>":
         return name, mode
@@ -55,7 +55,7 @@ def _file_state(file: Any) -> tuple[Any, ...]:
 
 
 def _pool_state(pool: Any) -> Any:
-    """Its threads and its queue hold no part of a result."""
+    """Return how a thread pool starts its workers. Its threads and queue affect no result."""
     names = ("_initializer", "_initargs", "_create_worker_context")  # the last from Python 3.14
     return tuple(vars(pool).get(name) for name in names)
 
@@ -65,7 +65,7 @@ def _set_attributes(members: Any) -> dict[str, Any]:
 
 
 def proxied(proxy: Any) -> Any:
-    """A proxy hides its referent, but hands out methods that are bound to it."""
+    """Return a weak proxy's referent, which is the owner of any method that the proxy hands out."""
     return proxy.__repr__.__self__
 
 

@@ -1,6 +1,6 @@
 """Proves, where it can, that an imported module still holds just what its source says.
 
-It knows functions, plain classes, literals and imports. Anything else is a no.
+It can prove that of functions, plain classes, literals and imports, and of nothing else.
 """
 
 import ast
@@ -113,7 +113,7 @@ def is_pristine(
     needed: Wanted,
     excused: Container[str],
 ) -> bool:
-    """`names` holds the part of `namespace` that code can read."""
+    """Whether each needed global, of those in `names` and not `excused`, matches the source."""
     if not isinstance(source.code, CodeType):
         return False
     checker = _Checker(source, namespace)

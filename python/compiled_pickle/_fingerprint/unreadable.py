@@ -23,7 +23,8 @@ def _handler_code(handler: Any) -> object:
 
 
 def is_refusal(error: Exception, from_reduction: bool) -> bool:
-    """Raises the error again if a signal handler raised it, as it says nothing of the value."""
+    """Whether the error means "this cannot be pickled", and is not a fault. A timeout, or an error
+    from a signal handler, says nothing about the value and is raised again."""
     frames = list(traceback.walk_tb(error.__traceback__))
     handlers = filter(callable, map(signal.getsignal, signal.valid_signals() if frames else ()))
     codes = {id(_handler_code(handler)) for handler in handlers}
@@ -42,7 +43,7 @@ def is_refusal(error: Exception, from_reduction: bool) -> bool:
 
 
 def remains_of(value: object) -> dict[str, Any] | None:
-    """What still counts of an object that refuses to be pickled.
+    """Return what still counts of an object that refuses to be pickled.
 
     The attributes of a library's pool or connection differ in each process, and say nothing of its
     results, so those count only if they hold a model or a tensor.
@@ -57,7 +58,7 @@ def remains_of(value: object) -> dict[str, Any] | None:
 
 
 def values_in(modules: list[ModuleType]) -> list[Any]:
-    """What dill stores along with these modules of the user's."""
+    """Return the globals of the user's modules, and of theirs in turn, which dill would store."""
     values: list[Any] = []
     seen = set()
     while modules:

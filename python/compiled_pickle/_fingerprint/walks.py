@@ -3,7 +3,6 @@
 import enum
 import re
 import warnings
-from types import CodeType
 from typing import Any
 
 from .. import _core, _settings
@@ -28,13 +27,13 @@ class Scope(enum.IntEnum):
 
 
 class Walk:
-    """One serves for one call of the core."""
+    """The options and state of one walk. Make a new one for each call of the core."""
 
     #: By the index of a node, the labels that it is to leave out.
     omitted: dict[int, set[tuple[int, Any]]] | None = None
     #: If it is a list, the core appends every object that it reads.
     reached: list[Any] | None = None
-    #: The same, once it has taken a digest, and in an order that depends on the value alone.
+    #: Like `reached`, but filled after the digest, in an order that depends on the value alone.
     ordered: list[Any] | None = None
     #: If it is a set, it gets the holder's address and the name of each attribute and variable.
     counted: set[tuple[int, Any]] | None = None
@@ -47,6 +46,7 @@ class Walk:
     #: The attributes of configs that a rule has overridden, with their own values.
     replaced: tuple[tuple[str, Any], ...] = ()
     unpatched_tensor = surroundings.unpatched_tensor
+    import_for = lazy_imports.import_for
     #: The lazily imported modules whose state is being compared further up the stack.
     comparing: frozenset[str] = frozenset()
 
@@ -81,30 +81,19 @@ class Walk:
             raise _core.FingerprintError(message) from error
 
     def reads_whole(self, state: object) -> bool:
-        """For the environment or a global generator, where Datasets' own hash would read it."""
+        """Whether all of the environment or a global generator counts. See `process_state.py`."""
         return True
 
     def override(self, holder: object, **attributes: Any) -> None:
-        """For a rule to call on the parts of its value. The first to name an attribute wins."""
+        """Count these attributes in place of the holder's own. The first to name one wins."""
         self.overrides[id(holder)] = attributes | self.overrides.get(id(holder), {})
 
     def entries_of(self, holder: object, entries: Any) -> Any:
-        """`entries` is a dict of attributes or items, or a list of items."""
+        """Apply overrides to the holder's `entries`: a dict of attributes or items, or a list."""
         overrides = self.overrides.get(id(holder))
         if not overrides or isinstance(entries, list):
             return entries
         return {name: overrides.get(name, value) for name, value in entries.items()}
-
-    def import_for(
-        self,
-        name: str,
-        level: int | None,
-        wanted: tuple[str, ...] | None,
-        code: CodeType,
-        namespace: dict[str, Any],
-        named: list[Any],
-    ) -> tuple[bool, dict[str, Any]]:
-        return lazy_imports.import_for(self, name, level, wanted, code, namespace, named)
 
     def namespace_of(self, namespace: dict[str, Any]) -> tuple[bool, dict[str, Any]]:
         return lazy_imports.namespace_of(self, namespace, self.entries_of(namespace, namespace))
@@ -128,7 +117,7 @@ class Walk:
         return Walk(ignore=(), warns=False)
 
     def digest_of_module(self, name: str, namespace: dict[str, Any]) -> str | None:
-        """None if the module's state has no fingerprint."""
+        """Return the fingerprint of a module's globals, or None if they have none."""
         walk = self.walk_of_module()
         walk.comparing = self.comparing | {name}
         names = lazy_imports.own_names(walk.entries_of(namespace, namespace))
@@ -148,7 +137,7 @@ _PROBE = _Probe(ignore=())  # it calls no rule, so nothing changes it
 
 
 def uses_torch(value: object) -> bool:
-    """False only if a walk of the value would not reach PyTorch either."""
+    """Whether the value may reach PyTorch. It is never False if a walk would reach it."""
     return _core.uses_torch(value, _PROBE)
 
 
@@ -159,7 +148,7 @@ def survey(value: object, classes: tuple[type, ...]) -> tuple[bool, list[Any]]:
 
 
 def reached_by(value: object) -> list[Any]:
-    """Every object that a fingerprint of the value reads. It does not read their bulk data."""
+    """Return every object that a fingerprint of the value reads, without reading bulk data."""
     walk = Walk(Scope.NONE, ignore=())
     walk.reached = []
     _core.fingerprint(value, True, walk)
@@ -167,7 +156,8 @@ def reached_by(value: object) -> list[Any]:
 
 
 def key_text(key: object) -> str:
-    """A dict's key as it stands in a path."""
+    """Return a dict's key as a path shows it: names and small numbers plainly, others as
+    digests."""
     if (type(key) is str and _NAME_LIKE.fullmatch(key)) or (type(key) is int and abs(key) < 1000):
         return repr(key)
     try:

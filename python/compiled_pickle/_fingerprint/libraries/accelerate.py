@@ -8,7 +8,7 @@ from ..rules import Method, Rule, Rules
 
 
 def _offloaded_weights(loader: Any) -> Iterator[bytes]:
-    """They are read one at a time, as a call of the model reads them."""
+    """Yield each weight's digest, reading one weight at a time as a call of the model does."""
     from ..digests import fingerprint  # which imports this module
 
     on_cpu = copy.copy(loader)

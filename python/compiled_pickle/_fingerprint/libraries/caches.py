@@ -1,6 +1,6 @@
 """Datasets' streams and joblib's cached functions."""
 
-from ..rules import Method, Rule, Rules
+from ..rules import IGNORE, Method, Rule, Rules
 
 RULES: Rules = {
     # The first is the process's file system clients. Iterating sets the second anew.
@@ -10,5 +10,5 @@ RULES: Rules = {
     "joblib.memory.MemorizedFunc": Rule(
         Method.ATTRIBUTES, lambda cached: {"func": cached.func, "ignore": tuple(cached.ignore)}
     ),
-    "joblib.memory.Memory": Rule(Method.IGNORE),
+    "joblib.memory.Memory": IGNORE,
 }

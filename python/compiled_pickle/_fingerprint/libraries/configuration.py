@@ -8,7 +8,7 @@ from ..rules import Method, Rule, Rules, state
 
 
 def _flag_values(flags: Any) -> dict[str, Any]:
-    """absl's own flags, such as the verbosity, change no result."""
+    """Return the flags' values, without absl's own (such as verbosity), which change no result."""
     by_module = flags.flags_by_module_dict()
     own = {flag.name for name in by_module if name.startswith("absl.") for flag in by_module[name]}
     return {name: flags[name].value for name in flags if flags[name].name not in own}
@@ -24,7 +24,9 @@ def _gin_configuration() -> dict[str, Any]:
         for name, value in parameters.items()
     }
     found |= {f"gin.%{name}": v for name, v in config._CONSTANTS.items() if name != "gin.REQUIRED"}
-    return found | ({"gin.scope": tuple(scope)} if (scope := config.current_scope()) else {})
+    if scope := config.current_scope():
+        found["gin.scope"] = tuple(scope)
+    return found
 
 
 def _reference_state(reference: Any) -> Any:

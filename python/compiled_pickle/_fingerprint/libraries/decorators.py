@@ -8,7 +8,8 @@ from ..rules import IGNORE, Method, Rule, Rules
 
 
 def _proxy_attributes(proxy: Any) -> dict[str, Any]:
-    """A proxy passes on any other name, even __dict__ and __class__."""
+    """Return a wrapt proxy's own attributes. It forwards `__dict__`, so that is found through
+    gc."""
     names = ("__wrapped__", "_self_wrapper", "_self_instance", "_self_enabled", "_self_binding")
     found = {name: getattr(proxy, name, None) for name in names}
     own = (each for each in gc.get_referents(proxy) if type(each) is dict)
@@ -28,20 +29,20 @@ RULES: Rules = {
 }
 
 
-def _checked_function(wrapper: Any) -> object:
-    """beartype writes a wrapper that names each annotation by its address."""
+def _beartype_stand_in(wrapper: Any) -> object:
+    """Return what counts in place of beartype's wrapper, whose code holds addresses."""
     settings = (wrapper.__kwdefaults__ or {}).get("__beartype_conf")
     own = {name: value for name, value in vars(wrapper).items() if "beartype" not in name}
     return ("beartype", repr(settings), own) if "__wrapped__" in own else None
 
 
-def _attrs_method(method: Any) -> object:
-    """The __hash__ that attrs writes holds the hash of a str. The fields say all that it does."""
+def _attrs_stand_in(method: Any) -> object:
+    """Return a constant for attrs' generated `__hash__`, whose code varies with the hash seed."""
     return "attrs.__hash__" if method.__name__ == "__hash__" else None
 
 
 def install() -> None:
-    definitions.stand_ins.update({"<@beartype": _checked_function, "<attrs ": _attrs_method})
+    definitions.stand_ins.update({"<@beartype": _beartype_stand_in, "<attrs ": _attrs_stand_in})
     definitions.memo_keepers.update({"beartype", "jaxtyping", "loguru"})
     plans.memo_variables.add("_TYPE_ATTR_CACHE_NAME")  # beartype's memo for each class
     plans.ignored_everywhere.add("_attrs_cached_hash")

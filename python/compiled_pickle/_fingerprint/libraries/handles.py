@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from ..._attributes import dict_of
 from ..._files import mapped_files
-from ..rules import Method, Rule, Rules, UnreadableError
+from ..rules import Method, Rule, Rules, UnreadableError, state
 
 _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 
 
 class File(NamedTuple):
-    """A cache finds this among the objects that a fingerprint has read."""
+    """The file behind a handle. A cache looks for these among the objects that a walk has read."""
 
     path: str
     #: Whether the path still leads to what the handle has.
@@ -24,11 +24,7 @@ class File(NamedTuple):
     is_writable: bool = False
 
 
-def _handle(describe: Callable[[Any], tuple[Any, ...]]) -> Rule:
-    return Rule(Method.STATE, describe, is_value=False)
-
-
-def _named(path: Any, descriptor: Callable[[], int] | None, is_writable: bool) -> File:
+def _file_at(path: Any, descriptor: Callable[[], int] | None, is_writable: bool) -> File:
     if not isinstance(path, str | bytes | os.PathLike) or not os.path.isfile(path):
         raise UnreadableError("it is not open on a named file")
     is_current = True
@@ -37,24 +33,24 @@ def _named(path: Any, descriptor: Callable[[], int] | None, is_writable: bool) -
     return File(os.fsdecode(path), is_current, is_writable)
 
 
-def _hdf5(node: Any) -> tuple[Any, ...]:
+def _hdf5_state(node: Any) -> tuple[Any, ...]:
     if not node:  # it is closed
         return ()
     file = node.file
-    return _named(file.filename, file.id.get_vfd_handle, file.mode != "r"), node.name
+    return _file_at(file.filename, file.id.get_vfd_handle, file.mode != "r"), node.name
 
 
-def _sound(file: Any) -> tuple[Any, ...]:
+def _sound_state(file: Any) -> tuple[Any, ...]:
     if file.closed:
         return ()
     place = file.tell() if file.seekable() else None
-    return _named(file.name, None, file.mode != "r"), place, file.samplerate, file.subtype
+    return _file_at(file.name, None, file.mode != "r"), place, file.samplerate, file.subtype
 
 
-def _lmdb(environment: Any) -> tuple[Any, ...]:
+def _lmdb_state(environment: Any) -> tuple[Any, ...]:
     flags = environment.flags()
     path = os.path.join(environment.path(), "data.mdb") if flags["subdir"] else environment.path()
-    return (_named(path, None, not flags["readonly"]),)
+    return (_file_at(path, None, not flags["readonly"]),)
 
 
 def _is_lmdb(path: str) -> bool:
@@ -64,7 +60,7 @@ def _is_lmdb(path: str) -> bool:
 
 
 def _lmdb_transaction(transaction: Any) -> tuple[Any, ...]:
-    """It does not show its environment, so it is known only while the process has just one."""
+    """Find a transaction's file, which it does not expose, if the process has mapped just one."""
     mapped = {os.fsdecode(mapping.path) for mapping in mapped_files() if mapping.is_shared}
     paths = [path for path in mapped if os.path.isfile(path) and _is_lmdb(path)]
     if len(paths) != 1:
@@ -73,7 +69,7 @@ def _lmdb_transaction(transaction: Any) -> tuple[Any, ...]:
 
 
 #: The size and times that each session's file had as it was loaded.
-_loaded: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+_stamps_at_load: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
 def _stamp(path: Any) -> tuple[int, ...] | None:
@@ -85,14 +81,14 @@ def _stamp(path: Any) -> tuple[int, ...] | None:
 
 def create_session(create: Callable[..., None], session: Any, /, *args: Any, **kwargs: Any) -> None:
     create(session, *args, **kwargs)
-    _loaded[session] = _stamp(dict_of(session).get("_model_path"))
+    _stamps_at_load[session] = _stamp(dict_of(session).get("_model_path"))
 
 
-def _onnx(session: Any) -> tuple[Any, ...]:
-    """A session has read its model, and no longer has the file open."""
+def _onnx_state(session: Any) -> tuple[Any, ...]:
+    """Describe a session, which has closed its file. The stamp shows if that has changed since."""
     path, model = session._model_path, session._model_bytes
     if path is not None:
-        is_current = _loaded.get(session, _stamp(path)) == _stamp(path)
+        is_current = _stamps_at_load.get(session, _stamp(path)) == _stamp(path)
         model = File(os.fsdecode(path), is_current and _stamp(path) is not None)
     level = session.get_session_options().graph_optimization_level
     return model, session.get_provider_options(), int(level)
@@ -100,9 +96,11 @@ def _onnx(session: Any) -> tuple[Any, ...]:
 
 RULES: Rules = {
     f"{__name__}.File": Rule(Method.STATE, lambda file: file.path, counts_as=str),
-    "h5py:HLObject": _handle(_hdf5),
-    "soundfile:SoundFile": _handle(_sound),
-    **dict.fromkeys(["lmdb:Environment", "builtins.Environment"], _handle(_lmdb)),
-    **dict.fromkeys(["lmdb:Transaction", "builtins.Transaction"], _handle(_lmdb_transaction)),
-    "onnxruntime:InferenceSession": _handle(_onnx),
+    "h5py:HLObject": state(_hdf5_state, is_value=False),
+    "soundfile:SoundFile": state(_sound_state, is_value=False),
+    "lmdb:Environment": state(_lmdb_state, is_value=False),
+    "builtins.Environment": state(_lmdb_state, is_value=False),
+    "lmdb:Transaction": state(_lmdb_transaction, is_value=False),
+    "builtins.Transaction": state(_lmdb_transaction, is_value=False),
+    "onnxruntime:InferenceSession": state(_onnx_state, is_value=False),
 }

@@ -9,7 +9,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def _column_bytes(column: Any) -> Iterator[Any]:
-    """Concatenating copies the rows to the start of new buffers, whatever their offsets were."""
+    """Yield a column's rows as IPC streams. Concatenating them first removes chunks and offsets."""
     import pyarrow
 
     column = column if isinstance(column, pyarrow.ChunkedArray) else pyarrow.chunked_array([column])

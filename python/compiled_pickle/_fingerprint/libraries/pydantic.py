@@ -1,4 +1,4 @@
-"""What pydantic builds from a model's fields and validators holds the class's address."""
+"""Leaves out what pydantic derives from a model's fields, as that holds the class's address."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +9,16 @@ from ..rules import Method, Rule, Rules
 
 def _classes_in(schema: Any) -> Iterator[type]:
     if type(schema) is dict:
-        yield from [schema["cls"]] if isinstance(schema.get("cls"), type) else ()
+        if isinstance(schema.get("cls"), type):
+            yield schema["cls"]
         schema = list(schema.values())
-    for part in schema if type(schema) in (list, tuple) else ():
-        yield from _classes_in(part)
+    if type(schema) in (list, tuple):
+        for part in schema:
+            yield from _classes_in(part)
 
 
 def _adapter_attributes(adapter: Any) -> dict[str, Any]:
-    """A type that is given as text leads to its classes only through the schema."""
+    """Return a TypeAdapter's state. Classes that it names in quotes are found in its schema."""
     is_named = "'" in repr(adapter._type)
     classes = dict.fromkeys(_classes_in(vars(adapter).get("core_schema")) if is_named else ())
     return {"type": adapter._type, "config": adapter._config, "classes": tuple(classes)}

@@ -1,8 +1,8 @@
-"""What using a scikit-learn estimator changes in it without changing its results."""
+"""Leaves out what use changes in a scikit-learn estimator without changing its results."""
 
 from ..rules import Method, Rule, Rules
 
 RULES: Rules = {
-    # It is the address of the stop words, by which a vectorizer knows that it has checked them.
+    # A vectorizer keeps the address of the stop words that it has checked.
     "sklearn:_VectorizerMixin": Rule(Method.ATTRIBUTES, ignored=["_stop_words_id"]),
 }

@@ -1,4 +1,4 @@
-"""A skorch net, whose own state holds a pickle of its tensors, addresses and all."""
+"""Reads a skorch net by its attributes. Its own state is a pickle that holds tensors' addresses."""
 
 import sys
 from typing import Any
@@ -13,7 +13,7 @@ def is_net(value: object) -> bool:
 
 
 def _in_eval(net: Any, walk: Any) -> dict[str, Any]:
-    """A net sets the mode of its modules before each step."""
+    """Count a net's modules as in eval mode, since the net sets their mode before each step."""
     for module in filter(is_module, vars(net).values()):
         as_if_in_eval(module, walk)
     return {}

@@ -15,7 +15,7 @@ def _encoding_state(encoding: Any) -> tuple[Any, ...]:
 
 
 def _language_bytes(language: Any) -> Iterator[bytes]:
-    """The vocabulary gains every word that the pipeline meets, so only its tables count."""
+    """Yield a spaCy pipeline's bytes, without the vocabulary's words, which grow with use."""
     yield language.config.to_bytes()
     yield language.to_bytes(exclude=["vocab", "meta.json"])
     yield language.vocab.vectors.to_bytes(exclude=["strings"])
@@ -30,7 +30,7 @@ class _Packed:
 
 
 def _language_state(language: Any) -> tuple[Any, ...]:
-    """A component that the user wrote has no serialised form, and counts as code."""
+    """Return a pipeline's state. spaCy cannot serialise the user's components, so add those."""
     own = [
         (name, component)
         for name, component in language.pipeline

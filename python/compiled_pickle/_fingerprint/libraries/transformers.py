@@ -1,4 +1,4 @@
-"""What using a Hugging Face model or tokenizer changes in it without changing its results."""
+"""Leaves out what use changes in a Hugging Face model or tokenizer without changing results."""
 
 import sys
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ _REGISTRIES = (
 
 
 class _Backend:
-    """The Rust tokenizer inside a transformers one, which sets its padding and truncation anew
-    for every call. In a Rust tokenizer that is used on its own, those two count."""
+    """Marks the Rust tokenizer inside a transformers one, whose padding and truncation do not count
+    because each call sets them. In a Rust tokenizer on its own, they do count."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
@@ -45,7 +45,8 @@ def _rust_bytes(tokenizer: Any) -> Iterator[bytes]:
 
 
 def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
-    """save_pretrained writes the model's class and dtype into its config. Both count already."""
+    """Count the config as save_pretrained leaves it, with the model's class and dtype written
+    in."""
     dtypes = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     if (config := vars(model).get("config")) is not None and (dtype := next(dtypes, None)):
         name = type(model).__name__.removeprefix("FSDP")
@@ -58,7 +59,7 @@ def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
 
 
 def _registered_functions() -> dict[str, Any]:
-    """A config names its attention and its activation, which the user may have registered."""
+    """Return the user's attention and activation functions, which a config can choose by name."""
     found: dict[str, Any] = {}
     for module, name in _REGISTRIES:
         registry = dict_of(sys.modules.get(f"transformers.{module}")).get(name)
@@ -72,13 +73,13 @@ def _registered_functions() -> dict[str, Any]:
 
 
 def _in_eval(model: Any, walk: Any) -> dict[str, Any]:
-    """encode() puts the model in eval mode."""
+    """Count a sentence model as in eval mode, which encode() puts it in."""
     as_if_in_eval(model, walk)
     return {}
 
 
 def _untimed_state(state: Any) -> dict[str, Any]:
-    """A `Trainer` logs how long each step took."""
+    """Return a TrainerState's attributes, without the timings in its log."""
     timings = ("_runtime", "_per_second", "_preparation_time")
     history = [
         {k: v for k, v in log.items() if not k.endswith(timings)} for log in state.log_history

@@ -17,7 +17,7 @@ _PARALLEL_SETTINGS = (
 
 
 def _parallel_attributes(parallel: Any) -> dict[str, Any]:
-    """Every rank has the same, so that one rank can fill a cache for the others."""
+    """Return what is the same on every rank, so that one rank can fill a cache for the others."""
     own = vars(parallel)
     settings = {name: own[name] for name in _PARALLEL_SETTINGS if name in own}
     hooks = tuple(own.get("_comm_hooks", ()))

@@ -11,7 +11,7 @@ from .operators import code_in_graph
 
 
 def _graph_state(graph: Any) -> Any:
-    """Names of nodes do not count, but those of inputs are their targets, and do."""
+    """Return a graph's nodes without their names. An input's name is its target, and so counts."""
     nodes = []
     for _, op, target, args, kwargs in flatten(graph):
         if isinstance(target, Operator):  # torch's schema reads a tuple of operands back as a list
@@ -21,7 +21,8 @@ def _graph_state(graph: Any) -> Any:
 
 
 def _with_sorted_members(module: Any) -> dict[str, Any]:
-    """The graph refers to them by name. A deep copy reorders them, and makes constants buffers."""
+    """Return the attributes with members sorted by name, and buffers among the plain attributes. A
+    deep copy reorders members and turns constants into buffers, and the graph minds neither."""
     tables = {name: dict(sorted(vars(module)[name].items())) for name in MEMBER_TABLES}
     return vars(module) | tables | tables["_buffers"] | {"_buffers": {}}
 
@@ -33,8 +34,9 @@ def _graph_module_rule(cls: type) -> Rule:
     return Rule(Method.MODULE, _with_sorted_members, ignored, counts_as=declared, is_value=False)
 
 
-def _ranges(program: Any) -> list[Any]:
-    """The sizes that the inputs may have. A symbol's name differs from export to export."""
+def _input_sizes(program: Any) -> list[Any]:
+    """Return the sizes that inputs may have, with symbols renumbered, as each export renames
+    them."""
     from torch import Tensor
 
     names: dict[str, str] = {}
@@ -62,7 +64,7 @@ def _program_attributes(program: Any) -> dict[str, Any]:
         ],
         "outputs": [(spec.kind.name, spec.target) for spec in signature.output_specs],
         "call_spec": tuple(program.call_spec),
-        "range_constraints": _ranges(program),
+        "range_constraints": _input_sizes(program),
         "guards": getattr(program, "_guards_code", []),  # 2.9 and later
     }
 
@@ -73,16 +75,12 @@ def _tree_state(tree: Any) -> Any:
     return tree.type, context, tuple(children)
 
 
-def _tree_rule(cls: type) -> Rule:
-    return Rule(Method.STATE, _tree_state, counts_as=tuple, is_value=True)
-
-
 RULES: Rules = {
     "torch.fx.graph.Graph": state(_graph_state),
     "torch.fx.graph_module.GraphModule": _graph_module_rule,
     "torch.export.exported_program.ExportedProgram": Rule(Method.ATTRIBUTES, _program_attributes),
     "torch.export._unlift.GuardsFn": Rule(Method.STATE, guards_code),
-    "torch.utils._pytree.TreeSpec": _tree_rule,
+    "torch.utils._pytree.TreeSpec": Rule(Method.STATE, _tree_state, counts_as=tuple, is_value=True),
     f"{graphs.__name__}.Reference": Rule(Method.STATE, tuple, counts_as=int, is_value=True),
     f"{graphs.__name__}.Operator": Rule(
         Method.STATE,

@@ -6,13 +6,12 @@ fingerprint, unless a layer behaves differently for it.
 
 import functools
 import sys
-from types import FunctionType
 from typing import Any
 
 from ..._torch import ambient
 from ..._torch.names import CHILDREN
 from ..._torch.parts import is_module
-from ..bytecode import nested_codes
+from ..bytecode import decorator_chain, nested_codes
 from .settings import MODULE_HOME
 
 
@@ -21,20 +20,11 @@ def _code_reads_mode(code: Any) -> bool:
     return any("training" in (*each.co_names, *each.co_consts) for each in nested_codes(code))
 
 
-def _functions(member: Any) -> list[FunctionType]:
-    found = []
-    member = getattr(member, "fget", None) if isinstance(member, property) else member
-    while type(member) is FunctionType:
-        found.append(member)
-        member = vars(member).get("__wrapped__")
-    return found
-
-
 def _reads_mode(cls: type) -> bool:
-    members = (
-        m for base in cls.__mro__ if base.__module__ != MODULE_HOME for m in vars(base).values()
-    )
-    return any(_code_reads_mode(each.__code__) for member in members for each in _functions(member))
+    bases = (base for base in cls.__mro__ if base.__module__ != MODULE_HOME)
+    members = (member for base in bases for member in vars(base).values())
+    methods = (each.fget if isinstance(each, property) else each for each in members)
+    return any(_code_reads_mode(f.__code__) for method in methods for f in decorator_chain(method))
 
 
 def as_if_in_eval(root: Any, walk: Any) -> None:
@@ -69,7 +59,7 @@ def has_few_digits(objects: list[Any]) -> bool:
 
 
 def is_trained(value: Any) -> bool:
-    """Whether it shows that a model has been trained."""
+    """Whether it is a sign of training: a weight with a gradient, or an optimizer."""
     if is_weight(value):
         return value.is_leaf and value.grad is not None
     return "torch" in sys.modules and issubclass(type(value), sys.modules["torch"].optim.Optimizer)
@@ -82,6 +72,6 @@ def keeps_statistics(value: Any) -> bool:
 
 
 def draws_at_random(value: Any) -> bool:
-    """Whether it is a dropout layer that is at work."""
+    """Whether it is a dropout layer in training mode."""
     is_dropout = any("Dropout" in base.__name__ for base in type(value).__mro__)
     return is_dropout and is_module(value) and bool(value.training and getattr(value, "p", 1))

@@ -24,14 +24,14 @@ ROLES = {
 
 
 def _recomputed_attribute(hook: Any) -> str | None:
-    """The tensor that the older weight_norm, spectral_norm and prune set before every call."""
+    """Return the name of the tensor that a weight_norm, spectral_norm or prune hook recomputes."""
     if any(base.__module__.startswith("torch.nn.utils.") for base in type(hook).__mro__):
         return getattr(hook, "name", None) or getattr(hook, "_tensor_name", None)
     return None
 
 
 def with_plain_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The attributes with each table of hooks as a tuple, free of its handle ids."""
+    """Return the attributes with each table of hooks as a tuple, without the handles' ids."""
     plain = dict(attributes)
     for table, flag_tables in HOOK_TABLES.items():
         hooks = []
@@ -44,8 +44,7 @@ def with_plain_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _own_method(cls: type, *names: str) -> Callable[..., Any] | None:
-    """The first of these methods that was written outside torch."""
+def _method_outside_torch(cls: type, *names: str) -> Callable[..., Any] | None:
     for base in cls.__mro__[:-1]:
         for method in map(vars(base).get, names):
             if isinstance(method, FunctionType) and not method.__module__.startswith("torch."):
@@ -54,12 +53,13 @@ def _own_method(cls: type, *names: str) -> Callable[..., Any] | None:
 
 
 def standard_attributes(module: Any) -> dict[str, Any]:
-    """The members, hooks and mode that every module has."""
+    """Return the members, hooks and mode that every module has."""
     return {k: v for k, v in vars(module).items() if k in ROLES or k in (IN_PLACE, "training")}
 
 
 def _with_own_state(get_state: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
-    """A __getstate__ may drop what cannot be pickled, but weights and children always count."""
+    """Return a reader that uses a module's `__getstate__`, but always keeps weights and
+    children."""
 
     def attributes(module: Any) -> dict[str, Any]:
         before = dict(vars(module))
@@ -78,10 +78,10 @@ def _module_rule(cls: type) -> Rule:
     # Parametrizing gives a module a class of its own, which refers to the first module to have it.
     if getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":
         counts_as = cls.__base__ or cls
-    if _own_method(cls, "__reduce__", "__reduce_ex__"):
+    if _method_outside_torch(cls, "__reduce__", "__reduce_ex__"):
         return Rule(Method.REDUCE, is_value=False)
     function = None
-    if get_state := _own_method(cls, "__getstate__"):
+    if get_state := _method_outside_torch(cls, "__getstate__"):
         function = _with_own_state(get_state)
     elif any(vars(base).get("__slots__") for base in cls.__mro__):
         function = attributes_of
@@ -89,7 +89,8 @@ def _module_rule(cls: type) -> Rule:
 
 
 def _optimizer_attributes(optimizer: Any) -> dict[str, Any]:
-    """The state is keyed by parameter, in the order of use, and a look at it adds an entry."""
+    """Return an optimizer's attributes, with its state in the order of its parameters. Torch's own
+    dict is in the order of use, and gains an entry whenever it is read."""
     found = dict(vars(optimizer))
     groups = optimizer.param_groups
     found["state"] = [optimizer.state.get(p) or None for group in groups for p in group["params"]]

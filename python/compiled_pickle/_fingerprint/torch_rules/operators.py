@@ -14,7 +14,7 @@ _kernels: dict[str, dict[str, Any]] = {}
 
 
 def note_kernel(impl: Callable[..., Any], library: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Stands around `torch.library.Library.impl`."""
+    """Wrap `torch.library.Library.impl`, and remember each kernel that holds the user's code."""
     from ..patched import holds_users_code
 
     result = impl(library, *args, **kwargs)
@@ -29,39 +29,39 @@ def note_kernel(impl: Callable[..., Any], library: Any, /, *args: Any, **kwargs:
     return result
 
 
-def _definitions() -> dict[str, Any]:
+def _custom_ops() -> dict[str, Any]:
     return getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})  # 2.4 and later
 
 
 def _code_of(qualname: str) -> dict[str, Any]:
-    if qualname in _definitions():
-        return {"definition": _definitions()[qualname]}
+    if qualname in _custom_ops():
+        return {"definition": _custom_ops()[qualname]}
     return {"kernels": dict(sorted(_kernels[qualname].items()))} if qualname in _kernels else {}
 
 
 def named_by(names: Iterable[str]) -> dict[str, Any]:
-    """The code of the user's operators whose namespace and name are both among these names."""
+    """Return the code of the user's operators whose namespace and name are both in `names`."""
     known = set(names)
     return {
         f"{NAMESPACES}.{qualname.replace('::', '.')}": _code_of(qualname)
-        for qualname in [*_definitions(), *_kernels]
+        for qualname in [*_custom_ops(), *_kernels]
         if known.issuperset(qualname.split("::")) and not _is_built_in(qualname)
     }
 
 
 def _is_built_in(qualname: str) -> bool:
-    definition = _definitions().get(qualname)
+    definition = _custom_ops().get(qualname)
     return definition is not None and str(definition._init_fn.__module__).startswith("torch.")
 
 
 def code_in_graph(path: str) -> dict[str, Any]:
-    """For an operator that is written as `namespace.name` or `namespace.name.overload`."""
+    """Return the user's code for the operator `namespace.name` or `namespace.name.overload`."""
     qualname = "::".join(path.split(".")[:2])
     return {} if _is_built_in(qualname) else _code_of(qualname)
 
 
-def _registered(operator: Any, walk: object) -> dict[str, Any]:
-    """What was registered for a `custom_op` after its definition."""
+def _later_registrations(operator: Any, walk: object) -> dict[str, Any]:
+    """Return what was registered for a `custom_op` after its definition."""
     from ..patched import wrapped_by
 
     # Each kernel is inside a wrapper that keeps Dynamo out of it.
@@ -90,6 +90,6 @@ RULES: Rules = {
     "torch._ops.HigherOrderOperator": state(lambda operator: operator.name(), is_value=True),
     "torch._library.custom_ops.CustomOpDef": state(
         lambda op: (op._qualname, op._schema, op._init_fn, op._backward_fn, op._setup_context_fn),
-        extra=_registered,
+        extra=_later_registrations,
     ),
 }

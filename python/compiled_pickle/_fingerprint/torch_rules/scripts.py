@@ -10,27 +10,27 @@ from ..rules import Method, Rule, Rules, state
 
 
 def _script_code(scripted: Any) -> str:
-    """The graph with every call inlined, less source lines and the numbers in type names."""
+    """Return the inlined graph as text, without source lines, and with its names renumbered."""
     graph = scripted.inlined_graph
     text = re.sub(r"___torch_mangle_\d+\.| # [^\n]*|, scope: [^\n]*", "", str(graph))
     names: dict[str, str] = {}
     return re.sub(r"%[\w.]+", lambda name: names.setdefault(name[0], f"%{len(names)}"), text)
 
 
-def _script_tensors(block: Any) -> list[Any]:
-    """The graph's text shortens constants, and freezing turns weights into constants."""
+def _script_constants(block: Any) -> list[Any]:
+    """Return the constants, which the graph's text shortens. A frozen module's weights are such."""
     found = []
     for node in block.nodes():
         is_constant = node.kind() == "prim::Constant" and node.hasAttributes()
         if is_constant and "Function" not in node.output().type().kind():
             found.append(node.output().toIValue())
         for inner in node.blocks():
-            found += _script_tensors(inner)
+            found += _script_constants(inner)
     return found
 
 
 def _script_state(scripted: Any) -> tuple[str, tuple[Any, ...]]:
-    return _script_code(scripted), tuple(_script_tensors(scripted.inlined_graph))
+    return _script_code(scripted), tuple(_script_constants(scripted.inlined_graph))
 
 
 def _script_module_attributes(module: Any) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _script_module_attributes(module: Any) -> dict[str, Any]:
 
 
 def _python_calls(scripted: Any, walk: object) -> dict[str, Any]:
-    """The graph only names what `torch.jit.ignore` left in Python."""
+    """Return the functions that `torch.jit.ignore` left in Python, which the graph only names."""
     graph = scripted.inlined_graph  # its nodes are valid only while it is held
     called = [node.pyobj() for node in graph.findAllNodes("prim::PythonOp", True)]
     functions = tuple(function for each in called for function in users_code_in(each))

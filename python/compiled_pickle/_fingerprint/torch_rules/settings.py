@@ -18,7 +18,7 @@ _GLOBAL_HOOKS = {
 
 
 def global_hooks() -> dict[str, Any]:
-    """The hooks of `register_module_forward_hook` and its kin, in order and without their ids."""
+    """Return the hooks of `register_module_forward_hook` and its kin, in order and without ids."""
     tables = vars(sys.modules[MODULE_HOME])
     return {
         f"{MODULE_HOME}.{table}": tuple(
@@ -31,7 +31,7 @@ def global_hooks() -> dict[str, Any]:
 
 
 def registered_backend(name: object) -> dict[str, Any]:
-    """The function that a backend's name stands for, unless it is torch's own."""
+    """Return the function that a backend's name stands for, unless it is torch's own."""
     registry = sys.modules.get("torch._dynamo.backends.registry")
     if registry is None or not isinstance(name, str):
         return {}
@@ -43,7 +43,7 @@ def registered_backend(name: object) -> dict[str, Any]:
 
 
 def _is_built_in(backend: Any) -> bool:
-    """Torch registers functions, partials over them, and objects that hold them."""
+    """Whether a backend, which may be a partial or an object, holds none of the user's code."""
     from ..patched import holds_users_code
 
     arguments = getattr(backend, "kwargs", None)

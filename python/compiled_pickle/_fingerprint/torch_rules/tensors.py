@@ -28,7 +28,7 @@ ignored_attributes = {
 
 
 def _span(tensor: Any) -> int:
-    """The number of elements from its first in memory to its last."""
+    """Return how many elements lie from the tensor's first in memory to its last."""
     spans = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * stride for size, stride in spans)
 
@@ -39,12 +39,13 @@ def _check_storage(tensor: Any) -> None:
         raise ValueError("its storage has been freed or shrunk")
 
 
-def _own_copies(tensor: Any, limit: int) -> Iterator[Any]:
-    """Torch would crash if another thread freed the memory while it read it. See `memory.h`."""
+def _safe_copies(tensor: Any, limit: int) -> Iterator[Any]:
+    """Yield copies of the tensor's parts, made so that another thread freeing its memory raises an
+    error. Torch's own copy would crash. See `memory.h`."""
     if (span := _span(tensor)) > limit:
         dimension = next(index for index, size in enumerate(tensor.shape) if size > 1)
         for half in tensor.chunk(2, dimension):
-            yield from _own_copies(half, limit)
+            yield from _safe_copies(half, limit)
         return
     copy = tensor.new_empty(span)
     size = span * tensor.element_size()
@@ -67,7 +68,7 @@ def _slices(tensor: Any, limit: int) -> Iterator[Any]:
 
 
 def tensor_pieces(tensor: Any) -> Iterator[Any]:
-    """The values in order, each piece in the same small contiguous CPU buffer."""
+    """Yield the values in order, each piece in the same small contiguous CPU buffer."""
     import torch
 
     if tensor.numel() == 0:
@@ -80,7 +81,7 @@ def tensor_pieces(tensor: Any) -> Iterator[Any]:
     limit = _PIECE_BYTES // tensor.element_size()
     staging = torch.empty(min(limit, tensor.numel()), dtype=tensor.dtype, device="cpu")
     may_move = tensor.is_cpu and not (_core.is_only_thread() or tensor._is_zerotensor())
-    parts = _own_copies(tensor, max(limit, 4 * tensor.numel())) if may_move else [tensor]
+    parts = _safe_copies(tensor, max(limit, 4 * tensor.numel())) if may_move else [tensor]
     for piece in (piece for part in parts for piece in _slices(part, limit)):
         yield staging[: piece.numel()].view(piece.shape).copy_(piece)
 
@@ -96,7 +97,7 @@ def _quantization(tensor: Any) -> tuple[Any, ...]:
 
 
 def tensor_parts(tensor: Any, walk: Any) -> tuple[Any, ...]:
-    """The dense tensors that make up one that is not dense."""
+    """Return the dense tensors that make up one that is not dense."""
     import torch
 
     tensor, layout = tensor.detach(), str(tensor.layout)
@@ -119,7 +120,7 @@ def tensor_parts(tensor: Any, walk: Any) -> tuple[Any, ...]:
 
 
 def _plain_values(tensor: Any) -> Any:
-    """A subclass's own memory as a plain tensor. None if it has none, as a wrapper does not."""
+    """Return a subclass's own memory as a plain tensor, or None for a wrapper that has none."""
     import torch
     from torch.utils._mode_utils import no_dispatch
 
@@ -165,19 +166,19 @@ def has_graph(value: Any) -> bool:
 
 
 def version_of(tensor: Any) -> int:
-    """The number of operations on it in place, which every torch keeps in `_version`."""
+    """Return the tensor's count of in-place operations, which every torch keeps in `_version`."""
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def gradient_mark(value: Any) -> Any:
-    """Differs once a backward pass has reached the tensor."""
+    """Return a value that changes whenever a backward pass reaches the tensor."""
     if not is_tensor_class(type(value)) or not value.is_leaf or (grad := value.grad) is None:
         return None
     return id(grad), version_of(grad)
 
 
 def autograd_and_layout(tensor: Any) -> dict[str, Any]:
-    """What a function can see of a tensor argument besides its values. Empty for most."""
+    """Return what a function can see of a tensor argument besides its values. Empty for most."""
     found: dict[str, Any] = {}
     if tensor.grad_fn is not None:
         found["grad_fn"] = node_name(tensor)
@@ -187,9 +188,8 @@ def autograd_and_layout(tensor: Any) -> dict[str, Any]:
         found["hooks"] = tuple(tensor._backward_hooks.values())
     if tensor.device.type != "cpu":
         found["device"] = tensor.device
-    is_strided = type(tensor).__name__ in ("Tensor", "Parameter") and "strided" in str(
-        tensor.layout
-    )
+    is_plain = type(tensor).__name__ in ("Tensor", "Parameter")
+    is_strided = is_plain and "strided" in str(tensor.layout)
     if is_strided and not tensor.is_nested and not tensor.is_contiguous():
         found["stride"] = tensor.stride()
     return found
@@ -206,7 +206,7 @@ DENSE_CHECKS = (
     (attrgetter("is_quantized"), False),
     (attrgetter("is_meta"), False),
 )
-#: The same, for a dense tensor whose memory can be read in place.
+#: Further questions, with the answers of a dense tensor whose memory can be read in place.
 MEMORY_CHECKS = (
     (attrgetter("is_cpu"), True),
     (methodcaller("is_contiguous"), True),
