@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 from .. import _core
@@ -17,7 +17,7 @@ _WRAPPER, _IN_PLACE, _METHOD = "wrapper", "in place", "method"
 
 
 def _plain(value: Any) -> Any:
-    """What is not plain data is only described, and validation will refuse it."""
+    """Return plain data as it is, and anything else as a list of its name, which loads refuse."""
     if type(value) is dict:
         return {name: _plain(item) for name, item in value.items()}
     if value is None or type(value) in (str, bool, int, float):
@@ -34,13 +34,11 @@ def entries_of(module: Any) -> Iterator[dict[str, Any]]:
     if (found := _core.recognise(module)) and found[0].kind != "eager":
         yield _entry(_WRAPPER, found[0])
         return
-    for name, value in vars(module).items():
-        found = _core.recognise(value)
-        if found and isinstance(found[1], MethodType) and found[1].__self__ is module:
-            if name == IN_PLACE:
-                yield _entry(_IN_PLACE, found[0])
-            elif found[1].__func__ is getattr(type(module), name, None):
-                yield _entry(_METHOD, found[0], name=name)
+    for name, record, method in parts.compiled_bound_methods(module):
+        if method.__self__ is module and name == IN_PLACE:
+            yield _entry(_IN_PLACE, record)
+        elif method.__self__ is module and method.__func__ is getattr(type(module), name, None):
+            yield _entry(_METHOD, record, name=name)
 
 
 def _compile_method(module: Any, name: str, record: _core.Record) -> None:
@@ -60,6 +58,7 @@ def _wrap_child(parent: Any, name: str, record: _core.Record) -> None:
 
 
 def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None] | None:
+    """Validate one entry, and return the function that applies it, or None if none is needed."""
     match entry:
         case {"shape": str(shape), "kind": kind, "arguments": arguments}:
             record = _core._safe_record(version, kind, arguments)
@@ -76,9 +75,9 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
     if shape == _WRAPPER and parent is not None:
         return partial(_wrap_child, parent, name, record)
     if shape == _WRAPPER:  # the caller holds the model itself, so no wrapper can take its place
-        return (
-            None if _core.recognise(module) else partial(_compile_method, module, "forward", record)
-        )
+        if _core.recognise(module):
+            return None
+        return partial(_compile_method, module, "forward", record)
     module = parts.innermost(module)
     if shape == _IN_PLACE:
         return partial(_compile_in_place, module, record)
@@ -92,7 +91,8 @@ def _step(model: Any, path: str, entry: Any, version: Any) -> Callable[[], None]
 
 
 def plan(model: Any, metadata: Mapping[str, Any]) -> list[Callable[[], None]]:
-    """Validate every record, as a file's is under weights_only=True. Changes nothing yet."""
+    """Return the steps that compile `model` as the metadata says, without running them. Each record
+    is validated as under weights_only=True."""
     steps = []
     for path, local in metadata.items():
         noted = local.get(KEY, {"version": 1, "compiled": []})

@@ -33,7 +33,7 @@ _ENTRY_METHODS = dict.fromkeys(
 _CALL_NAMES = frozenset({"__call__", "_wrapped_call_impl", CALL})
 
 
-def _name(cls: type) -> str:
+def _full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
@@ -46,7 +46,9 @@ def own_call(module: Any) -> Any:
             break
         # Each GraphModule has a class of its own, and the `__call__` is on that.
         is_transparent = not _TRANSPARENT_CALLS.isdisjoint(
-            map(_name, cls.__mro__ if "<locals>.GraphModuleImpl" in cls.__qualname__ else [cls])
+            map(
+                _full_name, cls.__mro__ if "<locals>.GraphModuleImpl" in cls.__qualname__ else [cls]
+            )
         )
         if "__call__" in vars(cls) and not is_transparent:
             return vars(cls)["__call__"]
@@ -61,23 +63,23 @@ def wrapper_runs_hooks() -> bool:
     return hasattr(torch.nn.Module, IN_PLACE)
 
 
-def _is_of_torch(code: CodeType) -> bool:
+def _is_torch_code(code: CodeType) -> bool:
     return code.co_filename.startswith(os.path.dirname(str(sys.modules["torch"].__file__)) + os.sep)
 
 
-def _has_forward_of_torch(module: Any) -> bool:
-    """Dynamo never begins in a file of torch's. A wrapper adds a frame for it to begin in, and so
-    does compiling `forward`, but `Module.compile()` adds none before 2.16 and runs eagerly."""
+def _has_torch_forward(module: Any) -> bool:
+    """Whether `forward` is defined in torch, where Dynamo never starts tracing. A wrapper adds a
+    frame to start in, as does compiling `forward`. `Module.compile()` adds none before 2.16."""
     code = getattr(module.forward, "__code__", None)
     is_method = isinstance(module.forward, MethodType)
-    return is_method and code is not None and _is_of_torch(code)
+    return is_method and code is not None and _is_torch_code(code)
 
 
 def _has_lasting_forward(module: Any) -> bool:
     """Whether `forward` is its class's method, and will stay so. A GraphModule writes a new one
     whenever its graph is edited."""
     is_method = "forward" not in vars(module) and isinstance(module.forward, MethodType)
-    return is_method and _GRAPH_MODULE not in map(_name, type(module).__mro__)
+    return is_method and _GRAPH_MODULE not in map(_full_name, type(module).__mro__)
 
 
 def _bypasses_call(record: Record, module: Any) -> bool:
@@ -98,28 +100,26 @@ def _bypasses_call(record: Record, module: Any) -> bool:
 
 
 def compiler_of(record: Record, wrapper: Any) -> Callable[[Any], Any]:
-    """Return what compiles a function as a wrapper does, if one is given, or else as its record
-    says. A wrapper that torch made has Dynamo's context, which may hold more than the record."""
+    """Return a function that compiles as `wrapper` does, or without one as `record` says. A wrapper
+    that torch made has Dynamo's context, which may hold more than the record."""
     if wrapper is None or RECORD in vars(wrapper):
         return functools.partial(lazy.lazy_function, record)
     return vars(wrapper)[CONTEXT]
 
 
-def has_graphs_of_hooks(record: Record, module: Any) -> bool:
-    """Whether a wrapper around the module makes a graph of each of the module's hooks."""
-    is_compiled = record.kind == "compile" and wrapper_runs_hooks()
-    return is_compiled and not _has_forward_of_torch(module)
+def wrapper_compiles_hooks(record: Record, module: Any) -> bool:
+    return record.kind == "compile" and wrapper_runs_hooks() and not _has_torch_forward(module)
 
 
 def compiled_hook(compile: Callable[[Any], Any], hook: Any) -> Any:
-    """Other objects than functions stay as they are, as their owners may look for them by type."""
+    """Compile a hook that is a plain function. Owners of other hooks may look for them by type."""
     function = getattr(hook, "__func__", hook)
     is_plain = type(function) is FunctionType and FUNCTION_MARKS.isdisjoint(vars(function))
-    return compile(hook) if is_plain and not _is_of_torch(function.__code__) else hook
+    return compile(hook) if is_plain and not _is_torch_code(function.__code__) else hook
 
 
 def _needs_forward(record: Record, module: Any, is_exposed: bool) -> bool:
-    if _bypasses_call(record, module) or _has_forward_of_torch(module):
+    if _bypasses_call(record, module) or _has_torch_forward(module):
         return True
     # A wrapper compiles its original's hooks, which only `Module.compile()` does too.
     return is_exposed and _has_lasting_forward(module) and not module_hooks.has_call_hooks(module)
@@ -136,7 +136,7 @@ def compiled_attributes(
     """Return the attributes that make `module` run compiled. It is not changed yet.
 
     Args:
-        is_exposed: Someone may call its `forward` directly.
+        is_exposed: Other code may call its `forward` directly.
         has_outer_hooks: It is to get hooks that must stay outside what is compiled.
 
     Raises:
@@ -152,7 +152,7 @@ def compiled_attributes(
     else:
         targets = {IN_PLACE: getattr(module, CALL)}
     for cls in type(module).__mro__ if record.kind == "compile" else ():
-        for name in _ENTRY_METHODS.get(_name(cls), ()):
+        for name in _ENTRY_METHODS.get(_full_name(cls), ()):
             if name not in vars(module) and getattr(type(module), name) is not getattr(cls, name):
                 targets[name] = getattr(module, name)
     return {name: compile(target) for name, target in targets.items()}

@@ -39,7 +39,7 @@ def _receivers_in(code: CodeType) -> frozenset[str]:
 
 
 def _receivers(cls: type) -> set[str]:
-    """The same for a class's `forward`, and the methods that it leads to."""
+    """Return the attributes whose `forward` is read by a class's `forward`, or methods it calls."""
     codes, found = _code_of(cls, "forward"), set[str]()
     for code in codes:
         if "forward" in code.co_names:

@@ -15,11 +15,11 @@ from .._torch.state_dicts import children_of, is_wrapper
 from . import compiled_methods as compiling
 from . import forward_calls, module_hooks, parallel
 
-_NOTHING = object()
+_ABSENT = object()
 
 
 class Use(NamedTuple):
-    """A place of a module in the model."""
+    """One place where a module appears in the model."""
 
     path: str
     parent: Any  # None for the model itself
@@ -42,7 +42,7 @@ class Replacement:
 
 
 @contextlib.contextmanager
-def _naming(path: str, module: Any) -> Iterator[None]:
+def _errors_naming(path: str, module: Any) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -96,7 +96,7 @@ def _find_uses(model: Any) -> list[Replacement]:
 
 
 def _own_records(module: Any) -> dict[str, Record]:
-    """Return how the module is compiled without any wrapper, by the attribute that is."""
+    """Return the records of a module that is compiled without a wrapper, by attribute."""
     forward = vars(module).get("forward") or getattr(type(module), "forward", None)
     own = {IN_PLACE: vars(module).get(IN_PLACE), "forward": getattr(forward, "__func__", forward)}
     return {name: found[0] for name, value in own.items() if (found := _core.recognise(value))}
@@ -107,8 +107,7 @@ def _describe(record: Record) -> str:
 
 
 def _deciding_wrappers(replacement: Replacement) -> list[Any]:
-    """Return the wrapper whose arguments hold at each place. As when torch.compile is given
-    something compiled, that is the outermost."""
+    """Return the outermost active wrapper of each use. Its arguments win, as in torch.compile."""
     deciding = []
     for use in replacement.uses:
         active = [each for each in use.wrappers if _record(each).kind != "eager"]
@@ -118,8 +117,8 @@ def _deciding_wrappers(replacement: Replacement) -> list[Any]:
     return deciding
 
 
-def _check_places(replacement: Replacement, record: Record | None) -> None:
-    """One module cannot behave differently in different places."""
+def _check_uses_agree(replacement: Replacement, record: Record | None) -> None:
+    """Raise if a shared module is wrapped differently in different places."""
     first = next(use for use in replacement.uses if use.wrappers)
     hooked = [
         [id(each) for each in use.wrappers if parts.is_module(each) and module_hooks.has_any(each)]
@@ -160,7 +159,7 @@ def _check_hooks(replacement: Replacement) -> None:
 
 
 def _is_disabled_call(forward: Any, original: Any) -> bool:
-    """In torch 2.5, the forward of a disabled wrapper holds nothing that ties it to the wrapper."""
+    """Whether `forward` is a disabled wrapper's own. In torch 2.5, nothing else shows that."""
     found = _core.recognise(forward)
     return found is not None and found[0].kind == "disable" and found[1] == original.__call__
 
@@ -175,7 +174,7 @@ def _own_attributes(wrapper: Any, original: Any) -> dict[str, Any]:
         if name in MEMBER_TABLES:
             members = ", ".join(key for key in value if key != ORIGINAL)
             raise ValueError(f"the wrapper has its own {members}. Register that on the original")
-        if getattr(original, name, _NOTHING) is not value and hasattr(original, name):
+        if getattr(original, name, _ABSENT) is not value and hasattr(original, name):
             raise ValueError(
                 f"the wrapper's {name} was replaced. Call in_place before that is done"
             )
@@ -191,7 +190,7 @@ def _plan(replacement: Replacement) -> None:
             raise ValueError(
                 f"it is compiled both with {_describe(records[0])} and with {_describe(other)}"
             )
-    _check_places(replacement, records[0] if records else None)
+    _check_uses_agree(replacement, records[0] if records else None)
     _check_hooks(replacement)
     for wrapper in wrappers:
         replacement.attributes |= _own_attributes(wrapper, original)
@@ -201,7 +200,7 @@ def _plan(replacement: Replacement) -> None:
     is_live = record is records[0] and parts.is_module(deciding[0])
     has_hooks = any(module_hooks.has_call_hooks(each) for each in wrappers if parts.is_module(each))
     compile = compiling.compiler_of(record, deciding[0] if is_live else None)
-    if has_hooks and compiling.has_graphs_of_hooks(record, original):
+    if has_hooks and compiling.wrapper_compiles_hooks(record, original):
         replacement.compile_hook = functools.partial(compiling.compiled_hook, compile)
     compiled = compiling.compiled_attributes(
         record,
@@ -211,7 +210,7 @@ def _plan(replacement: Replacement) -> None:
         has_outer_hooks=has_hooks,
     )
     if IN_PLACE in own and IN_PLACE not in compiled:
-        compiled[IN_PLACE] = _NOTHING
+        compiled[IN_PLACE] = _ABSENT
     replacement.attributes |= compiled
 
 
@@ -225,7 +224,7 @@ def _replace(replacement: Replacement, handles: list[Any]) -> None:
         if use.wrappers and use.parent is not None:
             vars(use.parent)[CHILDREN][use.name] = original
     for name, value in replacement.attributes.items():
-        if value is _NOTHING:
+        if value is _ABSENT:
             del vars(original)[name]
         else:
             vars(original)[name] = value
@@ -257,12 +256,12 @@ def in_place(model: Any) -> Any:
     modules = _find_uses(model)
     replacements = [each for each in modules if each.wrappers]
     for each in modules:
-        with _naming(each.uses[0].path, each.original):
+        with _errors_naming(each.uses[0].path, each.original):
             parallel.check_renaming(each.original)
     for each in replacements:
-        with _naming(next(use.path for use in each.uses if use.wrappers), each.original):
+        with _errors_naming(next(use.path for use in each.uses if use.wrappers), each.original):
             _plan(each)
-    with _naming("", model):
+    with _errors_naming("", model):
         wrappers = [wrapper for each in replacements for wrapper in each.wrappers]
         handles = module_hooks.find_handles(filter(parts.is_module, wrappers))
 
@@ -270,9 +269,9 @@ def in_place(model: Any) -> Any:
         parallel.rename_ignored(each.original)
     for each in replacements:
         _replace(each, handles)
-    for each in modules if replacements else ():
+    for each in modules:
         # Accelerate's compile_regions keeps the uncompiled model there, and libraries such as PEFT
         # take whatever has that attribute for a wrapper.
-        if type(vars(each.original).get(ORIGINAL)) is type(each.original):
+        if replacements and type(vars(each.original).get(ORIGINAL)) is type(each.original):
             del vars(each.original)[ORIGINAL]
     return modules[0].original

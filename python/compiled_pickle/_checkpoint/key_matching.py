@@ -23,13 +23,13 @@ def renamed(state: Mapping[str, Any], names: Mapping[str, str]) -> "OrderedDict[
 
 
 def plain_metadata(metadata: Mapping[str, Any], wrapped: set[str] | None) -> dict[str, Any]:
-    """A wrapper and its original come to share a path. The original's entry is the later."""
+    """Return metadata under plain paths, where an original's entry replaces its wrapper's."""
     return {plain_key(path, wrapped, of_module=True): local for path, local in metadata.items()}
 
 
 def _match_namesakes(keys: Iterable[str], plain: Iterable[str]) -> dict[str, str]:
-    """For a model with a real child of the wrappers' name, where no key explains itself. Keys that
-    are alike but for that segment are paired by how often they have it."""
+    """Match keys for a model with a real child named `_orig_mod`, where that segment is ambiguous.
+    Keys that differ only in it are paired in order of length."""
     groups: dict[str, tuple[list[str], list[str]]] = {}
     for side, names in enumerate((keys, plain)):
         for name in sorted(names, key=len):
@@ -43,7 +43,7 @@ def _match_namesakes(keys: Iterable[str], plain: Iterable[str]) -> dict[str, str
 
 
 def _parallel_change(model: Any, keys: Iterable[str]) -> Callable[[str], str]:
-    """Adds or removes DistributedDataParallel's prefix, if every key needs it."""
+    """Return a function that adds or removes the prefix "module.", if every key needs that."""
     import torch
 
     root = parts.innermost(model)
@@ -57,8 +57,8 @@ def _parallel_change(model: Any, keys: Iterable[str]) -> Callable[[str], str]:
 
 
 def for_model(model: Any, state: Mapping[str, Any], own_keys: Iterable[str] | None) -> Any:
-    """The state under the keys of the uncompiled model. Those are given only if the model has a
-    real child of the wrappers' name."""
+    """Return `state` under the keys of the uncompiled model. `own_keys` lists those if the model
+    has a real child named `_orig_mod`, and is otherwise None."""
     if own_keys is None:
         names = {key: plain_key(key) for key in state if isinstance(key, str)}
     else:

@@ -3,9 +3,10 @@
 import gc
 import inspect
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._fingerprint.bytecode import nested_codes
 from .._torch.names import HOOK_TABLES, ORIGINAL
 
 _FORWARD_PRE, _FORWARD = "_forward_pre_hooks", "_forward_hooks"
@@ -20,7 +21,8 @@ ATTRIBUTES = frozenset(
 
 
 def _has(module: Any, *tables: str) -> bool:
-    """Backward hooks without a kind never run. So it is on a wrapper that passes attributes on."""
+    """Whether any of the tables has a hook that would run. Backward hooks need `_IS_FULL`, which a
+    wrapper that passes attributes on to its original never gets."""
     idle = _BACKWARD if vars(module).get(_IS_FULL) is None else None
     return any(vars(module).get(table) for table in tables if table != idle)
 
@@ -33,23 +35,20 @@ def has_call_hooks(module: Any) -> bool:
     return _has(module, *_CALL_TABLES)
 
 
-def _names_original(hook: Any) -> bool:
-    function = inspect.unwrap(getattr(hook, "func", hook))
-    code = getattr(function, "__code__", None)
-    codes = [] if code is None else [code]
-    for code in codes:
-        if any(ORIGINAL in text for text in (*code.co_names, *code.co_consts) if type(text) is str):
-            return True
-        codes += filter(inspect.iscode, code.co_consts)
-    return False
+def _mentions_original(hook: Any) -> bool:
+    code = getattr(inspect.unwrap(getattr(hook, "func", hook)), "__code__", None)
+    if code is None:
+        return False
+    texts = (text for each in nested_codes(code) for text in (*each.co_names, *each.co_consts))
+    return any(type(text) is str and ORIGINAL in text for text in texts)
 
 
 def check_movable(layers: list[Any]) -> None:
-    """Raise a ValueError if one module cannot do what the hooks of all these do. They are the
-    wrappers, outermost first, and then the original."""
+    """Raise a ValueError if the hooks of all the layers would act differently on one module. The
+    layers are the wrappers, outermost first, and then the original."""
     for index, outer in enumerate(layers[:-1]):
         hooks = (hook for table in HOOK_TABLES for hook in vars(outer).get(table, {}).values())
-        if any(map(_names_original, hooks)):
+        if any(map(_mentions_original, hooks)):
             raise ValueError(f"a hook on the wrapper refers to {ORIGINAL}. Remove that hook first")
         # A module's backward hooks see its inputs and outputs after all its forward hooks have.
         for inner in layers[index + 1 :]:
@@ -64,19 +63,18 @@ def check_movable(layers: list[Any]) -> None:
         raise ValueError("one module cannot have both full and regular backward hooks")
 
 
-def _tables(wrappers: Iterable[Any]) -> Iterator[Any]:
-    return (vars(w)[table] for w in wrappers for table in HOOK_TABLES if _has(w, table))
-
-
 def find_handles(wrappers: Iterable[Any]) -> list[Any]:
     """Return the live handles of these wrappers' hooks. Torch keeps no list of them, but each
     refers weakly to its table."""
     from torch.utils.hooks import RemovableHandle
 
-    tables = {id(table) for table in _tables(wrappers) if weakref.getweakrefcount(table)}
+    used = (vars(each)[name] for each in wrappers for name in HOOK_TABLES if _has(each, name))
+    tables = {id(table) for table in used if weakref.getweakrefcount(table)}
+    if not tables:
+        return []
     handles = [
         found
-        for found in (gc.get_objects() if tables else ())
+        for found in gc.get_objects()
         if issubclass(type(found), RemovableHandle) and id(found.hooks_dict_ref()) in tables
     ]
     if tables - {id(handle.hooks_dict_ref()) for handle in handles} and gc.get_freeze_count():
@@ -85,7 +83,7 @@ def find_handles(wrappers: Iterable[Any]) -> list[Any]:
 
 
 def _free_key(key: int, table: Any) -> int:
-    """A hook that was loaded has its key from another process, so keys may collide."""
+    """Return `key`, or a new id if it is taken. A loaded hook has its id from another process."""
     from torch.utils.hooks import RemovableHandle
 
     while key in table:

@@ -19,13 +19,12 @@ def check_renaming(module: Any) -> None:
 
 
 def rename_ignored(module: Any) -> None:
-    """Keep what DistributedDataParallel leaves out of its synchronisation, which it knows by name.
-    Call this while the wrappers are still there."""
-    # The second is how a model tells it those names, in every version.
-    for name in ("parameters_to_ignore", "_ddp_params_and_buffers_to_ignore"):
-        is_read = name.startswith("_") or _is_a(
-            module, "torch.nn.parallel", "DistributedDataParallel"
-        )
-        if is_read and type(keys := vars(module).get(name)) in (list, set, tuple):
+    """Take `_orig_mod` out of the names that DistributedDataParallel does not synchronise. Call
+    this while the wrappers are still there."""
+    names = ["_ddp_params_and_buffers_to_ignore"]  # how a model tells DDP, in every version
+    if _is_a(module, "torch.nn.parallel", "DistributedDataParallel"):
+        names.append("parameters_to_ignore")
+    for name in names:
+        if type(keys := vars(module).get(name)) in (list, set, tuple):
             wrapped = originals(module)
             vars(module)[name] = type(keys)(plain_key(key, wrapped) for key in keys)

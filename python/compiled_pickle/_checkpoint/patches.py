@@ -87,7 +87,7 @@ TABLE: Table = {
         Patch(
             "torch:nn.Module._load_from_state_dict",
             "Passes a compiled module's keys on to its original",
-            wrap="plain_loads:load_own_keys",
+            wrap="state_dicts:load_own_keys",
             event=PLAIN_KEYS,
         ),
     ],

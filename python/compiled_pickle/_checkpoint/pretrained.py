@@ -1,4 +1,4 @@
-"""What `save_pretrained` of transformers, PEFT, diffusers and the Hub's mixins shares.
+"""The logic shared by `save_pretrained` in transformers, PEFT, diffusers and the Hub's mixins.
 
 It writes plain keys, as `from_pretrained` builds a model without wrappers. Stock reads its own
 prefixed keys back into a model that has the wrappers, so such a model now accepts plain keys too.
@@ -6,13 +6,13 @@ prefixed keys back into a model that has the wrappers, so such a model now accep
 
 import contextlib
 import functools
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType
+from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 from .. import _patching, _settings
 from .._core import plain_key
+from .._fingerprint.bytecode import nested_codes
 from .._torch import state_dicts
 from . import key_matching, views
 from .patches import SAVED_CLASSES
@@ -38,7 +38,7 @@ def is_portable() -> bool:
 
 
 def with_keys(state: Any, rename: Callable[[str], str]) -> Any:
-    """Return `state` itself if no key changes, and otherwise a copy."""
+    """Return a copy of `state` with its keys renamed, or `state` itself if none changes."""
     if not isinstance(state, Mapping):
         return state
     names = {key: new for key in state if isinstance(key, str) and (new := rename(key)) != key}
@@ -53,17 +53,11 @@ def with_keys(state: Any, rename: Callable[[str], str]) -> Any:
     return result
 
 
-def as_stock_saved(model: Any, state: Any) -> Any:
-    """Return `state` with the keys that stock's `save_pretrained` would have written of `model`."""
+def with_wrapper_keys(model: Any, state: Any) -> Any:
+    """Return `state` with `_orig_mod` in its keys wherever `model` has a wrapper."""
     if not (_patching.is_on(FEATURE) and is_model(model) and views.has_wrapper(model)):
         return state
     return with_keys(state, lambda key: state_dicts.own_key(model, key))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(constant)
 
 
 def _may_compile_itself(model: Any) -> bool:
@@ -78,14 +72,14 @@ def _may_compile_itself(model: Any) -> bool:
         seen.add(function)
         pending.append(vars(function).get("__wrapped__"))
         if str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES:
-            names = list(_names_in(function.__code__))
+            names = [name for code in nested_codes(function.__code__) for name in code.co_names]
             if any("compile" in name for name in names):
                 return True
             pending += map(function.__globals__.get, names)
     return False
 
 
-def _as_loaded(model: Any, construct: Callable[[], Any] | None) -> Any:
+def _fresh_model_with_wrappers(model: Any, construct: Callable[[], Any] | None) -> Any:
     """Return the model that `from_pretrained` would build, without weights, if its constructor
     makes wrappers. Their keys must keep the prefix."""
     import torch
@@ -113,16 +107,23 @@ class _RenamedStateDict:
         return functools.partial, (type(self._view).state_dict, self._view)
 
 
-def for_saving(
-    model: Any, construct: Callable[[], Any] | None = None
-) -> tuple[Any, Callable[[Any], Any]]:
-    """Return what to save in place of the model, and a function that renames a state dict to match.
+def save(
+    save_pretrained: Callable[..., Any],
+    model: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    construct: Callable[[], Any] | None = None,
+    adapt_view: Callable[[Any, Any], None] | None = None,
+) -> Any:
+    """Call the library's `save_pretrained` on a view of the model without wrappers.
 
     Args:
         construct: Builds a model as `from_pretrained` does.
+        adapt_view: Is given the view and the model, and may change the view before it is saved.
     """
     wrapped = state_dicts.originals(model)
-    fresh = _as_loaded(model, construct) if views.has_wrapper(model) else None
+    fresh = _fresh_model_with_wrappers(model, construct) if views.has_wrapper(model) else None
 
     def rename(key: str) -> str:
         plain = plain_key(key, wrapped)
@@ -131,17 +132,9 @@ def for_saving(
     view = views.without_wrappers(model, like=fresh)
     if view is not model:
         vars(view)["state_dict"] = _RenamedStateDict(view, model, rename)
-    return view, lambda state: with_keys(state, rename)
-
-
-def save(
-    save_pretrained: Callable[..., Any],
-    prepared: tuple[Any, Callable[[Any], Any]],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Any:
-    """`Trainer` passes a state dict, which it may have taken from a wrapper around the model."""
-    view, renamed = prepared
+    if adapt_view is not None:
+        adapt_view(view, model)
+    # `Trainer` passes a state dict, which it may have taken from a wrapper around the model.
     if "state_dict" in kwargs:
-        kwargs = {**kwargs, "state_dict": renamed(kwargs["state_dict"])}
-    return save_pretrained(view, *map(renamed, args), **kwargs)
+        kwargs = {**kwargs, "state_dict": with_keys(kwargs["state_dict"], rename)}
+    return save_pretrained(view, *(with_keys(each, rename) for each in args), **kwargs)

@@ -7,22 +7,22 @@ from typing import Any
 
 from .. import _core, _patching
 from .._core import plain_key
-from .._torch import state_dicts as loading
 from .._torch.names import ORIGINAL
-from .._torch.state_dicts import METADATA
+from .._torch.state_dicts import METADATA, is_own_member, is_wrapper, originals, walk, wrapped_name
 from . import compilation, key_matching
 from .patches import PLAIN_KEYS
-from .plain_loads import loading_plain
 
 #: True while the outermost module's state_dict() runs: it alone rewrites the keys.
 is_saving = contextvars.ContextVar("compiled_pickle.saving", default=False)
+#: True while a state dict with plain keys is being loaded.
+loading_plain = contextvars.ContextVar("compiled_pickle.loading_plain", default=False)
 
 
 def _note_compilation(model: Any, prefix: str, metadata: Any, wrapped: set[str] | None) -> None:
     noted: dict[str, list[Any]] = {}
     if wrapped is not None:  # tells `repair` that these keys are plain already
         noted[prefix[:-1]] = []
-    for path, module in loading.walk(model, prefix):
+    for path, module in walk(model, prefix):
         for entry in compilation.entries_of(module):
             noted.setdefault(plain_key(path[:-1], wrapped, of_module=True), []).append(entry)
     for path, entries in noted.items():
@@ -36,7 +36,7 @@ def save_plain(model: Any, prefix: str, collect: Callable[[], Any]) -> Any:
         state = collect()
     finally:
         is_saving.reset(token)
-    wrapped = loading.originals(model, prefix)
+    wrapped = originals(model, prefix)
     names = {key: plain_key(key, wrapped) for key in state if key.startswith(prefix)}
     if any(key != name for key, name in names.items()):
         renamed = key_matching.renamed(state, names)
@@ -61,24 +61,40 @@ def state_dict(model: Any, *, prefix: str = "", keep_vars: bool = False) -> dict
     return save_plain(model, prefix, lambda: model.state_dict(**arguments))
 
 
+def load_own_keys(
+    load: Callable[..., Any], /, self: Any, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+) -> Any:
+    """Wrap `Module._load_from_state_dict`, so that a wrapper passes plain keys on to its original.
+    Torch picks each child's keys only after its parent has seen them."""
+    if loading_plain.get() and is_wrapper(self):
+        names = [key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)]
+        moved = {
+            f"{prefix}{ORIGINAL}.{name}": state_dict.pop(prefix + name)
+            for name in names
+            if not is_own_member(self, name.partition(".")[0])
+        }
+        state_dict.update(moved)
+    return load(self, state_dict, prefix, *args, **kwargs)
+
+
 def load_plain(
     model: Any, state: Mapping[str, Any], compile: bool, load: Callable[[Any], Any]
 ) -> Any:
     if not isinstance(state, Mapping):
         raise TypeError(f"expected a state dict, not a {type(state).__name__}")
-    wrapped = loading.originals(model)
+    wrapped = originals(model)
     plain = key_matching.for_model(model, state, None if wrapped is None else state_dict(model))
     metadata = getattr(plain, METADATA, None)
     if compile and metadata is None:
         warnings.warn("this state dict has no metadata, so nothing is compiled", stacklevel=3)
     steps = compilation.plan(model, metadata or {}) if compile else []
     if metadata is not None:  # torch looks each module up by its real path
-        paths = (path[:-1] for path, _ in loading.walk(model))
+        paths = (path[:-1] for path, _ in walk(model))
         local = {path: metadata.get(plain_key(path, wrapped, of_module=True)) for path in paths}
         metadata.update({path: dict(entry) for path, entry in local.items() if entry})
     _patching.announce(PLAIN_KEYS)
     if not _patching.is_on("plain_keys"):  # so the keys must be those that torch expects
-        plain = key_matching.renamed(plain, {k: loading.wrapped_name(model, k) for k in plain})
+        plain = key_matching.renamed(plain, {k: wrapped_name(model, k) for k in plain})
     token = loading_plain.set(True)
     try:
         result = load(plain)
@@ -88,8 +104,9 @@ def load_plain(
         raise
     finally:
         loading_plain.reset(token)
-    for keys in result if isinstance(result, tuple) else ():
-        keys[:] = [plain_key(key, wrapped) for key in keys]
+    if isinstance(result, tuple):  # the missing and the unexpected keys
+        for keys in result:
+            keys[:] = [plain_key(key, wrapped) for key in keys]
     for step in steps:
         step()
     return result

@@ -50,13 +50,13 @@ def add_parser(commands: Any) -> None:
     action.set_defaults(run=run, act=_prune)
 
 
-def _shown(size: float) -> str:
+def _format_size(size: float) -> str:
     power = min(int(math.log(max(size, 1), 1000)), 4)
     return f"{size / 1000**power:.1f} {'_kMGT'[power]}B" if power else f"{size} B"
 
 
 def _transforms(entries: list[Any]) -> list[dict[str, Any]]:
-    """The last used comes first."""
+    """Sum up the stored files for each transform, most recently used first."""
     from .._caches.rows import files
 
     found: dict[Path, dict[str, Any]] = {}
@@ -76,7 +76,7 @@ def _transforms(entries: list[Any]) -> list[dict[str, Any]]:
 def _print_table(transforms: list[dict[str, Any]]) -> None:
     lines = [("TRANSFORM", "KEY", "ROWS", "SIZE", "LAST USE")]
     for each in transforms:
-        numbers = f"{each['rows']:,}", _shown(each["bytes"])
+        numbers = f"{each['rows']:,}", _format_size(each["bytes"])
         time = each["last_use"][:16].replace("T", " ")
         lines.append((each["transform"], each["key"][:8], *numbers, time))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -94,7 +94,7 @@ def _list(cache: str, options: argparse.Namespace) -> int:
         return 0
     if transforms:
         _print_table(transforms)
-    say(f"{_shown(sum(each['bytes'] for each in transforms))} of stored rows in {cache}")
+    say(f"{_format_size(sum(each['bytes'] for each in transforms))} of stored rows in {cache}")
     return 0
 
 
@@ -104,14 +104,14 @@ def _prune(cache: str, options: argparse.Namespace) -> int:
     if options.older_than is None and options.max_size is None:
         complain("say what to prune, with --older-than or --max-size")
         return 2
-    limits = [math.inf if each is None else each for each in (options.max_size, options.older_than)]
-    removed, left = store.prune(
-        cache, max_size=limits[0], max_age=limits[1], is_dry=options.dry_run
-    )
+    max_size = math.inf if options.max_size is None else options.max_size
+    max_age = math.inf if options.older_than is None else options.older_than
+    removed, left = store.prune(cache, max_size=max_size, max_age=max_age, is_dry=options.dry_run)
     if options.dry_run and removed:
         _print_table(_transforms(removed))
     verb = "would remove" if options.dry_run else "removed"
-    say(f"{verb} {_shown(sum(each.size for each in removed))}, which leaves {_shown(left)}")
+    freed = sum(each.size for each in removed)
+    say(f"{verb} {_format_size(freed)}, which leaves {_format_size(left)}")
     return 0
 
 

@@ -26,7 +26,7 @@ _RECORDS = (f"{_CORE}_record", f"{_CORE}_safe_record")
 _MAX_SHOWN = 200
 
 
-def _shown(item: Item | None, levels: int = 2) -> Any:
+def _as_json(item: Item | None, levels: int = 2) -> Any:
     """Return an item as JSON. What is not plain data is only named."""
     if item is None:
         return None
@@ -35,14 +35,14 @@ def _shown(item: Item | None, levels: int = 2) -> Any:
     if item.kind == "atom" and isinstance(item.value, int | float) and abs(item.value) < 2**63:
         return item.value
     if item.kind == "dict" and levels:
-        return {str(_shown(k, 0)): _shown(v, levels - 1) for k, v in item.pairs[:_MAX_SHOWN]}
+        return {str(_as_json(k, 0)): _as_json(v, levels - 1) for k, v in item.pairs[:_MAX_SHOWN]}
     if item.kind == "list" and len(item.parts) == 1 and item.parts[0].kind == "text":
         return f"<{item.parts[0].value}>"  # how a state dict describes a callable
     return f"<{item.value if item.kind == 'global' else item.callee or item.kind}>"
 
 
 def _entry(path: str, shape: Any, fields: list[Item | None]) -> dict[str, Any]:
-    version, kind, arguments = (_shown(field) for field in [*fields, None, None, None][:3])
+    version, kind, arguments = (_as_json(field) for field in [*fields, None, None, None][:3])
     return {"path": path, "shape": shape, "kind": kind, "version": version, "arguments": arguments}
 
 
@@ -52,19 +52,21 @@ def _record_fields(record: Item) -> list[Item | None]:
     return list(record.arguments) if record.callee in _RECORDS else []
 
 
-def _noted_entries(path: str, metadata: Item) -> list[dict[str, Any]]:
+def _state_dict_entries(path: str, metadata: Item) -> list[dict[str, Any]]:
     entries = []
     for module, local in metadata.pairs:
         noted = local.get(KEY)
-        for entry in compiled.parts if noted and (compiled := noted.get("compiled")) else ():
-            fields = [noted and noted.get("version"), entry.get("kind"), entry.get("arguments")]
-            place = ".".join(filter(None, [path, str(_shown(module, 0))]))
-            entries.append(_entry(place, _shown(entry.get("shape")), fields))
+        if noted is None or (compiled := noted.get("compiled")) is None:
+            continue
+        for entry in compiled.parts:
+            fields = [noted.get("version"), entry.get("kind"), entry.get("arguments")]
+            place = ".".join(filter(None, [path, str(_as_json(module, 0))]))
+            entries.append(_entry(place, _as_json(entry.get("shape")), fields))
     return entries
 
 
 def _payload(item: Item) -> bytes:
-    """Protocol 2 has no opcode for bytes, and encodes a text instead."""
+    """Return an item's bytes. Protocol 2 has no opcode for bytes, and encodes a text instead."""
     if item.callee == "_codecs.encode" and item.arguments and item.arguments[0].kind == "text":
         return item.arguments[0].value.encode("latin-1", "replace")
     return item.value if isinstance(item.value, bytes) else b""
@@ -95,11 +97,11 @@ def _kernel_file_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
         "format_version": archive.VERSION,
         "compiled": list({repr(entry): entry for entry in compiled}.values()),
         "prefixed_keys": [],
-        "kernels": list(map(_described, payloads)),
+        "kernels": list(map(_describe_payload, payloads)),
     }
 
 
-def _described(payload: bytes) -> dict[str, Any]:
+def _describe_payload(payload: bytes) -> dict[str, Any]:
     return (frames if frames.is_frames(payload) else bundle).describe(payload)
 
 
@@ -113,9 +115,8 @@ def _checkpoint_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
         if not item.is_marked:
             continue
         if item.callee in _SHAPES and item.arguments:
-            compiled.append(
-                _entry(spell(), _SHAPES[item.callee], _record_fields(item.arguments[0]))
-            )
+            fields = _record_fields(item.arguments[0])
+            compiled.append(_entry(spell(), _SHAPES[item.callee], fields))
         elif item.callee == STOCK_WRAPPER:
             compiled.append(_entry(spell(), "module, saved by stock torch", []))
         elif item.callee == bundle.LOADER:
@@ -123,7 +124,7 @@ def _checkpoint_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
         elif item.state and (metadata := item.state.get(METADATA)) not in seen:
             assert metadata is not None
             seen.add(metadata)
-            compiled += _noted_entries(spell(), metadata)
+            compiled += _state_dict_entries(spell(), metadata)
     versions = [entry["version"] for entry in compiled if type(entry["version"]) is int]
     return {
         "file": str(path),
@@ -131,7 +132,7 @@ def _checkpoint_contents(path: Path, file: BinaryIO) -> dict[str, Any]:
         "format_version": max(versions, default=None),
         "compiled": compiled,
         "prefixed_keys": list(checkpoint.renames),
-        "kernels": [_described(_payload(item)) for item in payloads],
+        "kernels": [_describe_payload(_payload(item)) for item in payloads],
     }
 
 
@@ -139,4 +140,4 @@ def contents(path: Path) -> dict[str, Any]:
     with streams.opened(path) as file:
         is_kernels = file.read(len(archive.MAGIC)) == archive.MAGIC
         file.seek(0)
-        return (_kernel_file_contents if is_kernels else _checkpoint_contents)(path, file)
+        return _kernel_file_contents(path, file) if is_kernels else _checkpoint_contents(path, file)

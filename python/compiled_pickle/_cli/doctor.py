@@ -3,12 +3,12 @@
 import argparse
 import contextlib
 import copy
-import functools
 import importlib
 import importlib.metadata
 import importlib.util
 import io
 import pickle
+import pkgutil
 import platform
 import warnings
 from collections.abc import Callable
@@ -22,24 +22,10 @@ from .output import say
 
 _LIBRARIES = "torch numpy dill xxhash wrapt cloudpickle datasets joblib dask"
 
-#: The features that each check depends on.
-_NEEDS = {
-    "pickle": "modules pickle",
-    "dill": "modules dill",
-    "cloudpickle": "modules cloudpickle",
-    "torch.save": "modules pickle",
-    "deepcopy": "modules deepcopy",
-    "fingerprint": "",
-    "Datasets": "datasets",
-    "joblib": "joblib",
-    "dask": "dask",
-    "state dicts": "portable_state_dicts",
-    "torch.export": "export",
-}
 _runs: list[None] = []
 
 
-def _counting(graph: Any, inputs: Any) -> Callable[..., Any]:
+def _counting_backend(graph: Any, inputs: Any) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         _runs.append(None)
         return graph.forward(*arguments)
@@ -63,7 +49,7 @@ def _expect(condition: bool, otherwise: str) -> None:
 def _check_copies(through: Callable[[Any], Any]) -> None:
     import torch
 
-    arguments = {"backend": _counting, "fullgraph": True}
+    arguments = {"backend": _counting_backend, "fullgraph": True}
     for target in (torch.nn.ReLU(), _double):
         original = torch.compile(target, **arguments)
         if target is not _double:
@@ -89,10 +75,10 @@ def _through_torch(value: Any) -> Any:
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
-def _check_hash(module: str, *path: str) -> None:
+def _check_hash(function: str) -> None:
     import torch
 
-    digest: Any = functools.reduce(getattr, path, importlib.import_module(module))
+    digest = pkgutil.resolve_name(function)
     values = torch.ones(2), torch.ones(2), torch.zeros(2), torch.ones(2).requires_grad_()
     a, b, *others = map(digest, values)
     _expect(a == b and a not in others, "it does not use our fingerprint")
@@ -114,27 +100,31 @@ def _check_export() -> None:
     _expect(pickle.loads(pickle.dumps(program)).module()(-torch.ones(1)) == 0, "another result")
 
 
-def _checks() -> dict[str, Callable[[], None] | str]:
-    """Each check, or why it does not apply."""
+#: By name, each check: the library that it needs, the features that it needs, and the test.
+_CHECKS: dict[str, tuple[str, str, Callable[[], None]]] = {
+    "pickle": ("pickle", "modules pickle", lambda: _check_library("pickle")),
+    "dill": ("dill", "modules dill", lambda: _check_library("dill")),
+    "cloudpickle": ("cloudpickle", "modules cloudpickle", lambda: _check_library("cloudpickle")),
+    "torch.save": ("torch", "modules pickle", lambda: _check_copies(_through_torch)),
+    "deepcopy": ("torch", "modules deepcopy", lambda: _check_copies(copy.deepcopy)),
+    "fingerprint": ("torch", "", lambda: _check_hash("compiled_pickle:fingerprint")),
+    "Datasets": ("datasets", "datasets", lambda: _check_hash("datasets.fingerprint:Hasher.hash")),
+    "joblib": ("joblib", "joblib", lambda: _check_hash("joblib:hash")),
+    "dask": ("dask", "dask", lambda: _check_hash("dask.base:tokenize")),
+    "state dicts": ("torch", "portable_state_dicts", _check_state_dicts),
+    "torch.export": ("torch", "export", _check_export),
+}
 
-    def needing(library: str, check: Callable[..., None], *arguments: str) -> Any:
-        is_installed = importlib.util.find_spec(library) is not None
-        return functools.partial(check, *arguments) if is_installed else "not installed"
 
-    is_recent = inductor.is_supported()
-    return {
-        "pickle": needing("pickle", _check_library, "pickle"),
-        "dill": needing("dill", _check_library, "dill"),
-        "cloudpickle": needing("cloudpickle", _check_library, "cloudpickle"),
-        "torch.save": functools.partial(_check_copies, _through_torch),
-        "deepcopy": functools.partial(_check_copies, copy.deepcopy),
-        "fingerprint": functools.partial(_check_hash, "compiled_pickle", "fingerprint"),
-        "Datasets": needing("datasets", _check_hash, "datasets.fingerprint", "Hasher", "hash"),
-        "joblib": needing("joblib", _check_hash, "joblib", "hash"),
-        "dask": needing("dask", _check_hash, "dask.base", "tokenize"),
-        "state dicts": _check_state_dicts,
-        "torch.export": _check_export if is_recent else "needs a newer torch",
-    }
+def _reason_to_skip(name: str, library: str, features: str) -> str | None:
+    for feature in features.split():
+        if feature in _patching.features and _patching.features[feature].is_disabled:
+            return f"needs the feature '{feature}'"
+    if library != "torch" and importlib.util.find_spec(library) is None:
+        return "not installed"
+    if name == "torch.export" and not inductor.is_supported():
+        return "needs a newer torch"
+    return None
 
 
 def _version(library: str) -> str:
@@ -183,11 +173,9 @@ def _run_checks() -> bool:
     """Print a line for each check, and return whether one has failed."""
     say("Checks:")
     has_failed = False
-    for name, check in _checks().items():
-        if disabled := [each for each in _NEEDS[name].split() if _is_disabled(each)]:
-            check = f"needs the feature '{disabled[0]}'"
-        if isinstance(check, str):
-            say(f"--     {name}: {check}")
+    for name, (library, features, check) in _CHECKS.items():
+        if reason := _reason_to_skip(name, library, features):
+            say(f"--     {name}: {reason}")
             continue
         try:
             check()
@@ -197,10 +185,6 @@ def _run_checks() -> bool:
         else:
             say(f"ok     {name}")
     return has_failed
-
-
-def _is_disabled(feature: str) -> bool:
-    return feature in _patching.features and _patching.features[feature].is_disabled
 
 
 def run(options: argparse.Namespace) -> int:

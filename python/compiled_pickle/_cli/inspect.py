@@ -22,7 +22,7 @@ def _show_compiled(entry: dict[str, Any]) -> None:
 
 
 def _verdict(payload: dict[str, Any]) -> str:
-    """The thread count is a setting of the process, and so is no part of "fits" in the JSON."""
+    """Say whether kernels can run here. Unlike "fits" in the JSON, this checks the thread count."""
     if not payload["fits"]:
         return f"unusable here: {payload['reason']}"
     import torch

@@ -4,7 +4,7 @@ import sys
 
 
 def _printable(line: object) -> str:
-    """A key or a file name must not break the line, or send commands to the terminal."""
+    """Escape what could break the line, or send commands to the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(line))
 
 

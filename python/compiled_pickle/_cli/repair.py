@@ -34,8 +34,9 @@ def _report(plan: Plan, is_dry: bool) -> None:
     count = f"{len(plan.renames)} key{'s' if len(plan.renames) > 1 else ''}"
     outcome = f"{'would rename' if is_dry else 'renamed'} {count}" if plan.renames else "clean"
     say(f"{source}: {outcome}{where}")
-    for old, new in plan.renames.items() if is_dry else ():
-        say(f"  {old} -> {new}")
+    if is_dry:
+        for old, new in plan.renames.items():
+            say(f"  {old} -> {new}")
     if plan.unmatched:
         more = f" and {len(plan.unmatched) - 1} more" if len(plan.unmatched) > 1 else ""
         say(f"  left, as naming nothing in the checkpoint: {min(plan.unmatched)[:80]!r}{more}")
@@ -49,8 +50,8 @@ def _repair_together(plans: list[Plan], is_dry: bool) -> bool:
             repair.carry_out(plans, _with_progress)
     except FileError as error:
         names = sorted({plan.job.source.name for plan in plans})
-        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-        complain(f"{error} (these go together, and stay: {listed})" if names[1:] else error)
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        complain(f"{error} (these go together, and stay: {listed})" if len(names) > 1 else error)
         return False
     except (KeyboardInterrupt, SystemExit):
         complain(FileError(plans[0].job.source, "interrupted; run the command again"))
@@ -67,7 +68,7 @@ def _report_passed_over(path: Path, plans: list[Plan], is_alone: bool) -> None:
     say("no checkpoints found" if is_alone else f"{path}: no checkpoints found")
     for plan in plans[:_MAX_FILES_SHOWN]:
         say(f"  passed over {plan.job.source}: {plan.foreign}")
-    if plans[_MAX_FILES_SHOWN:]:
+    if len(plans) > _MAX_FILES_SHOWN:
         say(f"  and {len(plans) - _MAX_FILES_SHOWN} more")
 
 
@@ -75,11 +76,12 @@ def _finish_folder(listing: folders.Listing, is_dry: bool) -> bool:
     for link in listing.upward:
         say(f"{link}: not followed, since it links to a folder above the one that was named")
     errors = list(listing.errors)
-    for alias, copy in () if is_dry else listing.aliases.items():
-        try:
-            folders.link_copy(alias, copy)
-        except FileError as error:
-            errors.append(error)
+    if not is_dry:
+        for alias, copy in listing.aliases.items():
+            try:
+                folders.link_copy(alias, copy)
+            except FileError as error:
+                errors.append(error)
     for failure in errors:
         complain(failure)
     return not errors

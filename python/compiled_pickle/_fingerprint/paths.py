@@ -38,7 +38,7 @@ _FORMS = {
 
 
 def step_text(step: int, name: object) -> str:
-    """For a key, `name` is already as it should be shown."""
+    """Format one step of a path. The `name` of a key must already be text."""
     return _FORMS[Step(step)].format(name)
 
 

@@ -1,4 +1,4 @@
-"""What reading any kind of checkpoint file gives: its keys to repair, and a way to write a copy.
+"""The result of reading any kind of checkpoint: its keys to repair, and a writer for the copy.
 
 Tensors are never decoded: their bytes are copied as they are.
 """
@@ -17,7 +17,7 @@ class Checkpoint:
     scan: Scan | None = None  # which can be used only while the file is open
     obstacle: str | None = None  # why the renames must not be made
     has_weights: bool = True  # if not, its names refer to the weights in another file
-    #: If it holds a whole compiled model, whose names cannot change: those within its wrappers.
+    #: The names within the wrappers of a whole pickled model, if there is one. They cannot change.
     model_names: frozenset[str] | None = None
     #: The prefixed names that it defines, such as the keys of its tensors.
     names: frozenset[str] = frozenset()

@@ -19,7 +19,8 @@ _DISTRIBUTED = (
 
 
 def _read_distributed(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
-    """Its data files are archives laid end to end, at offsets that this, its .metadata, lists."""
+    """Read a distributed checkpoint's .metadata. It lists offsets into the data files, which are
+    archives laid end to end, so the checkpoint cannot be repaired."""
     found = read_pickles(file, beside)
     return dataclasses.replace(
         found,
@@ -33,7 +34,7 @@ def _read_distributed(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
 def read(
     path: Path, file: BinaryIO, beside: frozenset[str] = frozenset(), *, plain_pickles: bool = False
 ) -> Checkpoint:
-    """The format is told by the content, whatever the extension, except for a shard index.
+    """Read a checkpoint. Its content decides the format, except for a shard index.
 
     Args:
         beside: The names that other files of the same checkpoint define.

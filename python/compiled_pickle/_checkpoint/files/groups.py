@@ -43,7 +43,7 @@ def _names_in(plans: Iterable[Plan]) -> Renamer:
 
 
 def _partners(referrer: Plan, names: Members, members: dict[Plan, Members]) -> list[Plan]:
-    """Return the files that share its names. optimizer_3.pt goes with model_3.pt alone."""
+    """Return the files that share its names. Numbers count: optimizer_3.pt goes with model_3.pt."""
     sharing = [
         other
         for other, theirs in members.items()
@@ -79,14 +79,14 @@ class _Grouping:
                 plan.pass_over()
         return plan
 
-    def tie(self, first: Plan, second: Plan) -> None:
+    def merge(self, first: Plan, second: Plan) -> None:
         larger, smaller = sorted([self.groups[first], self.groups[second]], key=len, reverse=True)
         if larger is not smaller:
             larger += smaller
             self.groups.update(dict.fromkeys(smaller, larger))
 
     def add_shards(self, plan: Plan) -> None:
-        """An index and its shards go together, whichever of them was named."""
+        """Group an index with all its shards, whichever of them was named."""
         folder, source, target = _folder_of(plan.job), plan.job.source, plan.job.target
         if folder not in self.shard_sets:
             self.shard_sets[folder] = list(_shard_sets(source.parent))
@@ -100,12 +100,12 @@ class _Grouping:
                         member.refuse(
                             "an index and its shards keep their names; give --output a folder"
                         )
-                    self.tie(plan, member)
+                    self.merge(plan, member)
                 elif outside := self.folders.get(_folder_of(job), {}).get(job.source.name):
-                    self.tie(plan, outside)  # the index is refused, so its shard must stay
+                    self.merge(plan, outside)  # the index is refused, so its shard must stay
 
-    def add_file_behind(self, plan: Plan) -> None:
-        """A link's file has a folder of its own, with files that may depend on it."""
+    def add_link_target(self, plan: Plan) -> None:
+        """Also plan a link's target, since the files in its own folder may depend on it."""
         source = plan.job.source
         if plan.job.target or not (plan.renames or plan.unmatched) or not os.path.islink(source):
             return
@@ -113,8 +113,7 @@ class _Grouping:
             self.add(Job(links.real(source), None, is_named=False))
 
     def bystanders(self, folder: _Folder) -> list[Plan]:
-        """Read the files that were not named, beside those that are to change in place or may
-        refer to their names."""
+        """Plan the folder's unnamed files, which may share names with those that are to change."""
         planned = self.folders[folder]
         changing = [
             plan.job.source
@@ -144,8 +143,8 @@ class _Grouping:
         ]
 
     def share_names(self, folder: _Folder, plans: list[Plan]) -> None:
-        """A file of weights may refer to the names of its own group, such as its other shards. Any
-        other file may refer to those of the files beside or below it."""
+        """Let files with unmatched strings learn other files' names. A file of weights learns from
+        its own group, such as its other shards, and any other from the files beside or below it."""
         nearby = None
         for plan in [plan for plan in plans if plan.unmatched]:
             if plan.has_weights:
@@ -154,7 +153,7 @@ class _Grouping:
                 nearby = nearby or _names_in(plans + self.below(folder))
                 plan.learn(nearby)
 
-    def tie_by_names(self, folder: _Folder) -> None:
+    def merge_by_names(self, folder: _Folder) -> None:
         planned = [plan for plan in self.folders[folder].values() if plan.checkpoint]
         bystanders = self.bystanders(folder)
         self.share_names(folder, planned + bystanders)
@@ -172,7 +171,7 @@ class _Grouping:
             for partner in partners:
                 match [plan for plan in (referrer, partner) if plan in self.groups]:
                     case [_, _]:
-                        self.tie(referrer, partner)
+                        self.merge(referrer, partner)
                         needed |= {referrer, partner}
                     case [named]:
                         other = partner if named is referrer else referrer
@@ -186,21 +185,23 @@ class _Grouping:
                 plan.pass_over()
         _keep_names_of_whole_models(models, members)
 
-    def tie_or_refuse_links(self) -> None:
-        """All the paths to one file go together, if the file is the user's to change."""
+    def merge_or_refuse_links(self) -> None:
+        """Group all the paths to one file, and refuse them if it is not the user's to change."""
         first: dict[Path, Plan] = {}
         for plan in [plan for plan in self.groups if plan.renames and plan.job.target is None]:
             if refusal := links.refusal(plan.job.source, self.roots):
                 plan.refuse(refusal)
-            self.tie(first.setdefault(links.real(plan.job.source), plan), plan)
+            self.merge(first.setdefault(links.real(plan.job.source), plan), plan)
 
 
 def _keep_names_of_whole_models(
     models: dict[Plan, frozenset[str] | None], members: dict[Plan, Members]
 ) -> None:
     for model, names in models.items():
-        within = Members(names or ())
-        for plan, theirs in members.items() if names else ():
+        if not names:
+            continue
+        within = Members(names)
+        for plan, theirs in members.items():
             is_model = models.get(plan) is not None  # which has its own reason
             if plan.renames and not is_model and within.overlap(theirs):
                 plan.refuse(
@@ -215,8 +216,8 @@ def grouped(jobs: list[Job], roots: set[Path]) -> list[list[Plan]]:
     while grouping.unvisited:
         plan = grouping.unvisited.popleft()
         grouping.add_shards(plan)
-        grouping.add_file_behind(plan)
+        grouping.add_link_target(plan)
     for folder in grouping.folders:
-        grouping.tie_by_names(folder)
-    grouping.tie_or_refuse_links()
+        grouping.merge_by_names(folder)
+    grouping.merge_or_refuse_links()
     return list({id(group): group for group in grouping.groups.values()}.values())

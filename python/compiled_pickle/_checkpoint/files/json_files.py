@@ -10,7 +10,7 @@ from .checkpoint import Checkpoint
 from .errors import ForeignError, FormatError, LimitError
 
 MAX_JSON_BYTES = 100_000_000  # the limit of the safetensors format
-_NOTES = "__metadata__"
+_METADATA = "__metadata__"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -27,19 +27,18 @@ def _parse_json(data: bytes, what: str) -> Any:
 
 
 def _strings_in(value: Any) -> list[str]:
-    return [
-        each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
-    ]
+    members = value if isinstance(value, list) else [value]
+    return [member for member in members if isinstance(member, str)]
 
 
 def _repair(
-    format: str, keys: dict[str, Any], notes: Any, beside: frozenset[str]
+    format: str, keys: dict[str, Any], metadata: Any, beside: frozenset[str]
 ) -> tuple[Checkpoint, Any]:
     """Return what the keys of a file's tensors become, and its metadata with the names repaired.
 
-    There, the key of a tensor's name is a name too: that is how tied weights are listed.
+    A metadata key whose value names a tensor is a name too: that is how tied weights are listed.
     """
-    fields = notes if isinstance(notes, dict) else {}
+    fields = metadata if isinstance(metadata, dict) else {}
     tied = [key for key, value in fields.items() if isinstance(value, str) and value in keys]
     renamer = names.Renamer([*keys, *tied], beside)
     renames = renamer.renames(keys)
@@ -58,27 +57,27 @@ def _repair(
         format,
         renames or noted,
         streams.copy,
-        obstacle=names.collision([*keys, _NOTES], renames)
-        or names.disguise(keys, renames)
+        obstacle=names.collision([*keys, _METADATA], renames)
+        or names.disguised_name(keys, renames)
         or names.collision(fields, noted),
         names=renamer.names,
         unmatched=frozenset(renamer.unmatched),
     )
-    return checkpoint, new or notes
+    return checkpoint, new or metadata
 
 
 def read_safetensors(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     size, end = streams.size_of(file), 8 + struct.unpack("<Q", streams.read_at(file, 0, 8))[0]
     header = _parse_json(file.read(end - 8), "header")
-    tensors = {key: entry for key, entry in header.items() if key != _NOTES}
+    tensors = {key: entry for key, entry in header.items() if key != _METADATA}
     for entry in tensors.values():
         match entry:
             case {"data_offsets": [int(), int(stop)]} if end + stop <= size:
                 pass
             case _:
                 raise FormatError("it is truncated or damaged: some of its tensors are missing")
-    found, notes = _repair("safetensors", tensors, header.get(_NOTES), beside)
-    new = {found.renames.get(k, k): notes if k == _NOTES else v for k, v in header.items()}
+    found, metadata = _repair("safetensors", tensors, header.get(_METADATA), beside)
+    new = {found.renames.get(k, k): metadata if k == _METADATA else v for k, v in header.items()}
     text = json.dumps(new, separators=(",", ":"))
     padded = (text + " " * (-len(text) % 8)).encode()
     found.write = streams.editing([(0, end, struct.pack("<Q", len(padded)) + padded)])
@@ -114,10 +113,10 @@ def read_index(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     for shard in places.values():
         if not is_below(shard):
             raise FormatError(f"its shard {shard!r} is not a file in its own folder")
-    found, notes = _repair("shard index", places, index.get("metadata"), beside)
+    found, metadata = _repair("shard index", places, index.get("metadata"), beside)
     index["weight_map"] = {found.renames.get(key, key): shard for key, shard in places.items()}
-    if notes is not None:
-        index["metadata"] = notes
+    if metadata is not None:
+        index["metadata"] = metadata
     text = f"{json.dumps(index, indent=2)}\n"
     found.write = streams.editing([(0, streams.size_of(file), text.encode())])
     return found

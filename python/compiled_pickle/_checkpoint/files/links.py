@@ -19,7 +19,7 @@ def location(path: Path) -> Path:
 
 
 def is_in_store(path: Path) -> bool:
-    """A store names its files by their contents, and any number of folders may refer to them."""
+    """Whether the file is in a content-addressed store, which many folders may link to."""
     is_hub_blob = path.parent.name == "blobs" and (path.parent.parent / "snapshots").is_dir()
     return (
         is_hub_blob
@@ -28,7 +28,7 @@ def is_in_store(path: Path) -> bool:
     )
 
 
-def _is_in_sight(file: Path, root: Path) -> bool:
+def _is_visible_from(file: Path, root: Path) -> bool:
     """Whether no hidden folder, such as .cache, lies between the two."""
     return not any(part.startswith(".") for part in file.parent.relative_to(root).parts)
 
@@ -40,7 +40,9 @@ def refusal(path: Path, roots: set[Path]) -> str | None:
         where = "it lies" if file == location(path) else f"it links to {file},"
         return f"{where} in a store that others share; write a repaired copy with --output"
     above = roots.intersection(file.parents)
-    if not above or (os.path.islink(path) and not any(_is_in_sight(file, top) for top in above)):
+    if not above or (
+        os.path.islink(path) and not any(_is_visible_from(file, top) for top in above)
+    ):
         return (
             f"a link leads to {file}, which others may share; write a repaired copy with "
             "--output, or name that path too"

@@ -31,7 +31,7 @@ def _endings(name: str) -> Iterator[str]:
 
 
 def _plain_path(path: str) -> str:
-    """The bare prefix stays, as that is how a program strips it."""
+    """Return a module path without the prefix. The prefix alone stays: programs strip with it."""
     return plain_key(path, of_module=True) or path
 
 
@@ -58,7 +58,7 @@ class Renamer:
 
     @functools.cached_property
     def _paths(self) -> set[str]:
-        """Of every known parameter, and of the modules between it and its wrapper."""
+        """The prefixed paths of all known parameters, and of the modules that lead to them."""
         parts = {
             part for name in self.names.union(self._beside) for part in _LABELLED.findall(name)
         }
@@ -72,9 +72,9 @@ class Renamer:
     def _listing(self) -> str:
         return "\0".join(self._paths)
 
-    def _refers(self, name: str) -> bool:
-        """Files of one model differ in what comes before a name, such as DDP's "module.", and a
-        program may choose parameters by a part of their names."""
+    def _is_known(self, name: str) -> bool:
+        """Whether `name` is a known path, or part of one. Files of one model differ in what comes
+        before a name, such as DDP's "module.", and a program may select by part of a name."""
         return (
             name in self._paths
             or name in self._known_endings
@@ -83,9 +83,9 @@ class Renamer:
         )
 
     def _repair_name(self, text: str) -> str:
-        """For a name, a name with labels, or a list of either with commas between."""
+        """Repair a name, a name with labels, or a comma-separated list of either."""
         members = [member.strip() for member in text.split(",")]
-        if members[1:]:
+        if len(members) > 1:
             if not all("." in member and looks_like_name(member) for member in members if member):
                 return text
             return re.sub(r"[^,\s]+", lambda member: self._repair(member[0]), text)
@@ -96,9 +96,10 @@ class Renamer:
             if _PATH.fullmatch(text):
                 return text
             if not looks_like_name(rest):
-                self.unmatched.update([text] if names else [])
+                if names:
+                    self.unmatched.add(text)
                 return text
-        if not all(map(self._refers, names)):
+        if not all(map(self._is_known, names)):
             self.unmatched.add(text)
             return text
         return _LABELLED.sub(lambda part: _plain_path(part[0]), text)
@@ -140,7 +141,7 @@ def collision(keys: Iterable[str], renames: dict[str, str]) -> str | None:
     return None
 
 
-def ambiguity(renames: dict[str, str]) -> str | None:
+def ambiguous_pattern(renames: dict[str, str]) -> str | None:
     """Say which pattern needs one repair as a glob and another as a regular expression, if any."""
     for text in renames:
         if f"{ORIGINAL}.*" in text or f"{ORIGINAL}.+" in text:
@@ -171,18 +172,18 @@ class Members:
         return not (self.names.isdisjoint(other.paths) and other.names.isdisjoint(self.paths))
 
 
-def _squashed(text: str) -> str:
+def _letters_and_digits(text: str) -> str:
     return re.sub(r"[\W_]+", "", text)
 
 
-def disguise(texts: Iterable[str], renames: dict[str, str]) -> str | None:
+def disguised_name(texts: Iterable[str], renames: dict[str, str]) -> str | None:
     """Say which string spells a renamed name without its dots, as some EMA classes do, if any."""
     suspects = [text for text in texts if ORIGINAL in text and text not in renames]
     if not suspects:
         return None
-    spellings = set(map(_squashed, Members(renames).paths)) - {""}
+    spellings = set(map(_letters_and_digits, Members(renames).paths)) - {""}
     for text in suspects:
         rest = text.rpartition(ORIGINAL)[2]
-        if "." not in rest and _squashed(rest) in spellings:
+        if "." not in rest and _letters_and_digits(rest) in spellings:
             return f"{text!r} holds a parameter's name in a spelling that cannot be repaired"
     return None

@@ -31,7 +31,7 @@ def without_prefix(pattern: str) -> str:
 
 
 def matches_any(pattern: str, names: Iterable[str]) -> bool:
-    """Try it both as a glob and as a regular expression. Call this under `time_limit`."""
+    """Whether the pattern matches a name, as a glob or a regex. Call this under `time_limit`."""
     tests = []
     for source in (pattern, rf"\A{fnmatch.translate(pattern)}"):
         with (
@@ -49,7 +49,7 @@ def _stop(*_: object) -> None:
 
 @contextlib.contextmanager
 def time_limit() -> Iterator[None]:
-    """A short regular expression can take years, and only a signal interrupts it."""
+    """Limit the block's CPU time. A short regex can take years, and only a signal interrupts it."""
     if not hasattr(signal, "SIGVTALRM") or threading.current_thread() != threading.main_thread():
         yield
         return

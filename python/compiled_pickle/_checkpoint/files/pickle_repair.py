@@ -20,7 +20,7 @@ WHOLE_MODEL = (
 _OPTIMIZER_LISTS = ("params", "param_names")  # in its param_groups
 
 
-def _texts(items: list[Item]) -> list[Item]:
+def _marked_texts(items: list[Item]) -> list[Item]:
     return [item for item in items if item.kind == "text" and item.is_marked]
 
 
@@ -29,30 +29,31 @@ def _keys(item: Item) -> list[Item]:
 
 
 def _holds_object(value: Item) -> bool:
-    """A tensor or array, or an optimizer's state for one."""
+    """Whether the value is a tensor or array, or a dict of them such as an optimizer's state."""
     return value.kind == "call" or any(inner.kind == "call" for inner in value.last_values(100))
 
 
 def _names_of_objects(item: Item) -> Iterator[Item]:
     """Yield the marked texts in a container that are names by their place in it."""
     if len(item.parts) == 2 and pickled_models.is_tensor(item.parts[1]):
-        yield from _texts(item.parts[:1])  # a pair, as named_parameters() yields it
+        yield from _marked_texts(item.parts[:1])  # a pair, as named_parameters() yields it
     for key, value in item.pairs:
         if key.is_marked and _holds_object(value):
-            yield from _texts([key, *key.parts])
+            yield from _marked_texts([key, *key.parts])
         elif value.is_marked and key.kind == "text" and key.value in _OPTIMIZER_LISTS:
-            yield from _texts(value.parts)
+            yield from _marked_texts(value.parts)
     if item.state and item.state.get(METADATA):  # a state dict, which may hold any extra state
-        yield from _texts(_keys(item))
+        yield from _marked_texts(_keys(item))
 
 
 def _certain_names(scan: Scan, is_checkpoint: bool) -> set[str]:
-    """In a checkpoint without any tensor, a name's looks are all that there is to go by."""
+    """Return the strings that are certainly names: the keys of tensors, and their like. In a
+    checkpoint without any tensor, every key that looks like a name is taken for one."""
     found = {text.value for item in scan.items for text in _names_of_objects(item)}
     trusts_looks = is_checkpoint and not scan.has_storages
     for item in scan.items:
-        keys = [key.value for key in _texts(_keys(item)) if key.value not in found]
-        if keys and (trusts_looks or any(k.value in found for k in _texts(_keys(item)))):
+        keys = [key.value for key in _marked_texts(_keys(item)) if key.value not in found]
+        if keys and (trusts_looks or any(k.value in found for k in _marked_texts(_keys(item)))):
             found.update(filter(names.looks_like_name, keys))
         else:
             found.update([key for key in keys if names.extends(key, found)])
@@ -72,7 +73,7 @@ class PickleNames:
             if item.state and (metadata := item.state.get(METADATA)):
                 self._read_metadata(item, metadata)
             elif item.callee == "_codecs.encode":
-                self._encoded.update(_texts(item.arguments[:1]))
+                self._encoded.update(_marked_texts(item.arguments[:1]))
 
         self._uses = [use for use in self._all_uses() if ORIGINAL in use.value]
         modules = (path.value for path in self._paths)
@@ -87,10 +88,10 @@ class PickleNames:
     def _read_metadata(self, state: Item, metadata: Item) -> None:
         if any(local.get(KEY) for _, local in metadata.pairs):  # our state_dict() wrote it
             self._namesakes.update(
-                k.value for k in _texts(_keys(state)) if plain_key(k.value) != k.value
+                k.value for k in _marked_texts(_keys(state)) if plain_key(k.value) != k.value
             )
         elif metadata not in self._metadata:
-            for path in _texts(_keys(metadata)):
+            for path in _marked_texts(_keys(metadata)):
                 if (name := plain_key(path.value, of_module=True)) != path.value:
                     self._paths[path] = name
         self._metadata.add(metadata)
@@ -100,7 +101,7 @@ class PickleNames:
             if item.kind != "text" and item not in self._metadata:
                 members = [member for pair in item.pairs for member in pair]
                 members += [*item.parts, item.state] if item.state else item.parts
-                yield from (text for text in _texts(members) if text not in self._encoded)
+                yield from (text for text in _marked_texts(members) if text not in self._encoded)
 
     @property
     def has_weights(self) -> bool:
@@ -116,15 +117,20 @@ class PickleNames:
         edits = {use: self._names[use.value] for use in self._uses if use.value in self._names}
         for item in self._scan.items:  # named_modules() also lists the original itself
             if item.kind == "list" and any(part in edits for part in item.parts):
-                edits.update({part: "" for part in _texts(item.parts) if part.value == ORIGINAL})
+                edits.update(
+                    {part: "" for part in _marked_texts(item.parts) if part.value == ORIGINAL}
+                )
         return edits | self._paths
 
     def edits(self) -> list[Edit]:
-        """A string may be stored once and fetched again as a value, which must not change with it.
-        Frames are optional and would have the wrong length, so they go."""
+        """Return the edits to the pickle's bytes, in order.
+
+        A memoized string may be fetched again for a use that must not change, so that fetch becomes
+        a literal. Frames are optional and would have the wrong length, so they are removed.
+        """
         new = self._new_texts()
         edits = dict.fromkeys(self._scan.frames(), b"")
-        for text in _texts(self._scan.items):
+        for text in _marked_texts(self._scan.items):
             if text in new or text.source in new:
                 pushed = new.get(text.source, text.value) if text.source else text.value
                 if (wanted := new.get(text, text.value)) != pushed:
@@ -132,7 +138,8 @@ class PickleNames:
         return sorted((*span, replacement) for span, replacement in edits.items())
 
     def _name_in_bytes(self) -> str | None:
-        """Such as a pickle within the pickle, or a NumPy array of strings."""
+        """Say which name is also in bytes, such as a nested pickle or an array of strings, if
+        any."""
         blobs = [text.value.encode("latin-1", "replace") for text in self._encoded]
         blobs += [i.value for i in self._scan.items if isinstance(i.value, bytes | bytearray)]
         for encoding in ("utf-8", "utf-32-le"):
@@ -143,7 +150,7 @@ class PickleNames:
         return None
 
     def _tuple_collision(self, mapping: Item) -> str | None:
-        """For keys such as (NAME, "exp_avg")."""
+        """Say which two tuple keys, such as (NAME, "exp_avg"), would become one, if any."""
         keys: set[tuple[Any, ...]] = {
             tuple(_comparable(part) for part in key.parts)
             for key, _ in mapping.pairs
@@ -170,8 +177,8 @@ class PickleNames:
                     return found
         texts = (use.value for use in self._uses)
         return (
-            names.disguise(texts, self._names)
-            or names.ambiguity(self._names)
+            names.disguised_name(texts, self._names)
+            or names.ambiguous_pattern(self._names)
             or self._name_in_bytes()
         )
 

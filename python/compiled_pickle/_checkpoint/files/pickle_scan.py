@@ -96,12 +96,12 @@ class Item:
 
     @property
     def span(self) -> tuple[int, int]:
-        """Of a marked text: the opcode that pushed it this time, from the start of the pickle."""
+        """Where the opcode for this use of a marked text lies, from the start of the pickle."""
         return self._opcode()[1]
 
     @property
     def source(self) -> "Item | None":
-        """Of a marked text that was fetched from the memo: its first use."""
+        """The first use of a marked text, if this use fetched it from the memo."""
         is_use = self.is_marked and self.kind == "text"
         return next(iter(self._read_members()[0]), None) if is_use else None
 
@@ -112,7 +112,7 @@ class Item:
 
     @property
     def pairs(self) -> list[tuple["Item", "Item"]]:
-        """Past the first few, those from an atom to an unmarked text or atom are left out."""
+        """A mapping's items. Past the first few, those of atoms and unmarked texts are left out."""
         return [] if self.kind in ("text", "atom") else self._read_members()[1]
 
     @property
@@ -120,9 +120,9 @@ class Item:
         return None if self.kind in ("text", "atom") else self._read_members()[2]
 
     def last_values(self, count: int) -> Iterator["Item"]:
-        """Look into a mapping of any size."""
+        """Yield a mapping's last values, without reading the rest of it."""
         edges = itertools.islice(self._scan.edges_of(self._reference), 2 * count)
-        return (self._scan.unlisted(reference) for role, reference in edges if role == _VALUE)
+        return (self._scan.temporary_item(reference) for role, reference in edges if role == _VALUE)
 
     def get(self, key: str) -> "Item | None":
         return next((v for k, v in self.pairs if k.kind == "text" and k.value == key), None)
@@ -192,8 +192,8 @@ class Scan:
                 self._known[reference] = item
         return item
 
-    def unlisted(self, reference: int) -> Item:
-        """For an item that is looked at and dropped, and so counts towards no limit."""
+    def temporary_item(self, reference: int) -> Item:
+        """Return an item that will not be kept, and so counts towards no limit."""
         return Item(self, reference)
 
     def edges_of(self, reference: int) -> Iterator[tuple[int, int]]:
@@ -217,12 +217,12 @@ class Scan:
         return [(offset, offset + _FRAME_BYTES) for offset in self._frames]
 
     def persistent_ids(self) -> Iterator[Item]:
-        """Yield each one, marked or not. They are not kept, so there may be any number."""
+        """Yield every persistent id, marked or not. They are not kept, so there is no limit."""
         if self.has_storages and not self.nodes:
             self._outline()
         spare = self._spare_items
         for reference in self._stored:
-            yield from self.unlisted(reference).parts[:1]
+            yield from self.temporary_item(reference).parts[:1]
             self._spare_items = spare
 
 
@@ -263,7 +263,9 @@ def paths(
             return ".".join(name for name in reversed(names) if name and not skipped(name))
 
         yield item, spell
-        for child, key in reversed(list(_named_members(item))) if entered(item) else ():
+        if not entered(item):
+            continue
+        for child, key in reversed(list(_named_members(item))):
             if child.kind not in ("text", "atom") and child not in seen:
                 seen.add(child)
                 pending.append((child, trail if key is None else (key, trail), depth + 1))

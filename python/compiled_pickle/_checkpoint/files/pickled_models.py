@@ -9,7 +9,7 @@ _WRAPPER = "compiled_pickle._core._module"
 
 
 def is_tensor(item: Item) -> bool:
-    """Torch rebuilds every kind of tensor and parameter with a function named for that."""
+    """Whether the item calls one of torch's `_rebuild_*` functions, as every tensor does."""
     name = item.callee or ""
     return name.startswith("torch.") and "_rebuild_" in name
 

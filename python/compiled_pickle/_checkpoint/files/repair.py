@@ -62,7 +62,7 @@ class Plan:
         return bool(self.checkpoint and self.checkpoint.has_weights and self.renames)
 
     def read(self) -> None:
-        """Only the file's names are kept, since a folder may have thousands of files."""
+        """Read the file, and keep only its names, since a folder may have thousands of files."""
         with streams.opened(self.job.source) as file:
             found, self.foreign = _read(self, file)
         if found is None:
@@ -144,7 +144,8 @@ def check(plans: list[Plan]) -> None:
 
 
 def _copy_attributes(source: Path, file: Any) -> None:
-    """The time is kept too, because programs resume from the checkpoint that is newest."""
+    """Copy the owner, mode and times. Times matter as programs resume from the newest
+    checkpoint."""
     status = source.stat()
     if hasattr(os, "fchown"):
         with contextlib.suppress(PermissionError):  # only root may give a file away
@@ -153,12 +154,6 @@ def _copy_attributes(source: Path, file: Any) -> None:
     shutil.copymode(source, file.name)
     with contextlib.suppress(PermissionError):  # some mounts let only the owner set it
         os.utime(file.name, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _require_unchanged(each: Plan) -> None:
-    with blaming(each.job.source):
-        if _stamp(each.job.source) != each.stamp:
-            raise FormatError("another program changed it during the repair")
 
 
 @contextlib.contextmanager
@@ -176,7 +171,7 @@ def _staged(target: Path) -> Iterator[Path]:
 
 
 def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
-    """Every new file is whole and on disk before the first takes its place.
+    """Repair a group of files. Every new file is whole and on disk before the first is moved in.
 
     `watched` is a context manager around a source that is being read, for a progress bar.
     """
@@ -187,19 +182,22 @@ def carry_out(plans: list[Plan], watched: Callable[[Any, Plan], Any]) -> None:
         if each.job.target or each.renames
     }
     with blaming(plans[0].job.source), contextlib.ExitStack() as replacements:
-        # The last takes its place first. Files that refer to weights go before those, since after
-        # a kill only weights that still have their prefixes would lead a second run to them.
+        # Files are moved in from last to first, so the weights change last. After a kill, only
+        # weights that still have their prefixes would lead a second run to the other files.
         order = sorted(writes.items(), key=lambda w: bool(w[1].foreign or w[1].beside))
         for target, each in order:
             source = each.job.source
             with blaming(source), streams.opened(source) as original:
                 found = _read(each, original)[0] if each.renames else None
+                write = found.write if found else streams.copy
                 original.seek(0)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(replacements.enter_context(_staged(target)), mode=0o600) as file:
                     with watched(original, each) as read:
-                        (found.write if found else streams.copy)(read, file)
+                        write(read, file)
                     file.flush()
                     _copy_attributes(source, file)
         for each in writes.values():
-            _require_unchanged(each)
+            with blaming(each.job.source):
+                if _stamp(each.job.source) != each.stamp:
+                    raise FormatError("another program changed it during the repair")

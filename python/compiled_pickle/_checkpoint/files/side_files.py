@@ -68,14 +68,14 @@ def read_text(data: bytes, suffix: str, beside: frozenset[str]) -> Checkpoint:
         "text",
         renames,
         streams.editing([(0, len(data), new)]),
-        obstacle=names.collision(keys, renames) or names.ambiguity(renames),
+        obstacle=names.collision(keys, renames) or names.ambiguous_pattern(renames),
         has_weights=False,
         unmatched=frozenset(renamer.unmatched),
     )
 
 
 def read(path: Path, file: BinaryIO, beside: frozenset[str]) -> Checkpoint | None:
-    """Return None for a file of any other kind, and for one that has no prefixed string."""
+    """Read a side file. Return None if it is of another kind, or has no prefixed string."""
     suffix, size = path.suffix.lower(), streams.size_of(file)
     if streams.read_at(file, 0, 1) == b"\x80":
         if size > pickle_scan.MAX_BYTES or not streams.holds(file, pickle_scan.MARKS):

@@ -18,7 +18,7 @@ Edit = tuple[int, int, bytes]
 
 
 def opened(path: Path) -> BinaryIO:
-    """Opening a named pipe would wait for a writer, and a device may never end."""
+    """Open a regular file. A named pipe would wait for a writer, and a device may never end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise FormatError("it is not a regular file")
     return open(path, "rb")
@@ -56,7 +56,7 @@ def copy(source: BinaryIO, target: BinaryIO) -> None:
 
 
 def editing(edits: list[Edit]) -> Writer:
-    """The edits must be in order."""
+    """Return a writer that makes the edits, which must be in order."""
 
     def write(source: BinaryIO, target: BinaryIO) -> None:
         at = 0

@@ -19,9 +19,8 @@ from .streams import Edit, Writer
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+#: The bytes in an item of each class of storage. Every other class has one.
 _ITEM_SIZES = {
-    **dict.fromkeys(["Bool", "Byte", "Char", "QInt8", "QUInt8", "QUInt4x2", "QUInt2x4"], 1),
-    **dict.fromkeys(["Untyped"], 1),
     **dict.fromkeys(["Short", "Half", "BFloat16"], 2),
     **dict.fromkeys(["Int", "Float", "QInt32"], 4),
     **dict.fromkeys(["Long", "Double", "ComplexFloat"], 8),
@@ -29,10 +28,10 @@ _ITEM_SIZES = {
 }
 
 
-def _examined(
+def _checkpoint_of(
     format: str, scan: Scan, beside: frozenset[str], writer: Callable[[list[Edit]], Writer]
 ) -> Checkpoint:
-    """`writer` is given the edits to the pickle, and makes them in the file."""
+    """Describe a scanned pickle. `writer` turns the pickle's edits into a writer of the file."""
     found = pickle_repair.PickleNames(scan, beside, is_checkpoint=format != "pickle")
     return Checkpoint(
         format,
@@ -55,14 +54,14 @@ def _open_member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def _data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
-    """A member's header ends with the lengths of two fields, which its data follows."""
+    """Return where a member's data starts: after two fields, whose lengths end its header."""
     lengths = struct.unpack("<HH", streams.read_at(file, member.header_offset + 26, 4))
     return file.tell() + sum(lengths)
 
 
 def _edit_member(name: str, edits: list[Edit]) -> Writer:
-    """Every other member keeps its offset: torch maps them into memory, aligned, and may compute
-    where they lie. So the old pickle is blanked, and the new one goes at the end."""
+    """Return a writer that blanks the old pickle and appends the new one. Other members must keep
+    their offsets, since torch maps them into memory and may compute where they lie."""
 
     def write(source: BinaryIO, target: BinaryIO) -> None:
         streams.copy(source, target)
@@ -110,22 +109,23 @@ def read_zip(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     except ZIP_ERRORS as error:
         kind = FormatError if b"/data.pkl" in streams.read_at(file, 0, 512) else ForeignError
         raise kind(f"the zip archive is truncated or damaged ({error})") from error
-    checkpoint = _examined("torch.save", scan, beside, partial(_edit_member, found[0].filename))
+    checkpoint = _checkpoint_of(
+        "torch.save", scan, beside, partial(_edit_member, found[0].filename)
+    )
     if checkpoint.renames and is_script:
         checkpoint.obstacle = "it is a TorchScript archive, whose code may use the same names"
     return checkpoint
 
 
 def _storage_bytes(scan: Scan) -> int:
-    """What follows a legacy file's pickles: each storage's length, and then its items."""
+    """Return the size of what follows a legacy file's pickles: each storage's length and items."""
     sizes = {}
     for identity in scan.persistent_ids():
         match identity.parts:
             case [Item(value="storage"), Item(value=str(kind)), key, _, Item(value=int(count)), *_]:
                 name = kind.rpartition(".")[2].removesuffix("Storage")
-                sizes[key.value if key.kind == "text" else key] = 8 + count * _ITEM_SIZES.get(
-                    name, 1
-                )
+                size = 8 + count * _ITEM_SIZES.get(name, 1)
+                sizes[key.value if key.kind == "text" else key] = size
     return sum(sizes.values())
 
 
@@ -148,7 +148,7 @@ def read_pickles(file: BinaryIO, beside: frozenset[str]) -> Checkpoint:
     def writer(edits: list[Edit]) -> Writer:
         return streams.editing([(scan.start + a, scan.start + b, new) for a, b, new in edits])
 
-    checkpoint = _examined(format, scan, beside, writer)
+    checkpoint = _checkpoint_of(format, scan, beside, writer)
     if checkpoint.renames and streams.holds(file, [ORIGINAL.encode()], end):
         checkpoint.obstacle = "a second object with prefixed names was saved after the first"
     return checkpoint

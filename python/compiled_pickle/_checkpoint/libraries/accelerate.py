@@ -18,5 +18,5 @@ def load_checkpoint(load: Callable[..., Any], /, model: Any, *args: Any, **kwarg
 
 
 def read_checkpoint(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Accelerate compares the keys of a file with the model's, and passes over the others."""
-    return pretrained.as_stock_saved(_loading_into.get(None), read(*args, **kwargs))
+    """Give a file's keys the wrappers of the model being loaded, or Accelerate would skip them."""
+    return pretrained.with_wrapper_keys(_loading_into.get(None), read(*args, **kwargs))

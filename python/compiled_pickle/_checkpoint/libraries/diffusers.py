@@ -7,5 +7,7 @@ from .. import pretrained
 
 
 def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
-    prepared = pretrained.for_saving(self, lambda: type(self).from_config(dict(self.config)))
-    return pretrained.save(save, prepared, args, kwargs)
+    def construct() -> Any:
+        return type(self).from_config(dict(self.config))
+
+    return pretrained.save(save, self, args, kwargs, construct=construct)

@@ -1,6 +1,7 @@
 """The `save_pretrained` of the Hub's mixins writes keys that `from_pretrained` loads."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from .. import pretrained, views
 
 
-def _construct(cls: Any, config: Any) -> Any:
-    """Call the class as `from_pretrained` would with this config. That method cannot be asked,
+def _construct(model: Any, config: Any) -> Any:
+    """Call the model's class as `from_pretrained` would with this config. That cannot be used,
     as it goes on to load the weights."""
+    cls: Any = type(model)
+    config = config or model._hub_mixin_config
     is_dataclass = dataclasses.is_dataclass(config) and not isinstance(config, type)
     saved = json.loads(json.dumps(dataclasses.asdict(config) if is_dataclass else config or {}))
     parameters = cls._hub_mixin_init_parameters  # the signature that it goes by
@@ -25,9 +28,7 @@ def _construct(cls: Any, config: Any) -> Any:
 
 
 def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
-    if not views.has_wrapper(self):  # nor need it be a module
+    if not views.has_wrapper(self):  # the mixin is also for classes that are not modules
         return save(self, *args, **kwargs)
-    prepared = pretrained.for_saving(
-        self, lambda: _construct(type(self), kwargs.get("config") or self._hub_mixin_config)
-    )
-    return pretrained.save(save, prepared, args, kwargs)
+    construct = functools.partial(_construct, self, kwargs.get("config"))
+    return pretrained.save(save, self, args, kwargs, construct=construct)

@@ -17,8 +17,8 @@ _WRAPPER_PATTERN = re.compile(rf"(?<!\w){ORIGINAL}\\?\.")
 
 
 class WrapperNames:
-    """Under portable_state_dicts the keys lose the wrappers' segment, so the names must too, or
-    PEFT would save an empty adapter."""
+    """PEFT's set of wrapper segments, which includes `_orig_mod` under portable_state_dicts. PEFT
+    then strips it from names as we do from keys. Otherwise it would save an empty adapter."""
 
     def __init__(self, target: Target) -> None:
         self._own = target.get()
@@ -45,8 +45,9 @@ def _either_name(value: Any) -> Any:
     return value
 
 
-def _for_either_model(config: Any) -> Any:
-    """A config names its targets, and `"all-linear"` is stored as their full names."""
+def _with_both_names(config: Any) -> Any:
+    """Return a config whose targets match with and without wrappers. `"all-linear"`, for one, is
+    stored as the targets' full names."""
     changes = {
         name: either
         for name, value in vars(config).items()
@@ -64,19 +65,17 @@ def adapt_configs(view: Any, model: Any) -> None:
     """Give a view of the model the configs that are to be saved with its adapters."""
     for module in views.copies_in(view, model):
         if type(configs := vars(module).get("peft_config")) is dict:
-            adapted = {name: _for_either_model(config) for name, config in configs.items()}
+            adapted = {name: _with_both_names(config) for name, config in configs.items()}
             if any(adapted[name] is not config for name, config in configs.items()):
                 vars(module)["peft_config"] = adapted
 
 
 def save_pretrained(save: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
-    prepared = pretrained.for_saving(self)
-    adapt_configs(prepared[0], self)
-    return pretrained.save(save, prepared, args, kwargs)
+    return pretrained.save(save, self, args, kwargs, adapt_view=adapt_configs)
 
 
-def as_stock_saved(model: Any, state: Any) -> Any:
-    """Return stored weights, or a stored adapter, with the keys that stock would have written."""
+def with_wrapper_keys(model: Any, state: Any) -> Any:
+    """Return stored weights or a stored adapter, with `_orig_mod` where `model` has wrappers."""
     model = views.peeled(model)
     if not views.has_wrapper(model):
         return state
@@ -93,7 +92,7 @@ def set_state_dict(
     load: Callable[..., Any], /, model: Any, peft_model_state_dict: Any, *args: Any, **kwargs: Any
 ) -> Any:
     if not pretrained.is_portable():
-        peft_model_state_dict = as_stock_saved(model, peft_model_state_dict)
+        peft_model_state_dict = with_wrapper_keys(model, peft_model_state_dict)
     return load(model, peft_model_state_dict, *args, **kwargs)
 
 
@@ -107,11 +106,12 @@ def hotswap(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """It compares the stored keys with the model's, which it expects to show any wrapper."""
+    """Swap an adapter into a view of the model. PEFT expects a model's keys to show its
+    wrappers."""
     if views.has_wrapper(model) and (
         pretrained.is_portable() or _patching.is_on(pretrained.FEATURE)
     ):
         wrapped = state_dicts.originals(model)
         state_dict = pretrained.with_keys(state_dict, lambda key: plain_key(key, wrapped))
-        model, config = views.without_wrappers(model), _for_either_model(config)
+        model, config = views.without_wrappers(model), _with_both_names(config)
     return swap(model, state_dict, adapter_name, config, *args, **kwargs)
