@@ -131,8 +131,9 @@ def test_limits_are_reported(tmp_path, monkeypatch, capsys):
     import joblib
 
     monkeypatch.chdir(tmp_path)
-    for name, limit in {"MAX_PATHS": 10, "MAX_RECORDS": 2, "MAX_FILE_SIZE": 2**19}.items():
-        monkeypatch.setattr(limits, name, limit)
+    monkeypatch.setattr(limits, "MAX_PATHS", 10)
+    monkeypatch.setattr(limits, "MAX_FILE_SIZE", 2**19)
+    monkeypatch.setattr(records, "MAX_RECORDS", 2)
 
     @joblib.Memory("memory", verbose=0).cache
     def total(names):

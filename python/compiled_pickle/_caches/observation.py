@@ -20,7 +20,7 @@ from .._inputs import (
 )
 from .._inputs.collectors import Collector
 from .._inputs.count_files import CountLines
-from .._inputs.digests import NO_STAMP, digest
+from .._inputs.digests import NO_STAMP, digest, unknown
 from .._inputs.findings import Findings
 from .._inputs.inputs import Changes, Ignored, Inputs
 from .._inputs.named import Named
@@ -215,4 +215,8 @@ class Observation:
                 Findings({key: value for key, value in each if inputs.name_in(key) in kept})
                 for each in earlier
             ]
-            self.settle()
+            try:
+                self.settle()
+            except Exception:
+                retained_reads.keep({inputs.INCOMPLETE: unknown()}, self.start.folder)
+                raise

@@ -47,7 +47,9 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 def decorator_chain(function: object) -> Iterator[FunctionType]:
     """Yield a function, and each function under it that `__wrapped__` leads to."""
-    while type(function) is FunctionType:
+    seen = set()
+    while type(function) is FunctionType and function not in seen:
+        seen.add(function)
         yield function
         function = vars(function).get("__wrapped__")
 

@@ -3,6 +3,7 @@
 import contextvars
 import gc
 import io
+import itertools
 import logging
 import re
 import sys
@@ -32,9 +33,8 @@ _LOADS_MODELS = re.compile(
 def _array_parts(array: Any) -> Iterable[Any]:
     numpy = sys.modules["numpy"]
     plain = numpy.ndarray.view(array, numpy.ndarray)
-    if attributes := dict_of(array):
-        return [*attributes.values(), *plain.flat]
-    return plain.flat if plain.dtype.kind == "O" else ()
+    items = plain.flat if plain.dtype.kind == "O" else ()
+    return itertools.chain(dict_of(array).values(), items)
 
 
 def _referent(proxy: Any) -> Iterable[Any]:

@@ -127,12 +127,10 @@ def role_of(frame: FrameType) -> int:
         return _outside.THIN
     # What a module reads as it is imported stays for as long as the process does.
     role = _outside.KEEPER if code.co_name == "<module>" else 0
-    is_noise = (
-        PathSorter(b"/").folder(os.fsencode(os.path.dirname(code.co_filename)))[0] is PathKind.NOISE
-    )
     if file_origin(code.co_filename) <= Origin.USER:
         # Inductor's generated modules lie outside the installed packages.
-        return role | (_outside.LIBRARY if is_noise else _outside.USER)
+        kind, _ = PathSorter(b"/").folder(os.fsencode(os.path.dirname(code.co_filename)))
+        return role | (_outside.LIBRARY if kind is PathKind.NOISE else _outside.USER)
     name = f"{module}:{code.co_name}"
     if _THIN.fullmatch(name) or name == "compiled_pickle._patching:patched":
         return _outside.NOISE if _NOISE.fullmatch(name) else _outside.THIN

@@ -1,7 +1,6 @@
 """A block is one frame's calls: their keys, their inputs and their rows."""
 
-import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy
@@ -12,64 +11,53 @@ from ..._inputs import inputs
 from ..._inputs.inputs import Inputs
 from . import columns, files
 from .keys import WORD, Keys
+from .makers import Made
 from .outputs import Layout, Output
 
 _NUMBER = numpy.dtype("<u4")
 _MOST = int(numpy.iinfo(_NUMBER).max)
 
 
-@dataclasses.dataclass
-class Made:
-    """One call that this run has made."""
-
-    units: Sequence[int]
-    output: Output
-    #: Infinite for a run's first call, which is thus the last that a later run would check.
-    seconds: float
-    paths: set[bytes]
-
-
-def _group_of(call: Made) -> Hashable:
-    output = call.output
-    if output.values is None or output.batch is not None:
-        return output.form
-    return output.layout, *((k, columns.signature(v[0])) for k, v in output.values.items())
-
-
-def _joined(calls: list[Made], converter: columns.Converter) -> Output:
-    """Calls of one row are converted together, which costs far less."""
+def _joined(calls: list[Made]) -> Output:
     first = calls[0].output
-    if first.batch is not None:
-        table = pa.Table.from_batches([each.output.batch for each in calls]).combine_chunks()
-        return Output(first.layout, None, next(iter(table.to_batches()), first.batch), first.kinds)
-    values = {name: [each.output.column(name, 0, 1)[0] for each in calls] for name in first.names}
-    (output := Output(first.layout, values)).convert(converter)
-    return output
+    table = pa.Table.from_batches([each.output.batch for each in calls]).combine_chunks()
+    return Output(first.layout, None, next(iter(table.to_batches()), first.batch), first.kinds)
 
 
-def _encode(calls: list[Made], output: Output, keys: Keys, found: dict[bytes, Inputs]) -> Any:
-    units = numpy.fromiter((unit for each in calls for unit in each.units), numpy.int64)
+def _counts(made: Made, references: Any) -> Any:
+    """Return each call's numbers of units, rows, inputs and microseconds."""
+    counts = numpy.empty((len(made.seconds), 4), _NUMBER)
+    counts[:, 0], counts[:, 1] = len(made.units) // len(counts), len(made.output) // len(counts)
+    counts[:, 2], counts[:, 3] = references, numpy.minimum(numpy.array(made.seconds) * 1e6, _MOST)
+    return counts
+
+
+def _encode(calls: list[Made], keys: Keys, own: Inputs, by_path: dict[bytes, Any]) -> Any:
+    output = _joined(calls)
+    units = numpy.concatenate([each.units for each in calls])
     order = numpy.argsort(units)
     digests = numpy.empty((len(units), 2), WORD)
     digests[order] = keys.of(output.layout.reads, units[order])
     numbered: dict[bytes, int] = {}
-    used: Inputs = {}
-    references, counts = [], []
-    for call in calls:
-        own = {k: v for path in call.paths & found.keys() for k, v in found[path].items()}
-        used |= own
-        references += [numbered.setdefault(key, len(numbered)) for key in own]
-        micros = min(call.seconds * 1e6, _MOST)
-        counts.append((len(call.units), len(call.output), len(own), int(micros)))
+    references: list[int] = []
+    counts = []
+    for made in calls:
+        ends = [len(references)]
+        for paths in made.paths:
+            for path in paths:
+                for key in by_path.get(path, ()):
+                    references.append(numbered.setdefault(key, len(numbered)))
+            ends.append(len(references))
+        counts.append(_counts(made, numpy.diff(ends)))
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), output.batch.schema) as stream:
         stream.write_batch(output.batch)
     rows = sum(len(keys.positions_of(unit)) for unit in units) if keys.unit_size > 1 else len(units)
     return files.encode(
         {"layout": output.layout, "kinds": output.kinds, "rows": rows},
         keys=digests.tobytes(),
-        counts=numpy.array(counts, _NUMBER).tobytes(),
+        counts=numpy.concatenate(counts).tobytes(),
         references=numpy.array(references, _NUMBER).tobytes(),
-        inputs=_outside.pack(used),
+        inputs=_outside.pack({key: own[key] for key in numbered}),
         rows=sink.getvalue(),
     )
 
@@ -77,15 +65,17 @@ def _encode(calls: list[Made], output: Output, keys: Keys, found: dict[bytes, In
 def encode(
     calls: list[Made], keys: Keys, own_inputs: Inputs, converter: columns.Converter
 ) -> Iterator[Any]:
-    """Yield the pieces of their frames. `own_inputs` are those that belong to single calls."""
-    by_path: dict[bytes, Inputs] = {}
-    for key, value in own_inputs.items():
-        by_path.setdefault(inputs.name_in(key), {})[key] = value
+    """Yield the pieces of the calls' frames. `own_inputs` are those that belong to single calls."""
+    by_path: dict[bytes, tuple[bytes, ...]] = {}
+    for key in own_inputs:
+        path = inputs.name_in(key)
+        by_path[path] = (*by_path.get(path, ()), key)
     groups: dict[Hashable, list[Made]] = {}
-    for call in calls:
-        groups.setdefault(_group_of(call), []).append(call)
+    for made in calls:
+        made.output.convert(converter)
+        groups.setdefault(made.output.form, []).append(made)
     for group in groups.values():
-        yield from _encode(group, _joined(group, converter), keys, by_path)
+        yield from _encode(group, keys, own_inputs, by_path)
 
 
 class Block:
@@ -99,9 +89,9 @@ class Block:
     def calls_of(self, units: Any) -> Any:
         return numpy.searchsorted(numpy.cumsum(self._units), units, "right")
 
-    def rows_of(self, units: Any, *, is_rowwise: bool) -> tuple[Any, Any]:
+    def rows_of(self, units: Any, *, is_one_to_one: bool) -> tuple[Any, Any]:
         """Return where the rows of each start and stop."""
-        if is_rowwise:
+        if is_one_to_one:
             return units, units + 1
         stops = numpy.cumsum(self._rows)[units]
         return stops - self._rows[units], stops

@@ -1,33 +1,47 @@
-"""Hands the rows of one step of Datasets' loop to its writer, whether computed or stored."""
+"""Hands rows to Datasets' writer, whether they were computed or stored."""
 
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
+from datasets.arrow_writer import ArrowWriter
 
 from . import columns
 from .callers import MapCaller
-from .outputs import Piece
+from .outputs import NO_ROW, Output, Piece
 
 
-class Delivery:
-    """The writer infers its features from the first values that it gets, so those are as the
-    transform gives them. Later ones it only casts, and can have as Arrow's arrays."""
+def _put(batch: Any, written: dict[str, Any]) -> None:
+    """Datasets writes what its lazy batch holds, and there accepts Arrow's arrays too."""
+    batch.data = written
+    batch.keys_to_format = set()
+
+
+class BatchDelivery:
+    """Delivers one batch for each step of Datasets' loop.
+
+    The writer infers its features from the first batch, so that has values as the transform gives
+    them. Later batches it only casts, so they can be Arrow's arrays, which is much quicker.
+    """
 
     def __init__(self, job: Mapping[str, Any], caller: MapCaller) -> None:
         self._caller = caller
-        self._fields = (job.get("features") or job["shard"].features).arrow_schema
+        self._features = job.get("features") or job["shard"].features
+        #: The columns that may be arrays, and their types in the first batch.
         self._first_types: dict[str, Any] | None = None
 
-    def _note_first(self, pieces: list[Piece]) -> None:
-        batch = pieces[0].output.batch
-        special = {field.name for field in self._fields if not columns.is_flat(field.type)}
-        fields = (f for f in (() if batch is None else batch.schema) if f.name not in special)
-        self._first_types = {f.name: f.type for f in fields if columns.is_flat(f.type)}
+    def _note_first(self, outputs: list[Output]) -> None:
+        self._first_types = {}
+        if any(each.batch is None for each in outputs):
+            return
+        special = {f.name for f in self._features.arrow_schema if not columns.is_flat(f.type)}
+        for field in outputs[0].batch.schema:
+            is_common = all(field in list(each.batch.schema) for each in outputs)
+            if is_common and field.name not in special and columns.is_flat(field.type):
+                self._first_types[field.name] = field.type
 
-    def _arrays(self, pieces: list[Piece]) -> dict[str, Any]:
-        outputs = {each.output for each in pieces}
+    def _arrays(self, pieces: list[Piece], outputs: list[Output]) -> dict[str, Any]:
         if not self._first_types or any(each.batch is None for each in outputs):
             return {}
         if len(outputs) > 1 and len({each.form for each in outputs}) > 1:
@@ -36,7 +50,7 @@ class Delivery:
         names = (f.name for f in table.schema if self._first_types.get(f.name) == f.type)
         return {name: table[name] for name in names}
 
-    def _values(self, name: str, pieces: list[Piece], row: Any) -> Any:
+    def _values(self, name: str, pieces: list[Piece], inputs: Any) -> Any:
         if len(pieces) == 1:
             return pieces[0].output.column(name, *pieces[0][1:])
         found: list[Iterable[Any]] = []
@@ -45,27 +59,75 @@ class Delivery:
             if name in output.names:
                 found.append(output.column(name, start, stop))
             else:  # these rows' call left the column as it was
-                found.append(row[name][at : at + stop - start])
+                left = inputs[name][at : at + stop - start]
+                found.append(left.to_pylist() if isinstance(inputs, pa.Table) else left)
             at += stop - start
         return list(itertools.chain.from_iterable(found))
 
-    def __call__(self, pieces: list[Piece], row: Any) -> Any:
-        """`row` is the lazy row or batch that Datasets has passed, and writes what it then holds.
-        Return what the transform is to return."""
+    def _deliver(self, pieces: list[Piece], table: Any, batch: Any) -> Any:
         outputs = list({each.output: None for each in pieces})
-        if outputs[0].layout.is_table:
+        first, is_batched = outputs[0], self._caller.is_batched
+        if first.layout.is_table:
             tables = [pa.Table.from_batches([each.batch]) for each in pieces]
             return pa.concat_tables(tables, promote_options="permissive")
+        deleted, kept = first.layout.deleted, first.layout.kept
+        gone = table.column_names if deleted is None else self._caller.removed.union(deleted)
+        written = {c: table[c] for c in table.column_names if c not in gone or c in kept}
         names = dict.fromkeys(name for each in outputs for name in each.names)
-        arrays = self._arrays(pieces)
-        values = {name: self._values(name, pieces, row) for name in names if name not in arrays}
-        if not self._caller.writes_batches:
-            values = {name: each[0] for name, each in values.items()}
-        elif self._first_types is None and any(each.stop > each.start for each in pieces):
-            self._note_first(pieces)
-        deleted, kept = outputs[0].layout[1:3]
-        gone = row.data if deleted is None else self._caller.removed.union(deleted)
-        for name in [each for each in row.data if each in gone and each not in kept]:
-            del row[name]
-        row.update((name, arrays[name] if name in arrays else values[name]) for name in names)
-        return {name: value for name, value in values.items() if name in outputs[0].returned}
+        if not is_batched:  # the writer takes the columns of a batch from its first row
+            names = {name: None for name in names if name in written or name in first.names}
+        arrays, inputs = self._arrays(pieces, outputs), batch if is_batched else table
+        for name in names:
+            written[name] = arrays[name] if name in arrays else self._values(name, pieces, inputs)
+        if self._first_types is None and any(each.stop > each.start for each in pieces):
+            self._note_first(outputs)
+        _put(batch, written)
+        checked = (name for name in names if name in first.returned and name not in arrays)
+        return {name: written[name] for name in checked}
+
+    def __call__(self, pieces: list[Piece], batch: Any, *, is_last: bool) -> Any:
+        """Return what the transform is to return, given the lazy batch that Datasets has passed."""
+        return self._deliver(pieces, batch.pa_table, batch)
+
+
+class RowDelivery(BatchDelivery):
+    """Delivers the rows of a `map` without `batched=True`.
+
+    Datasets' loop is batched all the same, as a step of it costs more than a small call. Its steps
+    are short, to keep the progress bar moving. They deliver nothing until there are as many rows
+    as the writer would have gathered by itself, so that it infers the same features.
+    """
+
+    def __init__(self, job: Mapping[str, Any], caller: MapCaller) -> None:
+        super().__init__(job, caller)
+        size, stream = job.get("writer_batch_size"), pa.BufferOutputStream()
+        writer = ArrowWriter(features=self._features, stream=stream, writer_batch_size=size)
+        self._size: int = max(writer.writer_batch_size, 1)
+        self._pieces: list[Piece] = []
+        self._tables: list[Any] = []
+        self._rows = 0
+        self._has_rows = False
+
+    def step_size(self, most: float) -> int:
+        """Return the largest number of rows, up to `most`, that divides the writer's batches."""
+        return next(
+            n for n in range(int(max(1, min(most, self._size))), 0, -1) if not self._size % n
+        )
+
+    def __call__(self, pieces: list[Piece], batch: Any, *, is_last: bool) -> Any:
+        table, ends_in_none = batch.pa_table, pieces[-1].output is NO_ROW
+        self._rows += table.num_rows
+        if any(each.output is NO_ROW for each in pieces):
+            table = table.filter([p.output is not NO_ROW for p in pieces for _ in range(*p[1:])])
+            pieces = [each for each in pieces if each.output is not NO_ROW]
+        self._has_rows |= bool(pieces)
+        if not self._has_rows or (is_last and ends_in_none):
+            return None  # Datasets then leaves the data set as it is
+        self._pieces += pieces
+        self._tables.append(table)
+        if not self._pieces or not (is_last or self._rows % self._size == 0):
+            _put(batch, {"": []})
+            return {}
+        pieces, table = self._pieces, pa.concat_tables(self._tables)
+        self._pieces, self._tables = [], []
+        return self._deliver(pieces, table, batch)

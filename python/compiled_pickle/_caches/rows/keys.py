@@ -21,11 +21,14 @@ class Keys:
 
     def __init__(self, job: Mapping[str, Any], caller: MapCaller, *, is_rowwise: bool) -> None:
         self._shard = shard = job["shard"]
+        self.is_rowwise = is_rowwise
+        #: Whether each unit is one row, and gives one row.
+        self.is_one_to_one = is_rowwise or not caller.is_batched
         self._offset = job.get("offset", 0) if caller.has_indices else None
         size = job.get("batch_size", 1000) if job.get("batched") else 1
         self.batch_size = size if size and size > 0 else len(shard)
         self.rows = len(shard) - len(shard) % self.batch_size * bool(job.get("drop_last_batch"))
-        self.unit_size = self.batch_size if caller.is_batched and not is_rowwise else 1
+        self.unit_size = 1 if self.is_one_to_one else self.batch_size
         self.count = -(-self.rows // self.unit_size)
         options = sorted(
             each for each in shard.format["format_kwargs"].items() if each[0] != "transform"

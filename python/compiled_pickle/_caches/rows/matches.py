@@ -47,11 +47,8 @@ class Matches:
         anchors: Where the project is now.
     """
 
-    def __init__(
-        self, keys: Keys, removed: Collection[str], anchors: dict[str, str], *, is_rowwise: bool
-    ) -> None:
+    def __init__(self, keys: Keys, removed: Collection[str], anchors: dict[str, str]) -> None:
         self._keys, self._removed, self._anchors = keys, removed, anchors
-        self._is_rowwise = is_rowwise
         self._wanted: dict[Reads, _Wanted] = {}
         #: For each unit: the index of its output, and where its rows start and stop in that.
         self._output_of = numpy.full(keys.count, _NONE, numpy.int32)
@@ -146,11 +143,15 @@ class Matches:
         self._outputs.append(block.output(mapped))
         self._output_of[units] = len(self._outputs) - 1
         self._starts[units], self._stops[units] = block.rows_of(
-            indexes, is_rowwise=self._is_rowwise
+            indexes, is_one_to_one=self._keys.is_one_to_one
         )
         inputs.merge(self.inputs, {k: v for k, v in current.items() if k not in changed})
         cheapest = block.micros[calls].argmin()
         self._costs.append((int(block.micros[calls[cheapest]]), int(units[cheapest])))
+
+    def least_seconds(self) -> float:
+        """Return how long the quickest matching call took."""
+        return min(self._costs)[0] / 1e6
 
     def cheapest(self, count: int) -> list[int]:
         """Return up to `count` units to compute again as a check."""
@@ -190,6 +191,9 @@ class Matches:
             if not changed.isdisjoint(paths):
                 is_theirs = (self._output_of >= outputs.start) & (self._output_of < outputs.stop)
                 self._output_of[is_theirs] = _NONE
+
+    def drop(self, first: int, end: int) -> None:
+        self._output_of[first:end] = _NONE
 
     def forget(self, *, removes: bool = False) -> None:
         self._output_of[:] = _NONE

@@ -79,7 +79,13 @@ class Output:
         return values if (start, stop) == (0, len(values)) else list(values[start:stop])
 
 
+#: The output of a call on one row that has returned None.
+NO_ROW = Output(Layout(Reads((), False)), {"": [None]})
+
+
 class Piece(NamedTuple):
+    """Consecutive rows of an output."""
+
     output: Output
     start: int
     stop: int

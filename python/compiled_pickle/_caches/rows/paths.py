@@ -32,16 +32,17 @@ class Paths:
         elif event == _outside.RUN_PROGRAM:
             self._found.update(path for _, path in programs.events_of(subject))
 
+    def take(self) -> tuple[bytes, ...]:
+        """Return the paths that were read since the last time."""
+        start, self._position = self._position, _outside.watch_journal(0)
+        for event, folder, name, *_ in (
+            _outside.read_journal(start)[0] if self._position > start else ()
+        ):
+            if event in _READS or event == _outside.RUN_PROGRAM:
+                self._found.add(name if folder == self._folder else os.path.join(folder, name))
+        found, self._found = self._found, set()
+        return tuple(found)
+
     def skip(self) -> None:
         """Forget what has been read so far."""
         self._found, self._position = set(), _outside.watch_journal(0)
-
-    def take(self) -> set[bytes]:
-        """Return those since the last time."""
-        found, start = self._found, self._position
-        self.skip()
-        entries = _outside.read_journal(start)[0] if self._position > start else []
-        for event, folder, name, *_ in entries:
-            if event in _READS or event == _outside.RUN_PROGRAM:
-                found.add(name if folder == self._folder else os.path.join(folder, name))
-        return found

@@ -16,8 +16,9 @@ from ..._inputs.collectors import Collector
 from ..calls import Call
 from ..state.readings import Reading
 from . import store
+from .makers import Tally
 from .marks import is_rowwise
-from .shards import Shard, Tally
+from .shards import Shard
 
 
 class Plan(NamedTuple):

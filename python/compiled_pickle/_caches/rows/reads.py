@@ -1,8 +1,9 @@
 """Finds which columns a call reads: by watching a lazy row, or else from bytecode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
+from datasets import ClassLabel, Value
 from datasets.formatting.formatting import LazyBatch, LazyDict, LazyRow
 
 from ..state.accesses import accesses_in
@@ -10,36 +11,60 @@ from ..state.uses import callee_of, is_reflective
 
 
 class Reads(NamedTuple):
-    #: Also those that it looked for and did not find.
+    """The columns that a call has read, or looked for and not found."""
+
     columns: tuple[str, ...]
     #: Whether it can tell which other columns there are.
     lists: bool
 
+    @classmethod
+    def of(cls, asked: Set[Any]) -> "Reads":
+        """Take the `asked` of a watched row or batch."""
+        return cls(tuple(sorted(name for name in asked if isinstance(name, str))), None in asked)
+
+
+class Rows:
+    """Some consecutive rows of a shard, whose values are decoded one by one."""
+
+    def __init__(self, table: Any, start: int, formatter: Any) -> None:
+        self.table, self.start, self.formatter = table, start, formatter
+        self.stop = start + table.num_rows
+        self.blank = dict.fromkeys(table.column_names)
+        #: The columns that Datasets would give as Arrow does. Its formatter is ten times slower.
+        self._scalars = {
+            name: table[name]
+            for name in self.blank
+            if type(formatter.features[name]) in (Value, ClassLabel)
+        }
+
+    def row(self, position: int) -> Any:
+        return self.table.slice(position - self.start, 1)
+
+    def value(self, name: str, position: int) -> Any:
+        if (column := self._scalars.get(name)) is not None:
+            return column[position - self.start].as_py()
+        return self.formatter.format_column(self.row(position).select([name]))[0]
+
 
 class _Watched(LazyDict):
-    """Its copies share `asked`, in which None stands for the list of columns."""
+    """Notes each name that is looked up in `asked`, where None stands for the list of columns.
+    Its copies share that set."""
 
-    def __init__(self, table: Any, formatter: Any) -> None:
-        self.asked: set[Any] = set()
-        super().__init__(table, formatter)
+    asked: set[Any]
+    _table: Any
 
     @property
     def pa_table(self) -> Any:
         self.asked.update([None, *self._table.column_names])
         return self._table
 
-    @pa_table.setter
-    def pa_table(self, table: Any) -> None:
-        self._table = table
-
-    def format(self, key: str) -> Any:
-        self.asked.add(key)
-        column = self.formatter.format_column(self._table.select([key]))
-        return column[0] if isinstance(self, LazyRow) else column
-
     def __getitem__(self, key: str) -> Any:
-        self.asked.update([key] * (key not in self.data))
-        return super().__getitem__(key)
+        if key in self.keys_to_format:
+            self.data[key] = self.format(key)
+            self.keys_to_format.remove(key)
+        elif key not in self.data:
+            self.asked.add(key)
+        return self.data[key]
 
     def __delitem__(self, key: str) -> None:
         self.asked.add(key)
@@ -65,21 +90,34 @@ class _Watched(LazyDict):
         state = {"data": self.data, "keys_to_format": self.keys_to_format}
         return type(self).__bases__[1], (self.pa_table, self.formatter), state
 
-    def reads(self) -> Reads:
-        names = sorted(name for name in self.asked if isinstance(name, str))
-        return Reads(tuple(names), None in self.asked)
-
 
 class WatchedRow(_Watched, LazyRow):
-    pass
+    def __init__(self, rows: Rows, position: int) -> None:
+        self._rows, self._position, self.formatter = rows, position, rows.formatter
+        self.data, self.keys_to_format, self.asked = rows.blank.copy(), set(rows.blank), set()
+
+    @property
+    def _table(self) -> Any:
+        return self._rows.row(self._position)
+
+    def format(self, key: str) -> Any:
+        self.asked.add(key)
+        return self._rows.value(key, self._position)
 
 
 class WatchedBatch(_Watched, LazyBatch):
-    pass
+    def __init__(self, table: Any, formatter: Any) -> None:
+        self._table, self.formatter = table, formatter
+        self.data = dict.fromkeys(table.column_names)
+        self.keys_to_format, self.asked = set(self.data), set()
+
+    def format(self, key: str) -> Any:
+        self.asked.add(key)
+        return self.formatter.format_column(self._table.select([key]))
 
 
 def constant_reads(function: Any) -> Reads | None:
-    """None unless the code can only read constant keys of its first argument."""
+    """Return the keys that a function reads of its first argument, if all are constants."""
     function, position = callee_of(function) or (None, 0)
     if function is None or position >= function.__code__.co_argcount or is_reflective(function):
         return None

@@ -15,9 +15,9 @@ from ..._inputs.findings import Findings
 from ..._inputs.inputs import Inputs
 from ..._inputs.named import Named
 from . import blocks, files, store, temporary_files
-from .blocks import Made
 from .columns import Converter, UnstorableError
 from .keys import Keys
+from .makers import Maker
 from .state_checks import StateChangedError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _MAX_BYTES_A_ROW, _MAX_BYTES_A_SECOND = 16_000, 20_000_000
 
 class Recorder:
     def __init__(
-        self, plan: "Plan", collector: Collector, keys: Keys, converter: Converter
+        self, plan: "Plan", collector: Collector, maker: Maker, keys: Keys, converter: Converter
     ) -> None:
         self._plan, self._collector, self._keys, self._converter = plan, collector, keys, converter
         self._environment = dict(os.environ)
@@ -39,9 +39,7 @@ class Recorder:
         self._written: Inputs = {}
         self._writer: store.Writer | None = None
         self._size = 0
-        self.pending: list[Made] = []
-        #: Of all the calls so far.
-        self.seconds, self.rows = 0.0, 0
+        self._pending, self._tally = maker.pending, maker.tally
         #: What the first call has made of the state, if it changed it.
         self.state = ""
         #: What that call read.
@@ -62,14 +60,13 @@ class Recorder:
     def settle(self, marks: CountLines, *, shares_all: bool = False) -> Inputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises UnsteadyError."""
-        watch, own = self._collector.watch, Inputs()
-        paths = set() if shares_all else set().union(*(each.paths for each in self.pending))
-        paths = {each for each in paths if each not in watch.kept and each not in watch.updated}
+        watch, own, shared = self._collector.watch, Inputs(), Inputs()
+        paths = set() if shares_all else set().union(*(each.all_paths() for each in self._pending))
+        paths -= paths & watch.kept | paths & watch.updated.keys()
         for key, value in self._new_inputs(marks).items():
-            if key[:1] in inputs.PATH_KINDS and inputs.name_in(key) in paths:
-                own[key] = value
-            else:
-                inputs.merge(self._shared, {key: value})
+            is_own = key[:1] in inputs.PATH_KINDS and inputs.name_in(key) in paths
+            (own if is_own else shared)[key] = value
+        inputs.merge(self._shared, shared)
         if self._opening is None:
             self._opening = own
         return own
@@ -78,8 +75,8 @@ class Recorder:
         """For what a load has brought, such as a handle on a file that no call opens again."""
         watch = self._collector.watch
         self._collector.found.append(Findings(named.tell(watch)))
-        for call in self.pending:
-            call.paths -= watch.reads.keys()
+        for made in self._pending:
+            made.paths = [tuple(p for p in each if p not in watch.reads) for each in made.paths]
         self._collector.settle()
 
     def _open(self) -> store.Writer:
@@ -93,13 +90,14 @@ class Recorder:
         if new := {k: v for k, v in self._shared.items() if self._written.get(k) != v}:
             yield from files.encode({}, inputs=_outside.pack(new))
             self._written |= new
-        yield from blocks.encode(self.pending, self._keys, own, self._converter)
+        yield from blocks.encode(self._pending, self._keys, own, self._converter)
 
     def write(self, own: Inputs) -> None:
-        """Raises UnstorableError."""
+        """Store the pending calls. Raises UnstorableError."""
         pieces = list(self._frames(own))
         self._size += sum(len(each) for each in pieces)
-        if self._size > max(_MAX_BYTES_A_ROW * self.rows, _MAX_BYTES_A_SECOND * self.seconds):
+        tally = self._tally
+        if self._size > max(_MAX_BYTES_A_ROW * tally.rows, _MAX_BYTES_A_SECOND * tally.seconds):
             raise UnstorableError("its output is large for the time that it takes")
         self._writer = self._writer or self._open()
         try:
@@ -120,21 +118,32 @@ class Recorder:
 
 
 class Pace:
-    """Says when to write: after every call while that takes a small share of the time, and else
-    before a second's work is at stake."""
+    """Says when to check the transform's state and write the pending calls, by what that costs."""
 
     _GRACE, _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.1, 0.005, 0.1, 1.0
 
     def __init__(self) -> None:
         self._began = self._last = time.monotonic()
-        self._spent = self._cost = 0.0
+        self._spent = self._cost = self._last_cost = 0.0
+        #: The seconds by which checks before a reuse may still cost more than they save.
+        self._credit = 5.0
 
     def is_due(self, seconds: float) -> bool:
-        """`seconds` is how long the next call may take."""
+        """Return True after every call while that takes a small share of the time, and else before
+        a second's work is at stake. `seconds` is how long the next call may take."""
         now = time.monotonic()
         if self._spent + self._cost <= self._GRACE + self._SHARE * (now - self._began):
             return True
         return now + seconds - self._last >= max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
 
+    def affords(self, saving: float) -> bool:
+        """Whether to make a check, after which stored calls would save this many seconds."""
+        if self._credit + saving < self._cost:
+            return False
+        self._credit += saving - self._cost
+        return True
+
     def note(self, cost: float) -> None:
-        self._last, self._spent, self._cost = time.monotonic(), self._spent + cost, cost
+        """The lesser of two costs counts, as a garbage collection may fall into one."""
+        self._cost, self._last_cost = min(cost, self._last_cost), cost
+        self._last, self._spent = time.monotonic(), self._spent + self._cost

@@ -4,8 +4,6 @@ Datasets keeps its own loop and writer. It is given a function that gets rows un
 """
 
 import contextlib
-import dataclasses
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -19,13 +17,14 @@ from ..._inputs.inputs import Inputs
 from ..._inputs.named import Named
 from ..transforms import Transform
 from . import callers, temporary_files
-from .blocks import Made
 from .columns import Converter, UnstorableError
-from .deliveries import Delivery
+from .deliveries import BatchDelivery, RowDelivery
 from .keys import Keys
+from .makers import Made, Maker
 from .matches import Matches
-from .outputs import Piece
+from .outputs import NO_ROW, Piece
 from .paths import Paths
+from .reads import Rows
 from .recorders import Pace, Recorder
 from .state_checks import StateChangedError, StateCheck
 
@@ -34,16 +33,9 @@ if TYPE_CHECKING:
 
 #: Under `@rowwise`, the rows that are computed again as a check.
 _FEW = 2
-
-
-@dataclasses.dataclass
-class Tally:
-    reused: int = 0
-    #: Of the calls that were made, and of their rows.
-    calls: int = 0
-    rows: int = 0
-    #: Why rows were not stored or not reused, in words that follow "since".
-    reason: str | None = None
+_NO_ROWS = "it returns no rows"
+#: How long a step of Datasets' loop should take, where we choose its size.
+_STEP_SECONDS = 0.1
 
 
 class Shard:
@@ -56,35 +48,30 @@ class Shard:
         collector: Collector,
         after_call: Callable[[], object],
     ) -> None:
-        self._plan, self._job, self._collector, self._after_call = plan, job, collector, after_call
+        self._plan, self._job, self._collector = plan, job, collector
         self._caller = caller = (
             callers.FilterCaller(job, checks_length=plan.is_rowwise)
             if plan.verb == "filter"
             else callers.MapCaller(job)
         )
-        self._is_rowwise = plan.is_rowwise and caller.is_batched
-        self._keys = Keys(job, caller, is_rowwise=self._is_rowwise)
+        self._keys = Keys(job, caller, is_rowwise=plan.is_rowwise and caller.is_batched)
         self._converter = Converter({k: job[k] for k in job.keys() & {"on_mixed_types"}})
-        self._deliver = Delivery(job, caller)
-        self._matches = self._new_matches()
-        self._recorder = Recorder(plan, collector, self._keys, self._converter)
+        self._deliver = (BatchDelivery if job.get("batched") else RowDelivery)(job, caller)
+        self._matches = Matches(self._keys, caller.removed, plan.anchors)
         self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
-        self._arrow = job["shard"].with_format("arrow")
+        self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_call)
+        self._recorder = Recorder(plan, collector, self._maker, self._keys, self._converter)
         #: None once no call can be stored or reused.
         self._state_check: StateCheck | None = None
         self._stores = plan.stores
         #: The units that were computed ahead of their turn.
         self._ready: dict[int, Piece] = {}
-        self.tally = Tally()
-
-    def _new_matches(self) -> Matches:
-        removed, anchors = self._caller.removed, self._plan.anchors
-        return Matches(self._keys, removed, anchors, is_rowwise=self._is_rowwise)
+        self.tally = self._maker.tally
 
     def _give_up(self, reason: str, *, discards: bool) -> None:
         self.tally.reason = self.tally.reason or reason
         self._state_check, self._stores = None, False
-        self._recorder.pending.clear()
+        self._maker.pending.clear()
         self._matches.forget()
         if discards:
             self._recorder.discard()
@@ -92,8 +79,7 @@ class Shard:
     @contextlib.contextmanager
     def _aside(self, *, discards: bool = True) -> Iterator[None]:
         """For our own work, which the run does not depend on and must not fail for."""
-        for call in self._recorder.pending[-1:]:
-            call.paths |= self._paths.take()
+        self._maker.seal()
         with self._collector.paused():
             try:
                 yield
@@ -113,48 +99,31 @@ class Shard:
 
     def _search(self) -> None:
         self._matches.close()
-        self._matches = self._new_matches()
+        self._matches = Matches(self._keys, self._caller.removed, self._plan.anchors)
         if self._plan.loads:
             self._matches.search(Path(str(self._plan.folder)), self._recorder.state, self._plan.run)
 
     def _begin(self) -> None:
-        caller, formatter = (
-            self._caller,
-            self._job["shard"].format["format_kwargs"].get("transform"),
-        )
+        caller = self._caller
+        formatter = self._job["shard"].format["format_kwargs"].get("transform")
         arguments = {"fn_kwargs": caller.keywords, "format": formatter}
         transform = Transform("", caller.function, arguments, caller.keywords, "", lambda _: None)
         self._state_check = StateCheck(transform, self._collector.watch.library_variables)
         self._search()
 
-    def _call(self, units: list[int], table: Any = None) -> Made:
-        positions = [each for unit in units for each in self._keys.positions_of(unit)]
-        if table is None:
-            is_range = positions[-1] - positions[0] < len(positions)
-            table = self._arrow[slice(positions[0], positions[-1] + 1) if is_range else positions]
-        self.tally.calls, self.tally.rows = self.tally.calls + 1, self.tally.rows + len(positions)
-        began = time.perf_counter()
-        output = self._caller(table, positions)
-        seconds = time.perf_counter() - began
-        self._after_call()
-        for name in output.names if self._is_rowwise else ():
-            column = output.batch[name] if output.values is None else output.values[name]
-            callers.check_length(self._caller.function, len(positions), len(column))
-        self._recorder.seconds, self._recorder.rows = (
-            self._recorder.seconds + seconds,
-            self.tally.rows,
-        )
-        made = Made(units, output, seconds if self.tally.calls > 1 else math.inf, set())
-        if self._state_check is not None:
-            made.paths = self._paths.take()
-            self._recorder.pending.append(made)
+    def _call(self, units: list[int], at_hand: Rows | None = None) -> Made:
+        """Make one call, and add its units to those that are ready."""
+        made = self._maker.call(units, at_hand)
+        self._ready |= self._pieces_of(made)
+        if made.output is NO_ROW:
+            self._give_up(_NO_ROWS, discards=True)
+        elif self._stores and self._caller.is_batched:  # before the next call can change it
             with self._storing():
-                if self._stores and self._caller.is_batched:
-                    output.convert(self._converter)
+                made.output.convert(self._converter)
         return made
 
     def _pieces_of(self, made: Made) -> dict[int, Piece]:
-        if self._is_rowwise:
+        if self._keys.is_one_to_one:
             return {unit: Piece(made.output, at, at + 1) for at, unit in enumerate(made.units)}
         try:
             return {made.units[0]: Piece(made.output, 0, len(made.output))}
@@ -168,16 +137,17 @@ class Shard:
 
     def _write(self, own: Inputs) -> None:
         with self._storing():
-            if self._stores and self._recorder.pending:
+            if self._stores and self._maker.pending:
                 self._recorder.write(own)
-        self._recorder.pending.clear()
+        self._maker.pending.clear()
 
     def _flush(self, *, discards: bool = True) -> None:
         """Check that the calls since the last time have changed nothing, and store them."""
+        if self._state_check is None or not self._maker.pending:
+            return
         began = time.thread_time()
         with self._aside(discards=discards):
-            assert self._state_check is not None
-            self._state_check.check({self.tally.calls, self.tally.rows})
+            self._state_check.check(self.tally.counts)
             self._write(self._settle())
         self._pace.note(time.thread_time() - began)
 
@@ -187,20 +157,21 @@ class Shard:
             made.output.convert(self._converter)
         except UnstorableError:
             return False
+        is_loose = self._keys.is_rowwise and self._plan.is_loose
         for unit, piece in self._pieces_of(made).items():
             stored = next(self._matches.pieces(unit, unit + 1))[0]
-            if not piece.is_close_to(stored, is_loose=self._is_rowwise and self._plan.is_loose):
+            if not piece.is_close_to(stored, is_loose=is_loose):
                 return False
         return True
 
     def _judge(self, made: Made) -> None:
         """Take a call that was made as a check. If it has passed, what is stored stands for it."""
-        self._matches.forget_readers_of(made.paths)
+        self._matches.forget_readers_of(made.all_paths())
         if not all(map(self._matches.has, made.units)):
             self.tally.reason = "a file that its first call read has changed"
             self._matches.forget()
         elif self._agrees(made):
-            self._recorder.pending.remove(made)
+            self._maker.pending.remove(made)
             return
         else:
             self.tally.reason = "a call that was made again gave another result"
@@ -209,15 +180,15 @@ class Shard:
 
     def _check(self) -> None:
         """The clock, `uuid4` and the network cannot be observed, so one call is made again."""
-        count = _FEW if self._is_rowwise else 1
+        count = _FEW if self._keys.is_rowwise else 1
         if len(self._matches) <= count + len(self._ready):
             self._matches.forget()
             return
         made = self._call(self._matches.cheapest(min(count, self._keys.batch_size)))
+        if self._state_check is None:
+            return
         with self._aside():
-            assert self._state_check is not None
-            self._ready |= self._pieces_of(made)
-            numbers = {self.tally.calls, self.tally.rows}
+            numbers = self.tally.counts
             if self.tally.calls > 1:
                 self._state_check.check(numbers)
             elif self._state_check.after_first_call(numbers).has_loaded:
@@ -228,21 +199,20 @@ class Shard:
             self._judge(made)
             self._write(own)
 
-    def _make_first_call(self, table: Any) -> None:
+    def _make_first_call(self) -> None:
         """It may load a model. The calls after it are then stored under what it has loaded."""
-        count = self._keys.batch_size if self._is_rowwise else 1
+        count = self._keys.batch_size if self._keys.is_rowwise else 1
         count = min(count, _FEW) if self._matches.has_other_states else count
         self._matches.forget()
         units = list(range(min(count, self._keys.count)))
-        made = self._call(units, self._table_of(units, 0, table))
-        self._ready |= self._pieces_of(made)
-        is_checked = True
+        made = self._call(units)
+        is_checked, state_check = True, self._state_check
+        if state_check is None:
+            return
         with self._aside():
-            state_check = self._state_check
-            assert state_check is not None
-            if state := state_check.after_first_call({self.tally.calls, self.tally.rows}).state:
+            if state := state_check.after_first_call(self.tally.counts).state:
                 self._recorder.state = state
-                made.output.layout = made.output.layout._replace(is_first=not self._is_rowwise)
+                made.output.layout = made.output.layout._replace(is_first=not self._keys.is_rowwise)
                 self._recorder.share(Named(state_check.objects))
                 self._search()
                 is_checked = self._judge_first(made)
@@ -253,78 +223,114 @@ class Shard:
     def _judge_first(self, made: Made) -> bool:
         if not all(map(self._matches.has, made.units)):
             return False
-        made.paths, paths = set(), made.paths  # what it has loaded from them is in the state
+        made.paths, paths = [()], made.paths  # what it has loaded from them is in the state
         self._judge(made)
         made.paths = paths
         return True
 
-    def _table_of(self, units: list[int], position: int, table: Any) -> Any:
-        """Return these units' rows if `table`, which starts at `position`, has them in a row."""
-        start = self._keys.positions_of(units[0]).start - position
-        stop = self._keys.positions_of(units[-1]).stop - position
-        is_within = units[-1] - units[0] < len(units) and stop <= table.num_rows
-        if not is_within:
-            return None
-        return table if stop - start == table.num_rows else table.slice(start, stop - start)
-
-    def _compute(self, unit: int, position: int, table: Any) -> None:
-        units = [unit]
-        if self._is_rowwise:
-            size = self._keys.batch_size
-            found = self._matches.missing(unit, size + len(self._ready))
-            units = [each for each in found if each not in self._ready][:size]
-        made = self._call(units, self._table_of(units, position, table))
-        self._ready |= self._pieces_of(made)
-        if self._state_check is not None and self._stores and self._pace.is_due(made.seconds):
-            self._flush()
-        elif not self._stores:
-            del self._recorder.pending[:-1]
-
-    def _gather(self, position: int, table: Any) -> list[Piece]:
+    def _start(self) -> None:
+        """Make the calls that come before all others: a check, or else the first."""
         if self._state_check is not None and not self.tally.calls:
             if len(self._matches):
                 self._check()
             if not self.tally.calls:
-                self._make_first_call(table)
+                self._make_first_call()
+
+    def _compute(self, unit: int, rows: Rows) -> Piece:
+        if self._caller.is_batched:
+            units, size = [unit], self._keys.batch_size
+            if self._keys.is_rowwise:
+                found = self._matches.missing(unit, size + len(self._ready))
+                units = [each for each in found if each not in self._ready][:size]
+            made, piece = self._call(units, rows), self._ready.pop(unit)
+        else:
+            made = self._maker.call_row(unit, rows)
+            piece = Piece(made.output, len(made.units) - 1, len(made.units))
+            if made.output is NO_ROW and self._state_check is not None:
+                self._give_up(_NO_ROWS, discards=True)
+        if self._stores and self._pace.is_due(made.seconds[-1]):
+            self._flush()
+        return piece
+
+    def _flush_before_reusing(self, unit: int) -> None:
+        """Where new and stored calls alternate, making the stored ones again may be quicker."""
+        end = next(iter(self._matches.missing(unit, 1)), self._keys.count)
+        seconds_a_unit = self.tally.seconds / self.tally.rows * self._keys.unit_size
+        if self._pace.affords((end - unit) * seconds_a_unit):
+            self._flush()
+        else:
+            self._matches.drop(unit, end)
+
+    def _gather(self, rows: Rows) -> list[Piece]:
+        """Return the results for one step's rows, in order."""
+        self._start()
         size = self._keys.unit_size
-        unit, last = position // size, -(-(position + table.num_rows) // size)
+        unit, last = rows.start // size, -(-rows.stop // size)
         pieces: list[Piece] = []
         while unit < last:
-            if (piece := self._ready.pop(unit, None)) is not None:
+            if unit in self._ready or not self._matches.has(unit):
+                piece = self._ready.pop(unit, None) or self._compute(unit, rows)
                 if pieces and pieces[-1].output is piece.output and pieces[-1].stop == piece.start:
-                    piece = piece._replace(start=pieces.pop().start)
+                    piece = Piece(piece.output, pieces.pop().start, piece.stop)
                 pieces.append(piece)
                 unit += 1
-            elif not self._matches.has(unit):
-                self._compute(unit, position, table)
-            elif self._recorder.pending:
-                self._flush()
+            elif self._maker.pending:
+                self._flush_before_reusing(unit)
             else:
                 first = unit
                 for piece, unit in self._matches.pieces(first, last):  # noqa: B007
                     pieces.append(piece)
                 self.tally.reused += min(unit * size, self._keys.rows) - first * size
+        if not self._stores:  # the last call stays, so that the state is checked after it
+            self._maker.seal()
+            del self._maker.pending[:-1]
         return pieces
 
-    def _step(self, row: Any, indices: Any) -> Any:
+    def _step(self, batch: Any, indices: list[int]) -> Any:
         """Datasets calls this in place of the transform."""
-        first = indices[0] if self._caller.writes_batches else indices
+        start = indices[0] - self._job.get("offset", 0)
         try:
-            pieces = self._gather(first - self._job.get("offset", 0), row.pa_table)
+            pieces = self._gather(Rows(batch.pa_table, start, self._caller.formatter))
         except callers.NoRowsError as error:
-            self._give_up("it returns no rows", discards=True)
+            self._give_up(_NO_ROWS, discards=True)
             return error.result
         if isinstance(self._caller, callers.FilterCaller):
             verdicts = [x for each in pieces for x in each.output.column(callers.KEEP, *each[1:])]
-            for name in list(row.data):
-                del row[name]
+            for name in list(batch.data):
+                del batch[name]
             return self._caller.indices(verdicts, indices)
-        return self._deliver(pieces, row)
+        return self._deliver(pieces, batch, is_last=start + len(indices) == self._keys.rows)
+
+    def _seconds_a_row(self) -> float:
+        """Estimate it from the stored calls, or from the second call, as the first may load."""
+        self._start()
+        if reused := len(self._matches):
+            return self._matches.least_seconds() * (1 - reused / self._keys.count)
+        seconds = 0.0
+        for unit in range(min(2, self._keys.count)):
+            if unit not in self._ready:
+                seconds = self.tally.seconds
+                self._ready[unit] = self._compute(unit, self._maker.rows_at(unit))
+                seconds = self.tally.seconds - seconds
+        return seconds
+
+    def _job_for_datasets(self, plain: Any) -> dict[str, Any]:
+        job = {**self._job, "shard": plain, "function": self._step, "fn_kwargs": None}
+        job |= {"with_indices": True, "with_rank": False}
+        job |= {"input_columns": None, "remove_columns": None}
+        if not isinstance(self._deliver, RowDelivery):
+            return job
+        try:
+            size = self._deliver.step_size(_STEP_SECONDS / max(self._seconds_a_row(), 1e-9))
+        except callers.NoRowsError as error:
+            result = error.result
+            return job | {"function": lambda *_: result}
+        job |= dict.fromkeys(job.keys() & {"try_original_type"}, True)
+        return job | {"batched": True, "batch_size": size, "drop_last_batch": False}
 
     def _close(self) -> None:
         """A call that has raised may have changed things, which is no fault of earlier ones."""
-        if self._recorder.pending:
-            self._flush(discards=False)
+        self._flush(discards=False)
         self._recorder.close()
         self._matches.close()
 
@@ -332,19 +338,15 @@ class Shard:
         """Yield what `Dataset._map_single` does."""
         shard = self._job["shard"]
         plain = shard if shard.format["type"] is None else shard.with_format(None)
-        job = {**self._job, "shard": plain, "function": self._step, "fn_kwargs": None}
-        job |= {"with_indices": True, "with_rank": False}
-        job |= {"input_columns": None, "remove_columns": None}
         with self._paths, contextlib.ExitStack() as ending:
             with self._aside():
                 ending.enter_context(temporary_files.noting(self._job.get("cache_file_name")))
                 if self._plan.folder is not None:
                     self._begin()
             ending.callback(self._close)
-            for rank, is_done, content in map_shard(**job):
+            for rank, is_done, content in map_shard(**self._job_for_datasets(plain)):
                 if is_done:
-                    if self._recorder.pending:
-                        self._flush()
+                    self._flush()
                     if self.tally.reused:
                         self._collector.found.append(Findings(self._matches.inputs))
                     ending.close()
