@@ -74,22 +74,22 @@ class Instruction(NamedTuple):
 T = TypeVar("T", Instruction, dis.Instruction)
 
 _CACHE = opcode.opmap.get("CACHE")  # 3.11 and later
+_NAME_OPERATIONS, _CONSTANT_OPERATIONS = frozenset(opcode.hasname), frozenset(opcode.hasconst)
 _SHIFTS = {"LOAD_GLOBAL": sys.version_info >= (3, 11), "LOAD_ATTR": sys.version_info >= (3, 12)}
 
 
 def body_instructions(code: CodeType) -> Iterator[Instruction]:
     """Yield the instructions of a module's or class's body, resolving only names and constants.
     That is twenty times quicker than `dis`, which matters for a large library."""
-    names, constants = frozenset(opcode.hasname), frozenset(opcode.hasconst)
     extension, bytecode = 0, code.co_code
     for operation, low in zip(bytecode[::2], bytecode[1::2], strict=True):
         if operation == _CACHE:
             continue
         name, argument = opcode.opname[operation], extension | low
         extension = argument << 8 if operation == opcode.EXTENDED_ARG else 0
-        if operation in names:
+        if operation in _NAME_OPERATIONS:
             yield Instruction(name, code.co_names[argument >> _SHIFTS.get(name, 0)])
-        elif operation in constants:
+        elif operation in _CONSTANT_OPERATIONS:
             yield Instruction(name, code.co_consts[argument])
         else:
             yield Instruction(name, argument)

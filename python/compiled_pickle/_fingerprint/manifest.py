@@ -1,5 +1,6 @@
 """A value's parts as paths and digests, and their file. See docs/contributing/formats.md."""
 
+import gc
 import json
 import os
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import xxhash
 
 from .. import _core
 from .._files import replacing
-from .paths import Step, root_name, step_text
+from .paths import root_name, step_text
 from .walks import Walk, key_text
 
 SUFFIX = ".manifest"
@@ -47,7 +48,7 @@ def _node(raw: list[Any], index: int) -> Node:
     if tag in SETS or tag == CODE:
         return Node(tag, is_mutable, f"{deep:016x}", "", f"{deep:016x}", [])
     edges = [
-        (step_text(step, key_text(name) if step == Step.KEY else name), target)
+        (step_text(step, key_text(name) if step == _core.STEP_KEY else name), target)
         for step, name, target in steps
     ]
     own_text, unordered = f"{own:016x}", ""
@@ -57,6 +58,18 @@ def _node(raw: list[Any], index: int) -> Node:
         own_text = _digest(own, atoms)
         unordered = _digest(sorted(atoms if tag in DICTS else (value for _, value in atoms)))
     return Node(tag, is_mutable, own_text, unordered, f"{deep:016x}", edges)
+
+
+def _nodes(root: int, raw: list[Any]) -> list[Node]:
+    """Return the nodes that have paths, nearest first, and numbered in that order."""
+    order, positions, nodes = [root], {root: 0}, []
+    for index in order:
+        node = _node(raw, index)
+        for _, target in node.edges:
+            if positions.setdefault(target, len(order)) == len(order):
+                order.append(target)
+        nodes.append(node._replace(edges=[(t, positions[target]) for t, target in node.edges]))
+    return nodes
 
 
 class Manifest(NamedTuple):
@@ -73,17 +86,18 @@ class Manifest(NamedTuple):
         new_walk: Callable[[], Walk] = Walk,
         digest: str | None = None,
     ) -> "Manifest":
-        """A caller that has the digest already saves one reading of the value."""
+        """Describe a value. Passing its `digest` saves one reading of it."""
         digest = digest or _core.fingerprint(value, compile_args, new_walk())
         assert digest is not None
-        root, raw = _core.describe(value, compile_args, new_walk())
-        order, positions, nodes = [root], {root: 0}, []
-        for index in order:
-            node = _node(raw, index)
-            for _, target in node.edges:
-                if positions.setdefault(target, len(order)) == len(order):
-                    order.append(target)
-            nodes.append(node._replace(edges=[(t, positions[target]) for t, target in node.edges]))
+        # A vocabulary is many small tuples. They would set off a full garbage collection, which
+        # takes longer than all the rest once a large library is imported.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            nodes = _nodes(*_core.describe(value, compile_args, new_walk()))
+        finally:
+            if was_collecting:
+                gc.enable()
         return cls(root_name(value), digest, nodes)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -25,7 +25,7 @@ class Step(enum.IntEnum):
     ARGUMENT = _core.STEP_ARGUMENT
 
 
-_FORMS = {
+_FORMS: dict[int, str] = {
     Step.HIDDEN: "",
     Step.ATTRIBUTE: ".{0}",
     Step.INDEX: "[{0}]",
@@ -39,7 +39,7 @@ _FORMS = {
 
 def step_text(step: int, name: object) -> str:
     """Format one step of a path. The `name` of a key must already be text."""
-    return _FORMS[Step(step)].format(name)
+    return _FORMS[step].format(name)
 
 
 def join(root: str, steps: list[str]) -> str:
