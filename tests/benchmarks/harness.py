@@ -56,4 +56,4 @@ def duration(seconds):
 def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(row)} |")
-    print()
+    print(flush=True)

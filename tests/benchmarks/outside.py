@@ -1,12 +1,18 @@
 """What observing a run's outside inputs costs, and checking them before a hit.
 
-python tests/benchmarks/outside.py
+python tests/benchmarks/outside.py [passages] [paths] [texts] [hit] [between]
+
+The host's noise is larger than 3% of a run. So where a library does the work, its time is taken
+out, and a cost is the rise in the rest over the whole time of the run with `observe=False`.
 """
 
+import contextlib
 import functools
+import io
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +21,7 @@ import embedders
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
-ROUNDS = 2
+ROUNDS = 3
 RUNS = {
     "passages": "MiniLM, loaded lazily, on 1,024 passages",
     "paths": "One small file a row, for 100,000 rows",
@@ -29,8 +35,19 @@ def minilm():
     return embedders.Embedder()
 
 
+def clocks():
+    return time.perf_counter(), time.process_time()
+
+
+def timed(function, argument):
+    """It prints its times, as a variable that gathered them would be state of the transform's."""
+    start, result = clocks(), function(argument)
+    print(*(end - began for began, end in zip(start, clocks(), strict=True)))
+    return result
+
+
 def embed(batch):
-    return minilm()(batch)
+    return timed(minilm(), batch)
 
 
 def read(row, scale):
@@ -48,7 +65,9 @@ def transform(name):
         return functools.partial(rows.map, embed, batched=True, batch_size=32)
     if name == "texts":
         tokenizer = AutoTokenizer.from_pretrained(embedders.MINILM)
-        return functools.partial(rows.map, lambda batch: tokenizer(batch["text"]), batched=True)
+        return functools.partial(
+            rows.map, lambda batch: timed(tokenizer, batch["text"]), batched=True
+        )
     return functools.partial(rows.map, read, fn_kwargs={"scale": torch.ones(1)})
 
 
@@ -61,9 +80,12 @@ def first_run(name, mode):
     run = transform(name)
     datasets.load_from_disk(name).cleanup_cache_files()
     shutil.rmtree("cache", ignore_errors=True)
-    start = time.perf_counter(), time.process_time()
-    run()
-    return time.perf_counter() - start[0], time.process_time() - start[1]
+    with contextlib.redirect_stdout(lines := io.StringIO()):
+        start = clocks()
+        run()
+        whole = [end - began for began, end in zip(start, clocks(), strict=True)]
+    times = list(map(float, lines.getvalue().split()))
+    return [*whole, whole[0] - sum(times[::2]), whole[1] - sum(times[1::2])]
 
 
 def hit():
@@ -115,24 +137,30 @@ def prepare():
     datasets.Dataset.from_dict({"path": list(map(str, paths))}).save_to_disk("paths")
 
 
-def main():
-    table = []
-    for name, title in RUNS.items():
-        modes = list(MODES)[: 2 if name == "texts" else 3]
-        rounds = [
-            [in_new_process(__file__, "first_run", name, x) for x in modes] for _ in range(ROUNDS)
-        ]
-        base, *others = ([*map(min, zip(*x, strict=True))] for x in zip(*rounds, strict=True))
-        costs = [f"{wall / base[0] - 1:+.1%}, {cpu / base[1] - 1:+.1%}" for wall, cpu in others]
-        table.append([title, duration(base[0]), *costs, ""][:4])
-    print_table(["First run", "`observe=False`", "Observed: wall, CPU", "And rows stored"], table)
-    checked, stat = in_new_process(__file__, "hit")
-    header = [f"A hit on {FILES:,} files", "`os.stat` on each", "Ratio"]
-    print_table(header, [[duration(checked), duration(stat), f"{checked / stat:.2f}x"]])
-    ratios = in_new_process(__file__, "between_runs")
-    print_table(
-        ["Between runs, over stock", *ratios], [["", *(f"{x:.2f}x" for x in ratios.values())]]
-    )
+def costs(name):
+    modes = list(MODES)[: 2 if name == "texts" else 3]
+    rounds = [
+        [in_new_process(__file__, "first_run", name, x) for x in modes] for _ in range(ROUNDS)
+    ]
+    base, *others = ([*map(min, zip(*x, strict=True))] for x in zip(*rounds, strict=True))
+    shares = [
+        ", ".join(f"{(x[n + 2] - base[n + 2]) / base[n]:+.1%}" for n in (0, 1)) for x in others
+    ]
+    return [RUNS[name], duration(base[0]), shares[0], shares[-1]]
+
+
+def main(parts):
+    for name in filter(parts.__contains__, RUNS):
+        header = ["First run", "`observe=False`", "`row_cache_size=0`: wall, CPU", "By default"]
+        print_table(header, [costs(name)])
+    if "hit" in parts:
+        checked, stat = in_new_process(__file__, "hit")
+        header = [f"A hit on {FILES:,} files", "`os.stat` on each", "Ratio"]
+        print_table(header, [[duration(checked), duration(stat), f"{checked / stat:.2f}x"]])
+    if "between" in parts:
+        ratios = in_new_process(__file__, "between_runs")
+        row = ["", *(f"{x:.2f}x" for x in ratios.values())]
+        print_table(["Between runs, over stock", *ratios], [row])
 
 
 if __name__ == "__main__":
@@ -144,4 +172,4 @@ if __name__ == "__main__":
             os.environ["HF_DATASETS_CACHE"] = f"{folder}/cache"
             os.environ["HF_DATASETS_DISABLE_PROGRESS_BARS"] = "1"
             prepare()
-            main()
+            main(sys.argv[1:] or [*RUNS, "hit", "between"])
