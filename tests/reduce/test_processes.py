@@ -6,9 +6,9 @@ import pytest
 import shapes
 
 
-def test_the_import_imports_no_heavy_library(run_program):
+def test_the_import_loads_no_heavy_library_and_no_unused_feature(run_program):
     done = run_program("heavy_imports.py")
-    assert done.stdout.strip() == "[]"
+    assert done.stdout.splitlines() == ["['patches']", "[]"]
 
 
 def test_every_shape_loads_in_a_process_that_never_imported_the_package(run_program, tmp_path):
