@@ -156,7 +156,8 @@ class Call:
             # This rank's state has a digest of its own, which no record has.
             record.effects = record.effects and [None, *record.effects[1:]]
             self.found = self.lookup.accept(record, path, self._reading_for(record))
-        self._turn = None if self.hit else self._turn
+        if self.hit:
+            self._turn = None
         return self.hit is not None
 
     def find(self, *, may_load: bool = True) -> str | None:
@@ -203,9 +204,10 @@ class Call:
 
     def take_back(self) -> None:
         """Undo a hit."""
-        hit, self.found = self.hit, Miss() if self.hit else self.found
-        if hit is not None and hit.restoration is not None:
-            hit.restoration.undo()
+        if (hit := self.hit) is not None:
+            self.found = Miss()
+            if hit.restoration is not None:
+                hit.restoration.undo()
 
     def tell_restored(self) -> None:
         """Call this once the cache has returned the stored result."""
@@ -214,7 +216,8 @@ class Call:
             line = f"{self.transform.name} hit the cache; restored {restored}"
             if line not in _told:
                 _messages.tell(line)
-            _told.update([line] if self.cache.varies_arguments else ())
+            if self.cache.varies_arguments:
+                _told.add(line)
 
     def prepare(self, *, holds_news: bool = False) -> None:
         """Call this once a miss is certain. It says why, once.
@@ -306,9 +309,8 @@ class Call:
 
     def _plan_records(self, record: Record, numbers: Collection[int], key: str | None) -> None:
         if self._comparison is None:
-            self._records[self.key] = dataclasses.replace(
-                record, key=key or self._result_key(self.key)
-            )
+            record.key = key or self._result_key(self.key)
+            self._records[self.key] = record
             return
         variables = self.observation.library_variables if self.observation else ()
         outcome, after = self._comparison.finish(numbers, self._result_key(self.key), variables)

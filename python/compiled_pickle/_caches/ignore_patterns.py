@@ -79,11 +79,8 @@ def _place(first: Manifest, second: Manifest, difference: Difference) -> Steps |
             is_there and not _is_plain(manifest, way[-1])
         ):
             return None
-    return (
-        steps
-        if len(list(filter(None, steps))) > 1 or (steps and steps[-1][0] not in ".[")
-        else None
-    )
+    is_specific = len(list(filter(None, steps))) > 1 or (steps and steps[-1][0] not in ".[")
+    return steps if is_specific else None
 
 
 def steps_to_ignore(first: Manifest, second: Manifest, found: list[Difference]) -> list[Steps]:
@@ -96,5 +93,6 @@ def steps_to_ignore(first: Manifest, second: Manifest, found: list[Difference]) 
         for each in _other_paths(second, way[-1]) if is_shared else [steps]:
             if not each[-1]:
                 return []
-            places += [] if each in places else [each]
+            if each not in places:
+                places.append(each)
     return places if len(places) <= _MAX_PATTERNS else []

@@ -273,12 +273,10 @@ def list_items(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
     return list(map(sized, own(store, *args, **kwargs)))
 
 
-def _discard_records(function_folder: str) -> None:
+def _discard_records(folder: str) -> None:
     from . import records
 
-    for key, paths in records.by_result(function_folder).items():
-        if not os.path.isdir(os.path.join(function_folder, key)):
-            records.discard(paths)
+    records.discard_orphans(folder, lambda key: os.path.isdir(os.path.join(folder, key)))
 
 
 def enforce_limits(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:

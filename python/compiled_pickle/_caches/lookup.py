@@ -59,12 +59,11 @@ class Lookup(NamedTuple):
         return Hit(record, path, restoration, effects.names)
 
     def _stored(self, folder: Path, damaged: list[Path]) -> Iterator[tuple[Record, Path]]:
+        ignored = set(_settings.current.ignore)
         for path in records.newest_first(folder):
             if (record := records.load(path)) is None:
                 damaged.append(path)
-            elif {*record.patterns} <= {*_settings.current.ignore} and self.cache.has_result(
-                record.key
-            ):
+            elif ignored.issuperset(record.patterns) and self.cache.has_result(record.key):
                 yield record, path
 
     def _matches(

@@ -129,8 +129,9 @@ class Report:
         self.patterns = self._checked(
             list(map(self._path, ignore_patterns.steps_to_ignore(earlier, now, found)))
         )
-        way_out = f". If that cannot change the result: configure(ignore={self.patterns!r})"
-        return why + way_out * bool(self.patterns)
+        if self.patterns:
+            why += f". If that cannot change the result: configure(ignore={self.patterns!r})"
+        return why
 
     def _why_unchanged(self, key: str, is_repeat: bool) -> str | None:
         if self._cache.varies_arguments:

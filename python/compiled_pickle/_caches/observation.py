@@ -144,13 +144,8 @@ class Observation:
 
     def combine(self, all_found: list[Findings], calls: int = 0) -> Inputs:
         all_found = [Findings(self.inputs), *all_found, Findings(self._draws(all_found))]
-        found = findings.combine(
-            all_found,
-            self.start,
-            self._environment,
-            self._cache.own_files,
-            CountLines(self._reached, calls),
-        )
+        marks, own_files = CountLines(self._reached, calls), self._cache.own_files
+        found = findings.combine(all_found, self.start, self._environment, own_files, marks)
         if self._is_plain:
             declared = {
                 inputs.PACKAGE + os.fsencode(name) for name in self._keyed.declared.packages

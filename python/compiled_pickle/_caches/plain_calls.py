@@ -52,7 +52,8 @@ class PlainCall(Call):
             self._code, self._carried = _left.get(code or "", (code or "", {}))
             self._observe(reached, reached, is_plain=True)
             assert self.observation is not None
-            self.observation.context |= {CODE: self._code} if self._code else {}
+            if self._code:
+                self.observation.context[CODE] = self._code
             self.observation.add(Findings(self._carried))
 
     @property

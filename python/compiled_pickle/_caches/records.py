@@ -143,10 +143,16 @@ def by_result(cache: str) -> dict[str, list[Path]]:
     return found
 
 
-def discard_unused(cache: str, has_result: Callable[[str], bool]) -> None:
-    """Remove the records whose results are gone, and all that only explains misses."""
+def discard_orphans(cache: str, has_result: Callable[[str], bool]) -> None:
+    """Remove the records whose results are gone."""
     for key, paths in by_result(cache).items():
-        discard([] if has_result(key) else paths)
+        if not has_result(key):
+            discard(paths)
+
+
+def discard_unused(cache: str, has_result: Callable[[str], bool]) -> None:
+    """Remove all of this package's files from a cache, except the records of existing results."""
+    discard_orphans(cache, has_result)
     own = own_folder(cache)
     discard([*own.glob(f"runs-*/*{SHARD}"), *own.glob("manifests-*/*"), *own.glob("ranks/*")])
     with contextlib.suppress(OSError):

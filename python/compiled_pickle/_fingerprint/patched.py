@@ -61,12 +61,17 @@ def users_code_in(value: Any, depth: int = _MAX_WRAPPERS) -> Iterator[Any]:
     if type(value) in _ATOMS or issubclass(type(value), ModuleType):
         return
     if issubclass(type(value), type):
-        yield from [value] if is_users_class(value) else ()
+        if is_users_class(value):
+            yield value
     elif is_users_function(value) if type(value) is FunctionType else _is_users_instance(value):
         yield value
     elif depth > 0:
         for part in wrapped_by(value):
             yield from users_code_in(part, depth - 1)
+
+
+def users_functions(objects: Iterable[Any]) -> list[FunctionType]:
+    return [each for each in objects if type(each) is FunctionType and is_users_function(each)]
 
 
 def holds_users_code(value: Any) -> bool:
@@ -160,11 +165,8 @@ def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     everything = definition.bindings("" if is_module else owner.__qualname__)
     bindings = everything.get(name, [])
     if not bindings:
-        return (
-            bool(everything)
-            and (is_read or not is_module)
-            and _is_added(owner, name, value, definition)
-        )
+        can_matter = bool(everything) and (is_read or not is_module)
+        return can_matter and _is_added(owner, name, value, definition)
     if any(each.is_import for each in bindings):
         return False
     if all(each.constant for each in bindings):
@@ -211,9 +213,8 @@ def _is_imported(owner: Any, value: object) -> bool:
 def is_patched(owner: Any, name: str, value: object, *, is_read: bool = False) -> bool:
     """`is_read` says that the user's code reads this name itself."""
     if holds_users_code(value):
-        return (callable(value) or is_read or not name.startswith("_")) and not _is_imported(
-            owner, value
-        )
+        can_matter = callable(value) or is_read or not name.startswith("_")
+        return can_matter and not _is_imported(owner, value)
     return _is_replaced(owner, name, value, is_read)
 
 

@@ -93,7 +93,8 @@ class _Search:
 
     def add_loaded_models(self) -> None:
         """A class can have been patched only if its module is imported already."""
-        self.found |= settings.global_hooks() if settings.MODULE_HOME in sys.modules else {}
+        if settings.MODULE_HOME in sys.modules:
+            self.found |= settings.global_hooks()
         for name, module in list(sys.modules.items()):
             if _MODEL_MODULE.match(name) and module_origin(module) >= Origin.LIBRARY:
                 self._scan(module, False)

@@ -29,7 +29,7 @@ class BackgroundDigests:
         self._process = os.getpid()
 
     def _digest(self, batch: dict[bytes, int]) -> None:
-        for path in list(filter(self._ignored.path, batch)) if self._ignored.has_files else ():
+        for path in self._ignored.among(batch):
             del batch[path]
         for path, place in self._places.not_plain(tuple(batch)).items():
             time = batch.pop(path)

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from types import FunctionType
 from typing import Any
 
 from .._fingerprint.bytecode import nested_codes
-from .._fingerprint.origins import is_users_function
+from .._fingerprint.patched import users_functions
 
 _MAX_LINE, _BLOCK = 2**16, 2**20
 
@@ -19,13 +18,13 @@ class CountLines:
         self._objects, self._calls = objects, calls
 
     def __contains__(self, line: bytes) -> bool:
-        functions = (x for x in self._objects if type(x) is FunctionType and is_users_function(x))
+        if self._calls <= 1:
+            return True
+        functions = users_functions(self._objects)
         codes = (code for each in functions for code in nested_codes(each.__code__))
-        texts = (x for code in codes for x in code.co_consts if type(x) in (str, bytes))
-        spellings = line.strip(), os.fsdecode(line.strip())
-        return self._calls <= 1 or any(
-            each.strip() == spellings[type(each) is str] for each in texts
-        )
+        spellings: dict[type, object] = {bytes: line.strip(), str: os.fsdecode(line.strip())}
+        texts = (x for code in codes for x in code.co_consts if type(x) in spellings)
+        return any(each.strip() == spellings[type(each)] for each in texts)
 
 
 def only_counts(path: str | bytes | os.PathLike[str], start: int, lines: CountLines) -> bool:

@@ -88,7 +88,8 @@ def files() -> set[bytes]:
     """The real paths of the files that hold credentials."""
     paths = [os.path.expanduser(f"~/{each}") for each in _HOME_FILES]
     paths += filter(None, map(os.environ.get, _FILE_VARIABLES))
-    paths += [os.path.join(os.environ[name], "token") for name in {"HF_HOME"} & os.environ.keys()]
+    if "HF_HOME" in os.environ:
+        paths.append(os.path.join(os.environ["HF_HOME"], "token"))
     return set(_real_paths(tuple(paths)))
 
 

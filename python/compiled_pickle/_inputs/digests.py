@@ -25,10 +25,6 @@ def unknown() -> bytes:
     return _UNKNOWN + secrets.token_bytes(_outside.DIGEST_SIZE - len(_UNKNOWN)) + NO_STAMP
 
 
-def is_unknown(value: bytes) -> bool:
-    return value.startswith(_UNKNOWN)
-
-
 def of_probe(path_type: int) -> bytes:
     return bytes([path_type]).ljust(_outside.DIGEST_SIZE, b"\0") + NO_STAMP
 

@@ -130,7 +130,8 @@ class _Settler:
                 left.setdefault(path, outputs.REWRITTEN)
         edited = self._read_first({path: written[path] for path in written.keys() & left.keys()})
         for path, was_there in self._find_updated().items():
-            edited += [path] if was_there and path not in written else []
+            if was_there and path not in written:
+                edited.append(path)
             left[path] = outputs.REWRITTEN
         for path, first in written.items():
             is_old = (
@@ -154,9 +155,7 @@ class _Settler:
 
     def _sort_reads(self) -> tuple[dict[bytes, bytes], list[bytes]]:
         plain, hub, installed = self.reads.copy(), [], set()
-        for path in filter(
-            self.watch.ignored.path, self.reads if self.watch.ignored.has_files else ()
-        ):
+        for path in self.watch.ignored.among(self.reads):
             del plain[path]
         for path, place in self.places.not_plain(tuple(plain)).items():
             del plain[path]
@@ -169,7 +168,7 @@ class _Settler:
             elif place is PathKind.SECRET:
                 plain[path] = self.reads[path]
         for name in {*filter(None, map(packages.name_of_file, installed)), *self.watch.packages}:
-            self._add(inputs.PACKAGE + os.fsencode(name))
+            self.found.inputs.update(inputs.measured(inputs.PACKAGE + os.fsencode(name)))
             self.found.kept.add(os.fsencode(name))
         return plain, hub
 
@@ -177,9 +176,6 @@ class _Settler:
         is_as_read = _outside.stamp(path)[1] == self.reads[path] and not self._is_own(path)
         is_small = digests.size_in(self.reads[path]) <= credentials.MAX_SECRET_SIZE
         return is_as_read and is_small and len(self.found.secrets) < credentials.MAX_SECRET_FILES
-
-    def _add(self, key: bytes) -> None:
-        self.found.inputs[key] = inputs.measure(key) + NO_STAMP
 
     def _judge_unusual(self, path: bytes, stamp: bytes) -> None:
         """For a file that changed since it was read, or not long before."""
@@ -203,15 +199,13 @@ class _Settler:
         plain, hub = self._sort_reads()
         for path in self.places.spellings(self.found.written):
             self.watch.bulk.inputs.pop(inputs.FILE + path, None)
-        found, started = (
-            inputs.rebased(self.watch.bulk.inputs, self.prefix, b""),
-            self.watch.start.time,
-        )
+        found = inputs.rebased(self.watch.bulk.inputs, self.prefix, b"")
         found.update(self.found.inputs)
         self.found.inputs = found
-        if unusual := _outside.digest_files(plain, found, started, limits.MAX_FILE_SIZE):
-            for path in unusual:
-                self._judge_unusual(path, plain[path])
+        for path in _outside.digest_files(
+            plain, found, self.watch.start.time, limits.MAX_FILE_SIZE
+        ):
+            self._judge_unusual(path, plain[path])
         # A download counts as if it had been there, so that a newer one is noticed.
         refs = _hub_refs(self.places, hub)
         for path, value in digests.file_values(hub + refs).items():
@@ -220,13 +214,11 @@ class _Settler:
             self.found.kept.update(refs)
         for path in self._here(self.watch.databases):
             if inputs.FILE + path in found:
-                self._add(inputs.DATABASE_LOG + path)
+                found.update(inputs.measured(inputs.DATABASE_LOG + path))
 
     def _is_plain(self, path: bytes) -> bool:
-        return self.places.of(path) in (
-            PathKind.PLAIN,
-            PathKind.SECRET,
-        ) and not self.watch.ignored.path(path)
+        is_data = self.places.of(path) in (PathKind.PLAIN, PathKind.SECRET)
+        return is_data and not self.watch.ignored.path(path)
 
     def settle(self) -> Findings:
         found, watch = self.found, self.watch
@@ -275,10 +267,11 @@ def _of_variables(all_found: list[Findings], environment: Mapping[str, str], sal
         result[inputs.VARIABLE_NAMES] = inputs.digest_of_variable_names(environment) + NO_STAMP
     for name in sorted(names):
         if not credentials.is_credential(name):
-            salted = os.fsencode(name) + salt * credentials.is_secret(name, environment.get(name))
-            result[inputs.VARIABLE + salted] = (
-                inputs.digest_of_variable(salted, environment) + NO_STAMP
-            )
+            salted = os.fsencode(name)
+            if credentials.is_secret(name, environment.get(name)):
+                salted += salt
+            value = inputs.digest_of_variable(salted, environment)
+            result[inputs.VARIABLE + salted] = value + NO_STAMP
     return result
 
 
@@ -314,7 +307,7 @@ def combine(
     salt = b"\0" + digest(start.folder).hex().encode()
     result = _of_variables(all_found, environment, salt)
     for path in set().union(*(found.secrets for found in all_found)):
-        result[inputs.SECRET + path + salt] = inputs.measure(inputs.SECRET + path + salt) + NO_STAMP
+        result.update(inputs.measured(inputs.SECRET + path + salt))
     for found in all_found:
         inputs.merge(result, _of_listings(found, places, written, ignored))
     for found in all_found:
@@ -336,8 +329,10 @@ def kept_keys(found: Findings, result: Inputs) -> list[bytes]:
     """Return those of a run's inputs that outlive it in this process, unseen by any fingerprint."""
     if found.fault and found.kept:
         return [inputs.INCOMPLETE]
-    is_named = {inputs.FOLDER, inputs.SECRET, inputs.VARIABLE}.__contains__
-    longer = (key for key in result if b"\0" in key and is_named(key[:1])) if found.kept else ()
+    if not found.kept:
+        return []
+    kinds = inputs.FOLDER, inputs.SECRET, inputs.VARIABLE  # more may follow the name in these keys
+    longer = (key for key in result if b"\0" in key and key[:1] in kinds)
     keys = (bytes([kind]) + name for name in found.kept for kind in inputs.NAMED_KINDS)
     return [
         *(key for key in keys if key in result and key[:1] != inputs.OUTPUT),

@@ -114,12 +114,6 @@ def _stores_beyond_call(frame: FrameType) -> bool:
     return False
 
 
-def _library_role(frame: FrameType, package: str) -> int:
-    if package not in _NEVER_KEEPERS and (_is_memoised(frame) or _stores_beyond_call(frame)):
-        return _outside.LIBRARY | _outside.KEEPER
-    return _outside.LIBRARY
-
-
 def role_of(frame: FrameType) -> int:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     is_generated = code.co_filename.startswith("<") and not code.co_filename.startswith("<frozen ")
@@ -140,8 +134,13 @@ def role_of(frame: FrameType) -> int:
         return role | _outside.NOISE
     if module == "linecache":
         return _outside.LIBRARY | _outside.KEEPER
-    if module.partition(".")[0] in sys.stdlib_module_names:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
         return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
-    loader = _outside.LOADER if _LOADER.fullmatch(name) else 0
-    role |= _outside.SETTINGS if module.partition(".")[0] in _SETTINGS_READERS else 0
-    return role | loader | _library_role(frame, module.partition(".")[0])
+    if _LOADER.fullmatch(name):
+        role |= _outside.LOADER
+    if package in _SETTINGS_READERS:
+        role |= _outside.SETTINGS
+    if package not in _NEVER_KEEPERS and (_is_memoised(frame) or _stores_beyond_call(frame)):
+        role |= _outside.KEEPER
+    return role | _outside.LIBRARY

@@ -11,7 +11,6 @@ from .._attributes import dict_of
 from .._fingerprint.bytecode import nested_codes
 from .._fingerprint.origins import Origin, is_users_class, module_origin
 from . import digests, inputs
-from .digests import NO_STAMP
 from .inputs import Inputs
 from .values import value_digest
 from .watch import Watch
@@ -84,5 +83,5 @@ class Indirect:
         """What the code reads of the command line."""
         ignored = inputs.Ignored()
         keys = {inputs.ARGUMENT + index for code in self._codes for index in _arguments(code)}
-        found = {key: inputs.measure(key) + NO_STAMP for key in keys if not ignored(key)}
+        found = inputs.measured(*(key for key in keys if not ignored(key)))
         return found | ignored.inputs()

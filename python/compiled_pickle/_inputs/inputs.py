@@ -140,6 +140,9 @@ class Ignored:
         names = [whole, shown(path), os.fsdecode(path)]
         return self._matches("file", *names, *(f"{name}/" for name in names if is_folder))
 
+    def among(self, paths: Iterable[bytes]) -> list[bytes]:
+        return list(filter(self.path, paths)) if self.has_files else []
+
     def __call__(self, key: bytes) -> bool:
         kind, name = key[:1], name_in(key)
         if kind in PATH_KINDS:
@@ -178,10 +181,8 @@ def digest_of_variable(salted: bytes, environment: Mapping[str, str]) -> bytes:
 
 
 def digest_of_variable_names(environment: Mapping[str, str]) -> bytes:
-    is_left_out = credentials.is_session_variable, credentials.is_credential
-    return digest_of_names(
-        os.fsencode(n) for n in environment if not any(f(n) for f in is_left_out)
-    )
+    names = (name for name in environment if not credentials.is_session_variable(name))
+    return digest_of_names(os.fsencode(n) for n in names if not credentials.is_credential(n))
 
 
 def _digest_of_secret(salted: bytes) -> bytes:
@@ -234,6 +235,10 @@ def measure(key: bytes) -> bytes:
         if kind == IGNORED and os.fsdecode(name) in _settings.current.ignore:
             return digest(b"")
     return digest_in(unknown())
+
+
+def measured(*keys: bytes) -> Inputs:
+    return {key: measure(key) + NO_STAMP for key in keys}
 
 
 def _holds(key: bytes, recorded: bytes) -> bool:

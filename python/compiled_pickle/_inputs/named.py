@@ -11,10 +11,11 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .. import _core, _outside
+from .._fingerprint.bytecode import nested_codes
 from .._fingerprint.origins import Origin, file_origin
 from . import credentials, digests, held_files, inputs, library_settings, lookups, packages
 from .declarations import Declared, declared_on
-from .digests import NO_STAMP, digest
+from .digests import digest
 from .indirect import Indirect
 from .inputs import Inputs
 from .path_kinds import PathKind
@@ -24,20 +25,13 @@ from .watch import Watch
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool, tuple, list, dict, set, frozenset})
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
 @functools.lru_cache(maxsize=4096)
 def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
     """The modules that the code imports, and the variables that it spells out. Each of those is
     a text, or else the name of a global."""
     imported, variables = set(), set()
     level, is_lookup = [0, 0], False
-    for each in _instructions(code):
+    for each in (op for inner in nested_codes(code) for op in dis.get_instructions(inner)):
         if each.opname == "IMPORT_NAME" and not level[0]:
             imported.add(each.argval)
         if not each.opname.startswith("LOAD_"):
@@ -61,7 +55,12 @@ class Named:
         for declared in filter(any, map(declared_on, self._reached)):
             self.declared |= declared
         self._held = held_files.among(self._reached)
-        self.indirect = Indirect(self._users_functions())
+        # Unlike `users_functions`, this keeps all code that has no file, whoever generated it.
+        functions = (each for each in self._reached if type(each) is FunctionType)
+        self._functions = [
+            f for f in functions if file_origin(f.__code__.co_filename) <= Origin.USER
+        ]
+        self.indirect = Indirect(self._functions)
 
     def context(self) -> dict[str, str]:
         """A record that was made for other declarations or open files is of no use."""
@@ -71,11 +70,6 @@ class Named:
             "subclasses": self.indirect.subclasses(self._reached),
         }
         return {name: digest(repr(each).encode()).hex() for name, each in lists.items() if each}
-
-    def _users_functions(self) -> Iterator[FunctionType]:
-        for each in self._reached:
-            if type(each) is FunctionType and file_origin(each.__code__.co_filename) <= Origin.USER:
-                yield each
 
     def _modules(self) -> Iterator[object]:
         classes = {}
@@ -94,7 +88,7 @@ class Named:
             yield from (getattr(base, "__module__", None) for base in inspect.getmro(cls))
 
     def _imported(self) -> set[str]:
-        return {name for each in self._users_functions() for name in _scan(each.__code__)[0]}
+        return {name for each in self._functions for name in _scan(each.__code__)[0]}
 
     def _all_modules(self) -> set[str]:
         return self._imported().union(name for name in self._modules() if isinstance(name, str))
@@ -108,37 +102,36 @@ class Named:
         return {name: value_digest(value) for name, value in found.items()}
 
     def packages(self) -> Inputs:
-        imported = self._imported()
-        names = {
-            *filter(None, map(packages.name_of_module, self._all_modules())),
-            *self.declared.packages,
-        }
-        # The function may do without one for now, and use it once it is installed.
-        names.update(name.partition(".")[0] for name in filter(packages.is_missing, imported))
-        keys = sorted(inputs.PACKAGE + os.fsencode(name) for name in names)
-        return {key: inputs.measure(key) + NO_STAMP for key in keys}
+        names = set(self.declared.packages)
+        names.update(filter(None, map(packages.name_of_module, self._all_modules())))
+        # The function may do without a missing package for now, and use it once it is installed.
+        names.update(
+            name.partition(".")[0] for name in self._imported() if packages.is_missing(name)
+        )
+        return inputs.measured(*sorted(inputs.PACKAGE + os.fsencode(name) for name in names))
 
     def _compiled_variables(self) -> Iterator[str]:
         """Compiled code has a variable's value built in, and does not read it again."""
         if "torch._dynamo" in sys.modules and any(map(_core.recognise, self._reached)):
-            for function in self._users_functions():
+            for function in self._functions:
                 for is_text, name in _scan(function.__code__)[1]:
                     found = name if is_text else function.__globals__.get(name)
                     if isinstance(found, str):
                         yield found
 
     def _declared_files(self, watch: Watch) -> Inputs:
-        found = {}
+        found: Inputs = {}
         for name in self.declared.files:
             pattern = os.fsencode(os.path.expanduser(name))
             if os.path.realpath(pattern) in credentials.files():
                 _warn_of_credential(name)
-            found[inputs.MATCHES + pattern] = inputs.measure(inputs.MATCHES + pattern) + NO_STAMP
-            places = {path: watch.places.of(path) for path in inputs.matches_of(pattern)}
-            for path in (path for path, place in places.items() if place is PathKind.SECRET):
-                watch.read(path)
-            others = {p for p, place in places.items() if place is not PathKind.SECRET}
-            others = {p for p in others if watch.places.real(p) not in credentials.files()}
+            found |= inputs.measured(inputs.MATCHES + pattern)
+            others = set()
+            for path in inputs.matches_of(pattern):
+                if watch.places.of(path) is PathKind.SECRET:
+                    watch.read(path)
+                elif watch.places.real(path) not in credentials.files():
+                    others.add(path)
             found |= {inputs.FILE + p: value for p, value in digests.file_values(others).items()}
         return found
 
@@ -149,9 +142,7 @@ class Named:
             _warn_of_credential(name)
         for name in (*self.declared.env, *self._compiled_variables()):
             watch.variables.setdefault(os.fsencode(name), False)
-        watch.look_up(
-            name for each in self._users_functions() for name in lookups.of_function(each)
-        )
+        watch.look_up(name for each in self._functions for name in lookups.of_function(each))
         for held in self._held:
             path = os.fsencode(inputs.shown(held.path))
             if held.is_current:

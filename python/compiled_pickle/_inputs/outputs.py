@@ -34,10 +34,8 @@ def as_inputs(
         if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size, marks):
             continue
         path_type = _outside.stamp(path)[0]
-        if path_type == _outside.PATH_FOLDER or (path_type, size) == (
-            _outside.PATH_MISSING,
-            REMOVED,
-        ):
+        is_removed = path_type == _outside.PATH_MISSING and size == REMOVED
+        if path_type == _outside.PATH_FOLDER or is_removed:
             found[inputs.PROBE + places.relative(path)] = digests.of_probe(path_type)
         is_moved_here = path_type == _outside.PATH_FOLDER and size != MADE_FOLDER
         files += filter(places.may_be_output, _files_in(path)) if is_moved_here else [path]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from .._fingerprint.origins import Origin, file_origin, installed_root
+from .._fingerprint.origins import Origin, file_origin, installed_root, is_standard
 from . import IMPORT_TIME
 from .digests import digest, file_digests
 
@@ -29,8 +29,7 @@ _imported: dict[str, tuple[object, Package]] = {}
 
 
 def _counts(name: str) -> bool:
-    top = name.partition(".")[0]
-    return top not in _UNCOUNTED and top not in sys.stdlib_module_names
+    return name.partition(".")[0] not in _UNCOUNTED and not is_standard(name)
 
 
 def name_of_module(module: str) -> str | None:

@@ -124,11 +124,8 @@ class PathSorter:
         if found is None:
             found = self._folders[folder] = place, real = self._judge(folder)
             is_mixed = any(each.rpartition(b"/")[0] == real[:-1] for each in self._noisy_files)
-            if (
-                place is PathKind.PLAIN
-                and not is_mixed
-                and not credentials.SECRET_FOLDER.search(real)
-            ):
+            is_special = is_mixed or credentials.SECRET_FOLDER.search(real)
+            if place is PathKind.PLAIN and not is_special:
                 self._plain_folders.add(folder)
         return found
 

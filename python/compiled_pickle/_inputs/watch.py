@@ -59,9 +59,8 @@ def database_path(name: bytes) -> tuple[bytes | None, bool]:
     parts = urllib.parse.urlsplit(os.fsdecode(name))
     path = urllib.parse.unquote_to_bytes(os.fsencode(parts.path))
     is_memory = path in (b"", b":memory:") or "mode=memory" in parts.query
-    return None if is_memory else path, not (
-        "mode=ro" in parts.query or "immutable=1" in parts.query
-    )
+    is_read_only = "mode=ro" in parts.query or "immutable=1" in parts.query
+    return None if is_memory else path, not is_read_only
 
 
 def database_log_stamp(path: bytes) -> bytes | None:
@@ -128,15 +127,9 @@ class Watch:
             self.fault = fault
         hooks.hook_libraries()
         self._position = journals.start_listening()
-        tables = (
-            self.reads,
-            self.probes,
-            self.variables,
-            self.kept,
-            self.bulk.paths,
-            self.bulk.batch,
-        )
-        self._log = (*tables, self.start.folder, limits.MAX_PATHS, self.note)
+        tables = self.reads, self.probes, self.variables, self.kept
+        unstamped = self.bulk.paths, self.bulk.batch
+        self._log = (*tables, *unstamped, self.start.folder, limits.MAX_PATHS, self.note)
         _outside.set_watched(self._log, True)
 
     def leave_to_parent(self) -> None:
@@ -249,7 +242,8 @@ class Watch:
             elif path not in self.given:
                 path_type, stamp, _ = _outside.stamp(path)
                 self.given[path] = Write(time.time_ns(), stamp if path_type else None, False)
-                self.kept.update([path] if kept else ())
+                if kept:
+                    self.kept.add(path)
 
     def _note_import(self, began: int | None, _: bool) -> None:
         if began is not None:
@@ -301,7 +295,10 @@ class Watch:
         if working_folder() != self.start.folder:
             path = os.path.join(working_folder(), path)
         self.databases.setdefault(path, database_log_stamp(path))
-        (self._update if may_write else self.read)(path, kept)
+        if may_write:
+            self._update(path, kept)
+        else:
+            self.read(path, kept)
 
     def _execute(self, code: CodeType, _: bool) -> None:
         """A module's source counts even when its bytecode is what was read."""

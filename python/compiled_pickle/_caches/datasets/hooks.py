@@ -185,14 +185,10 @@ def _repeat_rows(
             raise _Enough
 
     function = _after_each_call(given.get("function"), stop_if_done)
-    unstored: dict[str, Any] = {
-        "keep_in_memory": True,
-        "load_from_cache_file": False,
-        "cache_file_name": None,
-    }
-    unstored |= {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
+    uncached = {"keep_in_memory": True, "load_from_cache_file": False, "cache_file_name": None}
+    changed = {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
     with contextlib.suppress(_Enough):
-        getattr(dataset, verb)(**given | unstored)
+        getattr(dataset, verb)(**given | uncached | changed)
 
 
 def _repeat_generator(
@@ -271,7 +267,8 @@ def _numbers(rows: int, given: dict[str, Any]) -> set[int]:
         return {rows}
     size = given.get("batch_size", 1000)
     size = size if size and size > 0 else rows
-    rows -= rows % size if given.get("drop_last_batch") else 0
+    if given.get("drop_last_batch"):
+        rows -= rows % size
     return {rows, -(-rows // size)}
 
 
@@ -354,9 +351,7 @@ def _rows_of(step: Step) -> Any:
 
 
 def open_writer(own: Original, writer: Any, /, *args: Any, **kwargs: Any) -> None:
-    if (
-        temporary_files := sys.modules.get("compiled_pickle._caches.rows.temporary_files")
-    ) is not None:
+    if temporary_files := sys.modules.get("compiled_pickle._caches.rows.temporary_files"):
         temporary_files.note(kwargs.get("path"))
     own(writer, *args, **kwargs)
 

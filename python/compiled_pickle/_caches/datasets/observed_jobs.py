@@ -41,11 +41,10 @@ class ObservedJob(NamedTuple):
         transform = kwargs.get("function"), kwargs.get("fn_kwargs")
         before = _state_of(transform) if self.compares else ""
         with Collector(self.start, self.own_files, []) as collector:
-            messages, report = (
-                self.runner(self.job, kwargs, collector)
-                if self.runner
-                else (self.job(**kwargs), None)
-            )
+            if self.runner:
+                messages, report = self.runner(self.job, kwargs, collector)
+            else:
+                messages, report = self.job(**kwargs), None
             for number, is_done, content in messages:
                 if is_done:
                     collector.settle()

@@ -81,9 +81,8 @@ def _ops(code: CodeType) -> Iterator[_Op]:
         elif name == "LOAD_METHOD" or (name == "LOAD_ATTR" and effect == 1):
             yield _Op("LOAD_METHOD", value, 1, offset)
         else:
-            yield _Op(
-                "JUMP " * (each.opcode in _JUMPS) + _SYNONYMS.get(name, name), value, effect, offset
-            )
+            prefix = "JUMP " if each.opcode in _JUMPS else ""
+            yield _Op(prefix + _SYNONYMS.get(name, name), value, effect, offset)
 
 
 class _Code:

@@ -58,8 +58,12 @@ class Outcome(NamedTuple):
     in_process: process.Changes = process.NO_CHANGES
 
 
-def _place(change: Change) -> tuple[int, Slot]:
-    return id(change.holder), change.slot
+def _place(change: Change | tuple[Any, Slot]) -> tuple[int, Slot]:
+    return id(change[0]), change[1]
+
+
+def _seeded_draws(positions: dict[str, random_state.Position]) -> list[str]:
+    return [name for name, (_, now) in random_state.moved_since(positions).items() if now.is_seeded]
 
 
 def _changes_with_use(value: object) -> bool:
@@ -86,9 +90,9 @@ def _own_containers(value: object) -> set[int]:
 def _has_grown(change: Change) -> bool:
     if slots.container_type(change.holder) is None:
         return False
-    return (
-        len(change.new) > len(change.old) if change.slot == CONTENTS else change.old is slots.ABSENT
-    )
+    if change.slot == CONTENTS:
+        return len(change.new) > len(change.old)
+    return change.old is slots.ABSENT
 
 
 class Comparison:
@@ -128,9 +132,11 @@ class Comparison:
             with contextlib.suppress(_core.FingerprintError):  # it then counts by its values
                 self.snapshots[name] = Snapshot(of_module(name, self._before))
 
+    def _holder_addresses(self) -> set[int]:
+        return {id(each) for part in self.snapshots.values() for each in part.reading.holders}
+
     def _is_plain(self, change: Change) -> bool:
-        holders = (each for part in self.snapshots.values() for each in part.reading.holders)
-        writer = Writer(dict.fromkeys(map(id, holders), 0))
+        writer = Writer(dict.fromkeys(self._holder_addresses(), 0))
         try:
             writer.write(change.new[:] if change.slot == CONTENTS else change.new)
         except NotPlainError:
@@ -220,8 +226,7 @@ class Comparison:
 
     def _changes_within_loaded(self, after: Reading) -> tuple[list[str], bool]:
         """Return what a hit would lose within the loaded values, and whether they are steady."""
-        outer = {id(each) for part in self.snapshots.values() for each in part.reading.holders}
-        lost, is_steady = [], True
+        outer, lost, is_steady = self._holder_addresses(), [], True
         for snapshot in self._of_loaded:
             found = snapshot.changes(snapshot.reading.again(self.digests), self.digests)
             found = [each for each in found if id(each.holder) not in outer]
@@ -229,10 +234,8 @@ class Comparison:
             if not (found := [each for each in found if _place(each) not in inner]):
                 continue
             is_steady, uses = False, self._uses_of(after.with_loaded())
-            counts = [(id(holder), slot) for holder, slot in uses.counts()]
-            kept = {
-                id(slots.get(*p)) for p in uses.only_written() if (id(p[0]), p[1]) not in counts
-            }
+            counts = list(map(_place, uses.counts()))
+            kept = {id(slots.get(*p)) for p in uses.only_written() if _place(p) not in counts}
             own = _own_containers(snapshot.reading.value)
             own -= {id(slots.get(*place)) for place in uses.counts()}
             found = [
@@ -297,11 +300,8 @@ class Comparison:
         values = [each for load in loaded for each in after.walk.values[load].with_loaded()]
         is_steady = is_steady and not any(map(_changes_with_use, values))
 
-        holders = (each for part in self.snapshots.values() for each in part.reading.holders)
-        writer, places = (
-            Writer(dict.fromkeys(map(id, holders), 0)),
-            set(map(_place, filled.values())),
-        )
+        writer = Writer(dict.fromkeys(self._holder_addresses(), 0))
+        places = set(map(_place, filled.values()))
         data, names, marks = [], [], count_files.CountLines(after.with_loaded(), min(numbers))
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
@@ -322,7 +322,7 @@ class Comparison:
 
         names += in_process.names()
         changed = set(map(_place, data))
-        assigned = [p for p in self.snapshots[""].assigned() if (id(p[0]), p[1]) not in changed]
+        assigned = [p for p in self.snapshots[""].assigned() if _place(p) not in changed]
         can_repeat = is_steady and self._has_only_prepared(data, values, min(numbers))
         outcome = Outcome([], data, names, assigned, loaded, is_steady, can_repeat, in_process)
         return outcome, after
@@ -336,13 +336,9 @@ class Comparison:
                 return False
             if not all(values.get(_place(each)) is each.new for each in rest):
                 return False
-        drawn = random_state.moved_since(self._first_positions)
-        seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
         if (self._first is not None and calls > 1) or not any(map(is_module, loaded)):
-            return not seeded
-        drawn = random_state.moved_since(self.process.positions)
-        seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
-        is_torch = all(name.startswith("torch") for name in seeded)
+            return not _seeded_draws(self._first_positions)
+        is_torch = all(name.startswith("torch") for name in _seeded_draws(self.process.positions))
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 

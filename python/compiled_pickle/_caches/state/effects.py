@@ -67,15 +67,8 @@ def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[
         for load, was_empty in outcome.loaded.items()
         if load in after.walk.tokens
     ]
-    effects = Effects(
-        after.digest,
-        data,
-        outcome.names,
-        assigned,
-        loaded,
-        outcome.is_steady,
-        [*outcome.in_process],
-    )
+    names, is_steady, in_process = outcome.names, outcome.is_steady, list(outcome.in_process)
+    effects = Effects(after.digest, data, names, assigned, loaded, is_steady, in_process)
     return effects, bytes(writer.data)
 
 
@@ -143,10 +136,9 @@ class Restoration:
         changed = {id(holder) for holder, _, _ in assignments}
         digests = {k: v for k, v in (before.walk.digests or {}).items() if k not in changed}
         for holder, slot, digest, origin, was_empty in places:
-            self._leave_unloaded(
-                holder, slot, Load(slot, id(type(holder)), digest, origin), was_empty
-            )
-            self._places[-1][1].actual = before.walk.read_value(*self._places[-1][:2]).digest
+            load = Load(slot, id(type(holder)), digest, origin)
+            self._leave_unloaded(holder, slot, load, was_empty)
+            load.actual = before.walk.read_value(holder, load).digest
         is_changed = assignments or places or effects.after != before.digest
         if is_changed and effects.after and before.again(digests).digest != effects.after:
             raise MismatchError

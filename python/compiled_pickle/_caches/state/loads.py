@@ -45,7 +45,8 @@ def of(holder: object) -> dict[Slot, Load]:
 def put(holder: object, slot: Slot, load: Load | None) -> None:
     """In order of their slots' names, since a key must not depend on which run came first."""
     found = {each: other for each, other in of(holder).items() if each != slot}
-    found |= {slot: load} if load else {}
+    if load is not None:
+        found[slot] = load
     known.pop(id(holder), None)
     if len(known) >= _MAX_HOLDERS:
         settled = (key for key, table in known.items() if not any(x.actual for x in table.values()))

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._attributes import attributes_of, dict_of
-from ..._fingerprint.origins import is_users_class
+from ..._fingerprint.origins import is_users_class, package_of
 from ..._torch.storages import as_byte_tensor
 from . import slots
 from .slots import ABSENT, CONTENTS, Slot
@@ -39,6 +39,7 @@ _TEXTS: dict[Any, Callable[[str], Any]] = {
     **{cls: cls.fromisoformat for cls in (datetime.date, datetime.time, datetime.datetime)},
 }
 _FROM_TEXT = {cls.__name__: read for cls, read in _TEXTS.items()}
+_PLAIN_ZONES = (type(None), datetime.timezone)
 _OWN_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__del__")
 
 
@@ -96,14 +97,11 @@ class Writer:
             return ["again", self._written[id(value)][0]]
         if kind is type and value in _CLASSES.values():
             return ["class", value.__name__]
-        if kind in _TEXTS and type(getattr(value, "tzinfo", None)) in (
-            type(None),
-            datetime.timezone,
-        ):
+        if kind in _TEXTS and type(getattr(value, "tzinfo", None)) in _PLAIN_ZONES:
             return ["text", kind.__name__, str(value)]
         if kind is datetime.timedelta:
             return ["timedelta", value.days, value.seconds, value.microseconds]
-        if kind.__module__.partition(".")[0] in ("numpy", "torch", "random"):
+        if package_of(kind) in ("numpy", "torch", "random"):
             return self._numeric(value)
         return self._object(value)
 
@@ -148,12 +146,7 @@ class Writer:
         if (state := slots.generator_state(value)) is not None:
             if kind.__module__.startswith("torch") and value.device.type != "cpu":
                 raise NotPlainError(kind.__name__)
-            found = [
-                "generator",
-                kind.__module__.partition(".")[0],
-                kind.__name__,
-                self.write(state),
-            ]
+            found = ["generator", package_of(kind), kind.__name__, self.write(state)]
         elif numpy and (kind is numpy.ndarray or issubclass(kind, numpy.generic)):
             if value.dtype.kind in "OVT":
                 raise NotPlainError(str(value.dtype))

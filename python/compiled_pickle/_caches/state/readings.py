@@ -11,7 +11,8 @@ from typing import Any
 from ... import _core, _settings
 from ..._fingerprint import plans, process_state
 from ..._fingerprint.memos import Unseen
-from ..._fingerprint.origins import is_users_function
+from ..._fingerprint.origins import package_of
+from ..._fingerprint.patched import users_functions
 from ..._fingerprint.paths import root_name
 from ..._fingerprint.rules import Method, Rule
 from ..._fingerprint.torch_rules.tensors import is_tensor_class
@@ -77,7 +78,7 @@ def _reduce_counter(counter: Counter[Any]) -> tuple[Any, ...]:
 
 def _across_ranks(cls: type, plan: plans.Plan, names: frozenset[str]) -> plans.Plan:
     """A device counts by its type. A library's rank counts only if the code may ask for it."""
-    package = str(cls.__module__).partition(".")[0]
+    package = package_of(cls)
     if (package, cls.__name__) == ("torch", "device"):
         return plan._replace(function=lambda device: device.type)
     if package in ("accelerate", "transformers") and names.isdisjoint(_RANK_READERS):
@@ -217,7 +218,7 @@ class Reading:
     @functools.cached_property
     def functions(self) -> list[FunctionType]:
         """The user's own."""
-        return [f for f in self.objects if type(f) is FunctionType and is_users_function(f)]
+        return users_functions(self.objects)
 
     def names(self) -> frozenset[str]:
         return frozenset(name for each in self.functions for name in slots.names_in(each))

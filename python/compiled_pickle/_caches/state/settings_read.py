@@ -22,6 +22,7 @@ from ..._fingerprint.origins import (
     is_users_function,
     module_origin,
 )
+from ..._fingerprint.patched import users_functions
 from ..._torch.parts import innermost
 from . import slots
 from .slots import Slot
@@ -69,11 +70,8 @@ def _has_only_users_code(cls: type) -> bool:
     """What a decorator's wrapper does with `self` is not followed."""
     bases = [x for x in cls.__mro__ if (x.__module__, x.__name__) not in _NEUTRAL_BASES]
     members = (member for base in bases for member in vars(base).values())
-    return (
-        bool(bases)
-        and all(map(is_users_class, bases))
-        and not any(map(_is_wrapped_by_user, members))
-    )
+    is_users = bool(bases) and all(map(is_users_class, bases))
+    return is_users and not any(map(_is_wrapped_by_user, members))
 
 
 def _is_member(method: MethodType) -> bool:
@@ -160,7 +158,8 @@ class _Search:
         self.unpacked.add(id(keywords))
         for name, value in keywords.items():
             self.enter(value)
-            self.doubtful += [] if name in names else [value]
+            if name not in names:
+                self.doubtful.append(value)
 
     def enter_callable(self, value: Any) -> None:
         if type(value) is functools.partial:
@@ -206,7 +205,7 @@ def find(
 ) -> Narrowed:
     """`objects` are all that a transform reaches, and `own` those that only hold it and its
     `keywords` for the cache."""
-    functions = [each for each in objects if type(each) is FunctionType and is_users_function(each)]
+    functions = users_functions(objects)
     if uses.is_opaque or any(_takes_detours(each.__code__) for each in functions):
         return {}
     search = _Search(objects, uses)

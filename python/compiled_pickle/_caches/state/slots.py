@@ -109,8 +109,8 @@ def attributes(holder: Any) -> dict[str, Any]:
         return {}
     found = attributes_of(holder)
     for table in MEMBER_TABLES if is_module(holder) else ():
-        members = found.pop(table, None)
-        found |= members if isinstance(members, dict) else {}
+        if isinstance(members := found.pop(table, None), dict):
+            found |= members
     return found
 
 
@@ -223,11 +223,13 @@ def holders_among(objects: list[Any]) -> list[Any]:
         kind = type(value)
         if kind is FunctionType:
             found += [value, *(value.__closure__ or ())]
-            found += namespaces_of(value) if is_users_function(value) else ()
+            if is_users_function(value):
+                found += namespaces_of(value)
         elif issubclass(kind, ModuleType):
-            found += [dict_of(value)] if module_origin(value) <= Origin.USER else ()
-        elif kind in CONTAINERS or is_tensor_or_module(value):
+            if module_origin(value) <= Origin.USER:
+                found.append(dict_of(value))
+        elif kind in CONTAINERS or is_tensor_or_module(value):  # noqa: SIM114
             found.append(value)
-        else:
-            found += [] if is_value(kind) or _belongs_to_process(value) else [value]
+        elif not is_value(kind) and not _belongs_to_process(value):
+            found.append(value)
     return list({id(each): each for each in found}.values())

@@ -36,11 +36,8 @@ class Change(NamedTuple):
 
 def binds_submodule(change: Change) -> bool:
     """Importing a submodule binds it in its package, which is no change of state."""
-    name = (
-        f"{change.holder.get('__name__')}.{change.slot.name}"
-        if slots.is_namespace(change.holder)
-        else ""
-    )
+    is_global = slots.is_namespace(change.holder)
+    name = f"{change.holder.get('__name__')}.{change.slot.name}" if is_global else ""
     return sys.modules.get(name, ABSENT) is change.new is not ABSENT
 
 
@@ -56,11 +53,8 @@ def _output_position(holder: Any) -> int | None:
     """None unless it is a file on disk that is open for writing."""
     if type(holder) in _FILE_TYPES:
         with contextlib.suppress(OSError, ValueError):
-            if (
-                holder.writable()
-                and not isinstance(holder.name, int)
-                and os.path.isfile(holder.name)
-            ):
+            is_named = holder.writable() and not isinstance(holder.name, int)
+            if is_named and os.path.isfile(holder.name):
                 return int(holder.tell())
     return None
 
@@ -126,10 +120,8 @@ class Snapshot:
 
     def _attribute_changes(self, holder: Any, names: Iterable[str] | None) -> Iterator[Change]:
         is_namespace = slots.is_namespace(holder)
-        old, new = (
-            self._attributes[id(holder)],
-            holder if is_namespace else slots.attributes(holder),
-        )
+        old = self._attributes[id(holder)]
+        new = holder if is_namespace else slots.attributes(holder)
         for name in {**old, **new} if names is None else names:
             first, second = old.get(name, ABSENT), new.get(name, ABSENT)
             if type(holder) is CACHED_FUNCTION and ABSENT not in (first, second):
@@ -165,11 +157,8 @@ class Snapshot:
             elif slots.is_array(holder):
                 if gradient_mark(holder) != self._marks[address]:
                     found.append(Change(holder, GRADIENT, ABSENT, ABSENT))
-                if (
-                    address in digests
-                    and address in earlier
-                    and digests[address][1] != earlier[address][1]
-                ):
+                has_both = address in digests and address in earlier
+                if has_both and digests[address][1] != earlier[address][1]:
                     found.append(Change(holder, CONTENTS, ABSENT, holder))
             elif address in self._marks:
                 if _output_position(holder) != self._marks[address]:
@@ -220,17 +209,15 @@ class Snapshot:
 
     def names(self, changes: Iterable[Change]) -> list[str]:
         """Return what the program calls the variables that these changes are in."""
-        places = {
-            (
-                id(holder),
-                slot if slot.kind == "." or slots.is_namespace(holder) else CONTENTS,
-            ): holder
-            for holder, slot, _, _ in changes
-        }
+        places = {}
+        for holder, slot, _, _ in changes:
+            is_variable = slot.kind == "." or slots.is_namespace(holder)
+            places[id(holder), slot if is_variable else CONTENTS] = holder
         parents, found = self._parents() if places else {}, []
         for (_, slot), value in places.items():
             is_step = slot.kind == "." and type(value) not in (CellType, CACHED_FUNCTION)
-            path = slot.name if slots.is_namespace(value) else f".{slot.name}" * is_step
+            last_step = f".{slot.name}" if is_step else ""
+            path = slot.name if slots.is_namespace(value) else last_step
             seen = set()
             while path[:1] in ("", ".", "[") and id(value) in parents and id(value) not in seen:
                 seen.add(id(value))

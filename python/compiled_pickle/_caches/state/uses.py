@@ -13,7 +13,8 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..._attributes import dict_of
-from ..._fingerprint.origins import is_users_class, is_users_function
+from ..._fingerprint.origins import is_users_class
+from ..._fingerprint.patched import users_functions
 from ..._fingerprint.walks import reached_by
 from ..._torch.parts import innermost
 from . import slots
@@ -77,10 +78,6 @@ def is_namespace_class(cls: type) -> bool:
     return cls is getattr(sys.modules.get("argparse"), "Namespace", None)
 
 
-def _functions(objects: list[Any]) -> list[FunctionType]:
-    return [each for each in objects if type(each) is FunctionType and is_users_function(each)]
-
-
 def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dict[Any, list[Any]]:
     """By a function and the name of its parameter, the objects that it is known to be given."""
     found: dict[Any, list[Any]] = {}
@@ -88,7 +85,7 @@ def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dic
         function = inspect.getattr_static(_unwrapped(function), "__call__", None)
     bound = [(_unwrapped(function), given)]
     bound += [(_unwrapped(p), p.keywords) for p in objects if type(p) is functools.partial]
-    for each in _functions(objects):
+    for each in users_functions(objects):
         names = each.__code__.co_varnames[: each.__code__.co_argcount][::-1]
         defaults = dict(zip(names, (each.__defaults__ or ())[::-1], strict=False))
         bound.append((each, defaults | (each.__kwdefaults__ or {})))
@@ -151,7 +148,7 @@ class Uses:
             each for p in objects if type(p) is functools.partial for each in p.args
         ]
         self.is_opaque = False
-        for each in _functions(objects):
+        for each in users_functions(objects):
             # What a dataclass generates runs only if an instance is handed to other code.
             is_generated = each.__code__.co_filename == "<string>" and each.__name__[:2] == "__"
             self.is_opaque |= is_reflective(each)
@@ -189,7 +186,8 @@ class Uses:
                 way.append(place)
                 value = slots.get(*place)
             elif index == len(access.steps) - 1 and is_added_to and use in _WRITES:
-                way += [(value, ANY_ITEM)] if kind is dict else []
+                if kind is dict:
+                    way.append((value, ANY_ITEM))
             else:
                 self._read_unknown(access.steps[index:], use)
                 use = Use.READ
@@ -268,8 +266,7 @@ class Uses:
             if slot == ANY_ITEM or not any(use is Use.COUNT for use, _ in writes):
                 continue
             value = slots.get(holder, slot)
-            if (value is ABSENT or type(value) in (int, list)) and self.is_only_written(
-                holder, slot
-            ):
+            is_countable = value is ABSENT or type(value) in (int, list)
+            if is_countable and self.is_only_written(holder, slot):
                 found.append((holder, slot))
         return found
