@@ -159,7 +159,7 @@ _disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
 features: dict[str, Feature] = {}
 _announced: set[str] = set()
 _announcing = threading.RLock()
-_took_name_of: dict[int, Any] = {}  # patched functions, by the id of their original
+_patched_by_original: dict[int, Any] = {}  # patched functions, by the id of their original
 _patched: set[tuple[int, object]] = set()  # the id of each owner, and the name in it
 
 
@@ -168,14 +168,14 @@ def is_on(feature: str) -> bool:
     return not state.is_disabled and state.fault is None
 
 
-def turn_off(feature: str, error: Exception, *, is_at_work: bool = True) -> None:
+def turn_off(feature: str, error: Exception, *, was_in_use: bool = True) -> None:
     """Undo a feature's patches because of `error`, and warn if it was still on."""
     state = features.setdefault(feature, Feature(feature))
     if state.fault is not None:
         return
     state.fault = f"{type(error).__name__}: {error}"
     for entry in state.applied[::-1]:
-        if not (is_at_work and entry[0].outlives_failure):
+        if not (was_in_use and entry[0].outlives_failure):
             state.applied.remove(entry)
             entry[1]()
     warnings.warn(
@@ -239,8 +239,8 @@ def as_if_unpatched(function: Any) -> Any:
     the patched one if it is now found by the original's name. Return any other function as it is.
     """
     original = original_of(function)
-    patched = _took_name_of.get(id(original))
-    if patched is None or (home := _home(original)) is None:
+    patched = _patched_by_original.get(id(original))
+    if patched is None or (home := _definition_site(original)) is None:
         return original
     return patched if getattr(home.owner, home.name, None) is patched else original
 
@@ -287,7 +287,7 @@ def _check_signature(patch: Patch, wrap: Any, function: Any) -> None:
             raise TypeError(f"{patch.target}{signature} has no `{needed.name}` where expected")
 
 
-def _home(function: Any) -> Target | None:
+def _definition_site(function: Any) -> Target | None:
     """Return the place that a function's own name refers to."""
     try:
         return find_target(f"{function.__module__}:{function.__qualname__}")
@@ -301,8 +301,8 @@ def _name_after(patched: Any, original: Any, patch: Patch) -> None:
     for name in ("cache_clear", "cache_info"):
         if hasattr(original, name):
             setattr(patched, name, getattr(original, name))
-    if _home(original) in [find_target(name) for name in (patch.target, *patch.aliases)]:
-        _took_name_of[id(original)] = patched
+    if _definition_site(original) in [find_target(name) for name in (patch.target, *patch.aliases)]:
+        _patched_by_original[id(original)] = patched
     else:
         patched.__module__, _, patched.__qualname__ = patch.target.partition(":")
 
@@ -356,7 +356,7 @@ def _apply(feature: Feature, patches: list[Patch], _: ModuleType) -> None:
                 feature.applied.append((patch, each.replace(replacement)))
                 _patched.add((id(each.owner), each.name))
     except Exception as error:
-        turn_off(feature.name, error, is_at_work=False)
+        turn_off(feature.name, error, was_in_use=False)
 
 
 def _apply_on_import(event: str) -> None:

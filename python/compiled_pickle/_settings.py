@@ -25,7 +25,7 @@ def parse_size(size: int | str) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sent:
+class SentOverrides:
     """Overrides from the parent, left pickled until a load needs them: a backend may live in a
     module that is still being imported."""
 
@@ -44,7 +44,7 @@ class Sent:
 @dataclasses.dataclass(frozen=True)
 class Settings:
     datasets: str = "torch"
-    on_load: str | dict[str, Any] | Sent | None = None
+    on_load: str | dict[str, Any] | SentOverrides | None = None
     portable_state_dicts: bool = False
     load_kernels: bool = True
     explain_misses: bool | None = None
@@ -56,7 +56,7 @@ class Settings:
         object.__setattr__(self, "row_cache_size", parse_size(self.row_cache_size))
         if self.datasets not in ("torch", "all", "off"):
             raise ValueError(f"datasets must be 'torch', 'all' or 'off', not {self.datasets!r}")
-        if not (self.on_load in (None, "eager") or isinstance(self.on_load, dict | Sent)):
+        if not (self.on_load in (None, "eager") or isinstance(self.on_load, dict | SentOverrides)):
             raise ValueError(
                 f"on_load must be None, 'eager' or a dict of arguments, not {self.on_load!r}"
             )
@@ -81,20 +81,24 @@ class Settings:
         return _adopt, (_encode(self),)
 
 
-def _send(overrides: dict[str, Any]) -> Sent:
+def _pickle_overrides(overrides: dict[str, Any]) -> SentOverrides:
     try:
         pickled = pickle.dumps(overrides)
     except Exception as error:
-        return Sent(None, str(error))
+        return SentOverrides(None, str(error))
     if len(pickled) > _MAX_SENT_BYTES:
-        return Sent(None, f"its pickle is over {_MAX_SENT_BYTES} bytes")
-    return Sent(base64.b64encode(pickled).decode(), None)
+        return SentOverrides(None, f"its pickle is over {_MAX_SENT_BYTES} bytes")
+    return SentOverrides(base64.b64encode(pickled).decode(), None)
 
 
 def _encode(settings: Settings) -> str:
     fields = dict(vars(settings))
-    on_load = _send(settings.on_load) if isinstance(settings.on_load, dict) else settings.on_load
-    if isinstance(on_load, Sent):
+    on_load = (
+        _pickle_overrides(settings.on_load)
+        if isinstance(settings.on_load, dict)
+        else settings.on_load
+    )
+    if isinstance(on_load, SentOverrides):
         fields["on_load"] = [on_load.pickled, on_load.fault]
     return json.dumps(fields)
 
@@ -103,7 +107,7 @@ def _decode(text: str) -> Settings:
     try:
         fields = dict(json.loads(text))
         if isinstance(fields.get("on_load"), list):
-            fields["on_load"] = Sent(*fields["on_load"])
+            fields["on_load"] = SentOverrides(*fields["on_load"])
         return Settings(**fields)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{ENVIRONMENT_VARIABLE} does not hold settings: {error}") from error

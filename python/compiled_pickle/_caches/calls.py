@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _open: list["Call"] = []
 _enclosing: contextvars.ContextVar[tuple["Call", ...]] = contextvars.ContextVar("calls", default=())
 #: A function cache restores the same variables call after call, and says so once.
-_told: set[str] = set()
+_reported: set[str] = set()
 
 
 def can_observe() -> bool:
@@ -63,11 +63,11 @@ class Call:
         #: Workers say here whether their copies of the transform have changed.
         self.has_changed_workers = False
         self._comparison: Comparison | None = None
-        self._report: misses.Report | None = None
+        self._report: misses.MissReport | None = None
         #: What `end` has prepared for `record`, by the key that each is to be found under.
         self._records: dict[str, Record] = {}
         self._running = contextlib.ExitStack()
-        self._turn: ranks.Turn | None = None
+        self._handoff: ranks.RankHandoff | None = None
         self._is_prepared = False
         #: Whether `call_ended` is still to be told of the transform's first call.
         self.watches_first_call = False
@@ -103,7 +103,7 @@ class Call:
     def _read(self) -> None:
         earlier = getattr(self, "readings", None)
         self.readings = Readings.of(self.transform, earlier.whole.walk.digests if earlier else {})
-        self._observe(self.readings.whole.objects, self.readings.whole.with_loaded())
+        self._observe(self.readings.whole.objects, self.readings.whole.all_objects())
 
     def _observe(self, keyed: list[Any], reached: list[Any], *, is_plain: bool = False) -> None:
         if can_observe():
@@ -150,14 +150,14 @@ class Call:
         return self.readings.whole if has_data else self.readings.uncounted
 
     def _follow_first_rank(self) -> bool:
-        self._turn = ranks.Turn(self.cache, self.shared_key())
-        path = self._turn.earlier_record()
+        self._handoff = ranks.RankHandoff(self.cache, self.shared_key())
+        path = self._handoff.earlier_record()
         if path and (record := records.load(path)) and self.cache.has_result(record.key):
             # This rank's state has a digest of its own, which no record has.
             record.effects = record.effects and [None, *record.effects[1:]]
             self.found = self.lookup.accept(record, path, self._reading_for(record))
         if self.hit:
-            self._turn = None
+            self._handoff = None
         return self.hit is not None
 
     def find(self, *, may_load: bool = True) -> str | None:
@@ -173,10 +173,10 @@ class Call:
             if not (is_shared and self._follow_first_rank()):
                 while self.fault is None:
                     self.found = self._search()
-                    if self.hit or not (may_load and self._make_up()):
+                    if self.hit or not (may_load and self._load_skipped()):
                         break
-            if self.hit and self._turn is not None:
-                self._turn.publish(self.hit.path)
+            if self.hit and self._handoff is not None:
+                self._handoff.publish(self.hit.path)
         return self.hit.record.key if self.hit else None
 
     @property
@@ -194,56 +194,56 @@ class Call:
                 return key
         return random_key(self.cache.key_length)
 
-    def _make_up(self) -> bool:
+    def _load_skipped(self) -> bool:
         """Return whether there was anything to load. The keys may then be others."""
         if not (unloaded := self.readings.whole.unloaded()):
             return False
-        effects.make_up_for(unloaded)
+        effects.load_skipped(unloaded)
         self._read()
         return True
 
-    def take_back(self) -> None:
+    def undo_hit(self) -> None:
         """Undo a hit."""
         if (hit := self.hit) is not None:
             self.found = Miss()
             if hit.restoration is not None:
                 hit.restoration.undo()
 
-    def tell_restored(self) -> None:
+    def report_restored(self) -> None:
         """Call this once the cache has returned the stored result."""
         if self.hit and self.hit.restored:
             restored = _messages.listed(self.hit.restored)
             line = f"{self.transform.name} hit the cache; restored {restored}"
-            if line not in _told:
+            if line not in _reported:
                 _messages.tell(line)
             if self.cache.varies_arguments:
-                _told.add(line)
+                _reported.add(line)
 
-    def prepare(self, *, holds_news: bool = False) -> None:
+    def prepare(self, *, defer_new_input: bool = False) -> None:
         """Call this once a miss is certain. It says why, once.
 
         Args:
-            holds_news: Whether to leave it to `tell_news` to say that only the input has changed.
+            defer_new_input: If only the input has changed, leave that to `report_new_input`.
         """
         if self._is_prepared:
             return
         self._is_prepared = True
-        self.take_back()
+        self.undo_hit()
         with self.guarded():
-            while self._make_up():
+            while self._load_skipped():
                 pass
         assert isinstance(self.found, Miss)
         self._explain(self.found)
-        if not holds_news:
-            self.tell_news()
+        if not defer_new_input:
+            self.report_new_input()
 
-    def tell_news(self) -> None:
-        if self._report is not None and self._report.news:
-            _messages.tell(self._report.news)
-            self._report.news = None
+    def report_new_input(self) -> None:
+        if self._report is not None and self._report.new_input_message:
+            _messages.tell(self._report.new_input_message)
+            self._report.new_input_message = None
 
     def _explain(self, miss: Miss) -> None:
-        self._report = misses.Report(self.transform, self.cache, self.readings.uncounted)
+        self._report = misses.MissReport(self.transform, self.cache, self.readings.uncounted)
         self._report.explain(miss, self.key)
 
     def begin(self) -> None:
@@ -265,7 +265,7 @@ class Call:
                     readings.whole, readings.counts, self.transform.uses_of
                 )
                 self._running.callback(self._comparison.close)
-                self._aliases = {each: self._views_of(each) for each in readings}
+                self._views = {each: self._views_of(each) for each in readings}
                 self.watches_first_call = True
 
     def _views_of(self, reading: Reading) -> list[Reading]:
@@ -333,7 +333,7 @@ class Call:
         assert self._comparison is not None
         digests = self._comparison.digests
         parts = {name: snapshot.reading for name, snapshot in self._comparison.snapshots.items()}
-        for view in self._aliases[before]:
+        for view in self._views[before]:
             after = whole if view is self.readings.whole else view.again(digests)
             try:
                 written, data = effects.write(outcome, parts | {"": view}, after)
@@ -368,9 +368,9 @@ class Call:
             self.fault = f"its record cannot be written ({error.strerror}: {paths[-1].parent})"
         if self.fault is not None:
             _messages.say(f"the result of {name} will not be reused: {self.fault}")
-        elif self._turn is not None:
+        elif self._handoff is not None:
             with self.guarded():
-                self._turn.publish(paths[0])
+                self._handoff.publish(paths[0])
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,7 +17,7 @@ from .._pickling.inspection import is_torch_object
 from . import keys
 from .shared_weights import SharedWeights
 
-_ties: contextvars.ContextVar[SharedWeights] = contextvars.ContextVar("ties")
+_shared_weights: contextvars.ContextVar[SharedWeights] = contextvars.ContextVar("shared weights")
 
 
 def _details(tensor: Any) -> dict[str, Any]:
@@ -32,11 +32,11 @@ def _details(tensor: Any) -> dict[str, Any]:
 
 
 def tokenize(own_tokenize: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-    token = _ties.set(SharedWeights(_details, draws_at_random))
+    token = _shared_weights.set(SharedWeights(_details, draws_at_random))
     try:
         return own_tokenize(*args, **kwargs)
     finally:
-        _ties.reset(token)
+        _shared_weights.reset(token)
 
 
 def _is_ours(value: Any) -> bool:
@@ -54,7 +54,9 @@ def normalize(own_normalize: Callable[[Any], Any], value: Any, /) -> Any:
         # dask has a setting of its own for what to do when there is no stable token.
         with contextlib.suppress(_core.FingerprintError):
             scope = Scope.ANY if is_torch_object(value) else Scope.TORCH
-            if digest := _ties.get(SharedWeights(_details, draws_at_random)).digest(value, scope):
+            if digest := _shared_weights.get(SharedWeights(_details, draws_at_random)).digest(
+                value, scope
+            ):
                 return "compiled_pickle", digest
     return own_normalize(value)
 

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 Original = Callable[..., Any]
 
-_TIES = "_compiled_pickle_ties"  # on a Hasher; None while it must hash as it does without us
+#: An attribute of a Hasher. It is None once a fingerprint has failed, and joblib then hashes alone.
+_SHARED_WEIGHTS = "_compiled_pickle_shared_weights"
 _OWN_FRAMES = 8  # at most, between two levels of a cached function
 _KEY_LENGTH = 32
 _NO_KEY = "0" * _KEY_LENGTH  # until the run has ended
@@ -38,12 +39,12 @@ def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any
         return own_save(hasher, obj, *args, **kwargs)
     from .shared_weights import SharedWeights
 
-    ties = vars(hasher).setdefault(_TIES, SharedWeights(autograd_and_layout))
-    if ties is not None:
+    shared = vars(hasher).setdefault(_SHARED_WEIGHTS, SharedWeights(autograd_and_layout))
+    if shared is not None:
         try:
-            obj = f"compiled_pickle:{ties.digest(obj)}"
+            obj = f"compiled_pickle:{shared.digest(obj)}"
         except _core.FingerprintError:
-            vars(hasher)[_TIES] = None
+            vars(hasher)[_SHARED_WEIGHTS] = None
     return own_save(hasher, obj, *args, **kwargs)
 
 
@@ -53,7 +54,7 @@ class _Step:
 
     cached: Any
     may_hit: bool
-    ending: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     has_key: bool = False
     is_ours: bool = False
     call: "Call | None" = None
@@ -132,7 +133,7 @@ def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
     step.has_key = True
     if isinstance(call := _new_call(step, args, kwargs, compute), str):
         return call
-    step.call = step.ending.enter_context(call)
+    step.call = step.cleanup.enter_context(call)
     step.result_key = (call.find() if step.may_hit else None) or _NO_KEY
     return step.result_key
 
@@ -142,7 +143,7 @@ def _look_up(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) ->
     if isinstance(call := _new_call(step, args, kwargs, own_key), str):
         return call
     key = call.find(may_load=False)
-    call.take_back()
+    call.undo_hit()
     return key or _NO_KEY
 
 
@@ -169,13 +170,13 @@ def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> boo
 
 
 @contextlib.contextmanager
-def _following(step: _Step) -> Iterator[None]:
+def _track_step(step: _Step) -> Iterator[None]:
     """Our frames must not use up the depth that a recursive function has without them."""
     room = _OWN_FRAMES if _step.get() is not None else 0
     token = _step.set(step)
     sys.setrecursionlimit(sys.getrecursionlimit() + room)
     try:
-        with step.ending:
+        with step.cleanup:
             yield
     finally:
         sys.setrecursionlimit(sys.getrecursionlimit() - room)
@@ -186,20 +187,20 @@ def _finish(step: _Step, result: Any) -> Any:
     if step.call is not None and step.is_ours:
         from . import live_results
 
-        step.call.tell_restored()
+        step.call.report_restored()
         with step.call.guarded():
             live_results.watch(result, step.call, step.result_key)
     return result
 
 
 def call_cached(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _following(step := _Step(cached, may_hit=True)):
+    with _track_step(step := _Step(cached, may_hit=True)):
         result = own_call(cached, *args, **kwargs)
     return _finish(step, result)
 
 
 def call_anew(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _following(step := _Step(cached, may_hit=False)):
+    with _track_step(step := _Step(cached, may_hit=False)):
         result = own_call(cached, *args, **kwargs)
     return _finish(step, result)
 
@@ -216,7 +217,7 @@ def begin_coroutine(own: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
         return own(cached, *args, **kwargs)
 
     async def run(step: _Step, call: "Call") -> Any:
-        with _following(step), call:
+        with _track_step(step), call:
             call.begin()
             return await own(cached, *args, **kwargs)
 

@@ -88,7 +88,7 @@ class Lookup(NamedTuple):
             found = self.accept(record, path, reading)
             if isinstance(found, Hit):
                 if self.observation is not None and match is not None:
-                    self.observation.pass_up(match.inputs)
+                    self.observation.add_to_outer_runs(match.inputs)
                 return found
             miss = miss if any(miss) else found
         if damaged and not any(miss):

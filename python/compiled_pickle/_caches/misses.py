@@ -27,7 +27,7 @@ _NEW_INPUT = "its input has changed"
 _MAX_OBJECTS = 100_000
 
 #: By the folder of a transform's manifests, the digests that it has had in this process.
-_met: dict[Path, set[str]] = {}
+_seen_digests: dict[Path, set[str]] = {}
 
 
 def function_of(value: Any) -> Any:
@@ -58,22 +58,22 @@ def _closest(now: Manifest, paths: list[Path]) -> Manifest | None:
     return found
 
 
-class Report:
+class MissReport:
     """Its errors are passed over, since nothing depends on a message."""
 
     def __init__(self, transform: Transform, cache: Cache, reading: Reading) -> None:
         self._transform, self._cache, self._reading = transform, cache, reading
-        self._wanted = _settings.current.explain_misses
+        self._verbose = _settings.current.explain_misses
         self._before: Manifest | None = None
         #: Those that it has offered for `ignore`.
         self.patterns: list[str] = []
         #: A line which is still to be told, that only the input has changed.
-        self.news: str | None = None
+        self.new_input_message: str | None = None
 
     @functools.cached_property
     def _folder(self) -> Path | None:
-        is_large = len(self._reading.objects) > _MAX_OBJECTS and not self._wanted
-        if self._cache.folder is None or self._wanted is False or is_large:
+        is_large = len(self._reading.objects) > _MAX_OBJECTS and not self._verbose
+        if self._cache.folder is None or self._verbose is False or is_large:
             return None
         # Lambdas share a name, so their place among the script's is all that tells them apart.
         code = getattr(function_of(self._transform.function), "__code__", None)
@@ -108,25 +108,25 @@ class Report:
     def _why(self, key: str, is_explained: bool) -> str | None:
         if (folder := self._folder) is None:
             return None
-        reading, is_repeat = self._compared(self._reading), folder in _met
-        is_known = reading.digest in _met.setdefault(folder, set())
-        _met[folder].add(reading.digest)
+        reading, is_repeat = self._compared(self._reading), folder in _seen_digests
+        is_known = reading.digest in _seen_digests.setdefault(folder, set())
+        _seen_digests[folder].add(reading.digest)
         if is_known or (folder / f"{reading.digest}{SUFFIX}").exists():
             return self._why_unchanged(key, is_repeat)
         now = _manifest_of(reading)
         earlier = None if is_explained else _closest(now, records.newest_first(folder, SUFFIX))
         self._save(now)
         if earlier is None:
-            return "there is no record of an earlier run" if self._wanted else None
+            return "there is no record of an earlier run" if self._verbose else None
         found = located_differences(earlier, now)
         lines = self._lines(found) or [f"{self._path([])}: {NO_PATH}"]
-        if self._wanted:
+        if self._verbose:
             more = [f"and {rest} more"] if (rest := len(lines) - _MAX_LINES) > 0 else []
             return "\n  ".join(["since it last ran:", *lines[:_MAX_LINES], *more])
         if not found:
             return None
         why = lines[0] + (f" (and {len(lines) - 1} more)" if len(lines) > 1 else "")
-        self.patterns = self._checked(
+        self.patterns = self._effective_patterns(
             list(map(self._path, ignore_patterns.steps_to_ignore(earlier, now, found)))
         )
         if self.patterns:
@@ -135,14 +135,14 @@ class Report:
 
     def _why_unchanged(self, key: str, is_repeat: bool) -> str | None:
         if self._cache.varies_arguments:
-            return "it has not been called with these arguments" if self._wanted else None
+            return "it has not been called with these arguments" if self._verbose else None
         if records.folder_of(str(self._cache.folder), key).exists():
-            return "nothing changed, so its cache file was removed" if self._wanted else None
+            return "nothing changed, so its cache file was removed" if self._verbose else None
         # A loop over shards or subsets is no news.
-        is_news = self._wanted or (self._cache.tells_input and not is_repeat)
-        return _NEW_INPUT if is_news else None
+        is_worth_reporting = self._verbose or (self._cache.reports_new_input and not is_repeat)
+        return _NEW_INPUT if is_worth_reporting else None
 
-    def _checked(self, patterns: list[str]) -> list[str]:
+    def _effective_patterns(self, patterns: list[str]) -> list[str]:
         """No pattern reaches into a value that a run has loaded."""
         reading = self._reading
         if not all(map(ignore_patterns.is_literal, patterns)):
@@ -163,7 +163,7 @@ class Report:
             if (why := self._why(key, is_explained=any(miss))) and not any(miss):
                 line = f"{self._transform.name} misses the cache; {why}"
                 if why == _NEW_INPUT:
-                    self.news = line
+                    self.new_input_message = line
                 else:
                     _messages.tell(line)
         except Exception as error:
@@ -184,8 +184,8 @@ class Report:
             after = self._compared(
                 after.again(after.walk.digests, counts=self._reading.view.counts)
             )
-            is_new = after.digest not in _met[self._folder]
-            _met[self._folder].add(after.digest)
+            is_new = after.digest not in _seen_digests[self._folder]
+            _seen_digests[self._folder].add(after.digest)
             if has_loaded and is_new and os.path.isdir(self._folder):
                 self._save(_manifest_of(after))
         except Exception as error:

@@ -23,8 +23,8 @@ from .._inputs.count_files import CountLines
 from .._inputs.digests import NO_STAMP, digest, unknown
 from .._inputs.findings import Findings
 from .._inputs.inputs import Changes, Ignored, Inputs
-from .._inputs.named import Named
-from .._inputs.watch import Start
+from .._inputs.static_inputs import StaticInputs
+from .._inputs.watch import RunStart
 from .._torch import ambient
 from . import records
 from .records import Record
@@ -69,19 +69,19 @@ class Observation:
         #: The environment variables that libraries have set during the run.
         self.library_variables: set[str] = set()
         self.anchors = moved_projects.anchors(cache.folder, code_file)
-        self.start = Start.now()
-        self._keyed = Named(keyed)
-        self.context = self._keyed.context()
+        self.start = RunStart.now()
+        self._static_of_key = StaticInputs(keyed)
+        self.context = self._static_of_key.context()
         if is_plain:
             self.context.pop("open files", None)
         else:
-            self._add_settings(ambient.modes() | self._keyed.settings())
-        self.has_declarations = any(self._keyed.declared)
+            self._add_settings(ambient.modes() | self._static_of_key.settings())
+        self.has_declarations = any(self._static_of_key.declared)
         kept = retained_reads.check()
         inputs.merge(self.inputs, kept.current)
         self._outdated = kept.outdated
-        if kept.mark is not None:
-            self.context[_LOADED] = kept.mark
+        if kept.state_digest is not None:
+            self.context[_LOADED] = kept.state_digest
         self._environment: dict[str, str] = {}
         self.collector: Collector | None = None
         self._all_found: list[Findings] = []
@@ -115,40 +115,40 @@ class Observation:
             current |= ignored.inputs()
         return Match(current, found, is_exact=not found and not changes.ignored)
 
-    def pass_up(self, found: Inputs) -> None:
-        collectors.pass_up(found, self.start.folder)
+    def add_to_outer_runs(self, found: Inputs) -> None:
+        collectors.add_to_outer_runs(found, self.start.folder)
 
     def watching(self) -> Collector:
-        self.start, self._environment = Start.now(), dict(os.environ)
+        self.start, self._environment = RunStart.now(), dict(os.environ)
         self.collector = Collector(self.start, self._cache.own_files, self._all_found)
-        self._named = Named(self._reached)
-        self._named.declared |= self._keyed.declared
-        inputs.merge(self.inputs, self._named.tell(self.collector.watch))
-        self.pass_up(self.inputs)
+        self._static = StaticInputs(self._reached)
+        self._static.declared |= self._static_of_key.declared
+        inputs.merge(self.inputs, self._static.add_to_watch(self.collector.watch))
+        self.add_to_outer_runs(self.inputs)
         return self.collector
 
     def add(self, found: Findings) -> None:
         """Take what a worker found."""
         self._all_found.append(found)
         if self.collector is not None:
-            collectors.pass_up_findings(found, self.collector)
+            collectors.add_findings_to_outer_runs(found, self.collector)
 
     def _draws(self, all_found: list[Findings]) -> Inputs:
         """A run that draws depends on where the generator stood, if it was seeded."""
         assert self.collector is not None
         before = self.collector.watch.positions
         before = before | {name: old for name, (old, _) in random_state.moved_since(before).items()}
-        drawn = self._named.indirect.generators().union(*(each.drawn for each in all_found))
+        drawn = self._static.implicit.generators().union(*(each.drawn for each in all_found))
         keys = {inputs.RANDOM_STATE + name.encode(): before[name] for name in drawn & before.keys()}
         return {key: position.digest + NO_STAMP for key, position in keys.items()}
 
     def combine(self, all_found: list[Findings], calls: int = 0) -> Inputs:
         all_found = [Findings(self.inputs), *all_found, Findings(self._draws(all_found))]
-        marks, own_files = CountLines(self._reached, calls), self._cache.own_files
-        found = findings.combine(all_found, self.start, self._environment, own_files, marks)
+        count_lines, own_files = CountLines(self._reached, calls), self._cache.own_files
+        found = findings.combine(all_found, self.start, self._environment, own_files, count_lines)
         if self._is_plain:
             declared = {
-                inputs.PACKAGE + os.fsencode(name) for name in self._keyed.declared.packages
+                inputs.PACKAGE + os.fsencode(name) for name in self._static_of_key.declared.packages
             }
             found = {k: v for k, v in found.items() if k[:1] not in _LEFT_TO_CACHE or k in declared}
         return found
@@ -160,23 +160,23 @@ class Observation:
             self._all_found.append(Findings(match.inputs))
         return not match.changes
 
-    def _indirect(self) -> Findings:
+    def _implicit(self) -> Findings:
         assert self.collector is not None
-        indirect = self._named.indirect
-        return Findings(indirect.arguments() | indirect.sources(self.collector.watch))
+        implicit = self._static.implicit
+        return Findings(implicit.arguments() | implicit.sources(self.collector.watch))
 
     def known_beforehand(self) -> Inputs:
         """Return what every call of the transform depends on. Ask before the first."""
         assert self.collector is not None
         with self.collector.paused():
-            return self.combine([self._all_found[-1], self._indirect()])
+            return self.combine([self._all_found[-1], self._implicit()])
 
     def settle(self, calls: int = 0) -> Record:
         """Work out the inputs once the run has made its calls. The record has no key yet."""
         assert self.collector is not None
         own = self.collector.settle()
         self.library_variables = self.collector.watch.library_variables
-        all_found = [*self._all_found, self._indirect()]
+        all_found = [*self._all_found, self._implicit()]
         self.inputs, self.collector = self.combine(all_found, calls), None
         self.fault = next(filter(None, (each.fault for each in all_found)), None)
         if inputs.INCOMPLETE in self.inputs:

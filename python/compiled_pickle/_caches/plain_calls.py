@@ -27,7 +27,7 @@ _MAX_STATES = 256
 
 #: By the digest of imported code as a run has left it: its digest before any run, and what those
 #: runs read. So a tokenizer that a helper loads on first use costs no miss, as without the import.
-_left: dict[str, tuple[str, Inputs]] = {}
+_before_runs: dict[str, tuple[str, Inputs]] = {}
 
 
 class PlainCall(Call):
@@ -49,12 +49,12 @@ class PlainCall(Call):
     def _read(self) -> None:
         with self.guarded():
             code, reached = self._walk()
-            self._code, self._carried = _left.get(code or "", (code or "", {}))
+            self._code, self._earlier_inputs = _before_runs.get(code or "", (code or "", {}))
             self._observe(reached, reached, is_plain=True)
             assert self.observation is not None
             if self._code:
                 self.observation.context[CODE] = self._code
-            self.observation.add(Findings(self._carried))
+            self.observation.add(Findings(self._earlier_inputs))
 
     @property
     def key(self) -> str:
@@ -83,7 +83,7 @@ class PlainCall(Call):
     def _reading_for(self, record: Record) -> None:
         return None
 
-    def _make_up(self) -> bool:
+    def _load_skipped(self) -> bool:
         return False
 
     def _explain(self, miss: Miss) -> None:
@@ -92,7 +92,7 @@ class PlainCall(Call):
         elif _settings.current.explain_misses:
             with contextlib.suppress(_core.FingerprintError):
                 reading = Reading(self.transform.value, View(warns=False), {})
-                misses.Report(self.transform, self.cache, reading).explain(miss, self._key)
+                misses.MissReport(self.transform, self.cache, reading).explain(miss, self._key)
 
     def _begin_comparing(self) -> None:
         pass
@@ -101,9 +101,9 @@ class PlainCall(Call):
         assert self.observation is not None
         read = {k: v for k, v in self.observation.inputs.items() if k[:1] != inputs.OUTPUT}
         if self._code and (after := self._walk()[0]) not in (None, self._code):
-            if len(_left) >= _MAX_STATES:
-                del _left[next(iter(_left))]
-            _left[str(after)] = self._code, read
+            if len(_before_runs) >= _MAX_STATES:
+                del _before_runs[next(iter(_before_runs))]
+            _before_runs[str(after)] = self._code, read
         earlier = records.load(self._own_record()) if self.cache.folder else None
         is_free = earlier is None or earlier.context == record.context
         has_own_key = is_free and not read and not record.context.keys() - {CODE}

@@ -25,7 +25,7 @@ _DAY = 24 * 3600
 _calls = Counter[str]()
 
 
-class Turn:
+class RankHandoff:
     """This rank's turn at one call. `key` is the same on every rank."""
 
     def __init__(self, cache: Cache, key: str) -> None:

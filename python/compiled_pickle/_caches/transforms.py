@@ -75,7 +75,7 @@ class Cache(NamedTuple):
     #: Whether other arguments are the usual reason for a miss, and so no news.
     varies_arguments: bool = False
     #: Whether a changed input is news. It is not after a step that has said why it changed.
-    tells_input: bool = True
+    reports_new_input: bool = True
 
     def key(self, *parts: object) -> str:
         return xxhash.xxh3_128_hexdigest(ascii(parts).encode())[: self.key_length]

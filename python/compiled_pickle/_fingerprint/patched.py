@@ -146,7 +146,7 @@ def _is_added(owner: Any, name: str, value: object, definition: Definition) -> b
     return not any(each.changes(name) for each in definitions)
 
 
-def _home_of(owner: Any) -> Any:
+def _module_name_of(owner: Any) -> Any:
     return dict_of(owner)["__name__"] if isinstance(owner, ModuleType) else owner.__module__
 
 
@@ -158,14 +158,14 @@ def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     is_plain = not is_dunder(name) and (_is_data(value) or callable(value) or is_setting())
     if not is_plain and type(value) is not functools.partialmethod:
         return False
-    home = _home_of(owner)
+    home = _module_name_of(owner)
     definition = definition_of(home)
     if definition is None:
         return False
-    everything = definition.bindings("" if is_module else owner.__qualname__)
-    bindings = everything.get(name, [])
+    by_name = definition.bindings("" if is_module else owner.__qualname__)
+    bindings = by_name.get(name, [])
     if not bindings:
-        can_matter = bool(everything) and (is_read or not is_module)
+        can_matter = bool(by_name) and (is_read or not is_module)
         return can_matter and _is_added(owner, name, value, definition)
     if any(each.is_import for each in bindings):
         return False
@@ -190,7 +190,7 @@ def _has_other_defaults(owner: Any, function: object) -> bool:
     """Whether it is a function of the owner's module whose constant defaults were replaced."""
     if type(function) is not FunctionType or not function.__defaults__:
         return False
-    home, code = _home_of(owner), function.__code__
+    home, code = _module_name_of(owner), function.__code__
     definition = definition_of(home) if function.__globals__.get("__name__") == home else None
     holder, _, name = function.__qualname__.rpartition(".")
     bindings = definition.bindings(holder).get(name, ()) if definition else ()
@@ -205,7 +205,7 @@ def _is_imported(owner: Any, value: object) -> bool:
     module = getattr(value, "__module__", None) if callable(value) else None
     if not isinstance(owner, ModuleType) or not isinstance(module, str):
         return False
-    definition = definition_of(_home_of(owner))
+    definition = definition_of(_module_name_of(owner))
     names = definition.code.co_names if definition else ()
     return any(name.partition(".")[0] == module.partition(".")[0] for name in names)
 
@@ -225,7 +225,7 @@ def _is_public(module: str) -> bool:
 class _Scan(NamedTuple):
     values: tuple[Any, ...]  # each function is followed by its defaults
     patched: list[str]
-    redefaulted: list[str]
+    changed_defaults: list[str]
     modules: list[ModuleType]  # the libraries' public modules among the values
 
 
@@ -257,12 +257,12 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     if len(_scans) >= _MAX_SCANS:
         _scans.clear()
     compared = items if compares_values else ()
-    redefaulted = [name for name, value in compared if _has_other_defaults(owner, value)]
+    changed_defaults = [name for name, value in compared if _has_other_defaults(owner, value)]
     values = (
         part
         for _, value in items
         for part in ((value, value.__defaults__) if type(value) is FunctionType else (value,))
     )
-    found = _Scan(tuple(values), patched, redefaulted, modules)
+    found = _Scan(tuple(values), patched, changed_defaults, modules)
     _scans[id(owner), compares_values] = found
     return found

@@ -58,11 +58,11 @@ class _Search:
         scan = patched.scan(owner, compares_values=compares_values)
         for name in scan.patched:
             self.found[f"{_name_of(owner)}.{name}"] = vars(owner).get(name)
-        for name in scan.redefaulted:
+        for name in scan.changed_defaults:
             self.found[f"{_name_of(owner)}.{name}.__defaults__"] = vars(owner)[name].__defaults__
         return scan.modules
 
-    def add_home(self, name: object) -> None:
+    def add_defining_module(self, name: object) -> None:
         """A library's code reads its own module's globals, and those of the modules among them."""
         module = sys.modules.get(name) if isinstance(name, str) else None
         if not isinstance(name, str) or not isinstance(module, ModuleType) or is_standard(name):
@@ -80,9 +80,9 @@ class _Search:
                 continue
             if module_origin(base.__module__) >= Origin.LIBRARY:
                 self._scan(base, True)
-                self.add_home(base.__module__)
+                self.add_defining_module(base.__module__)
             if base.__module__ == settings.MODULE_HOME:
-                self.add_home("torch.nn.functional")
+                self.add_defining_module("torch.nn.functional")
                 self.found |= settings.global_hooks()
 
     def add_tensor_class(self) -> None:
@@ -131,7 +131,7 @@ class _Search:
         if isinstance(entry, type):
             self.add_class(entry)
         elif isinstance(entry, FunctionType):
-            self.add_home(entry.__globals__.get("__name__"))
+            self.add_defining_module(entry.__globals__.get("__name__"))
         elif isinstance(entry, _core.Record):
             self.found |= settings.registered_backend(entry.arguments.get("backend"))
         elif type(entry) is str and entry == "torch.Tensor":

@@ -9,12 +9,12 @@ from . import digests, limits, memory_maps
 from .inputs import Ignored, Inputs
 from .path_kinds import PathKind, PathSorter
 
-_FEW = 100
+_MAX_UNBATCHED = 100
 
 
 class BackgroundDigests:
-    def __init__(self, places: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
-        self._places, self._ignored, self._base, self._started = places, ignored, base, started
+    def __init__(self, sorter: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
+        self._sorter, self._ignored, self._base, self._started = sorter, ignored, base, started
         # The hook fills these two.
         self.paths: set[bytes] = set()
         self.batch: dict[bytes, int] = {}
@@ -31,9 +31,9 @@ class BackgroundDigests:
     def _digest(self, batch: dict[bytes, int]) -> None:
         for path in self._ignored.among(batch):
             del batch[path]
-        for path, place in self._places.not_plain(tuple(batch)).items():
+        for path, kind in self._sorter.not_plain(tuple(batch)).items():
             time = batch.pop(path)
-            if place is not PathKind.NOISE:
+            if kind is not PathKind.NOISE:
                 self._others[path] = time
         left = _outside.digest_batch(
             tuple(batch), self.inputs, self._base, self._started, self._mapped
@@ -49,7 +49,7 @@ class BackgroundDigests:
         if path not in self.paths:
             self.paths.add(path)
             self._stamps[path] = stamp
-            (self.batch if len(self.paths) > _FEW else self._others)[path] = time
+            (self.batch if len(self.paths) > _MAX_UNBATCHED else self._others)[path] = time
 
     def time_of(self, path: bytes) -> int | None:
         """Return when a file was read that has changed lately."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from . import findings, inputs, journals
 from .findings import Findings
 from .inputs import Inputs
-from .watch import Start, Watch
+from .watch import RunStart, Watch
 
 #: The runs that are under way. What a cache call within one depends on, it depends on too.
 _under_way: list["Collector"] = []
@@ -16,7 +16,7 @@ _under_way: list["Collector"] = []
 class Collector:
     """It watches while it is entered."""
 
-    def __init__(self, start: Start, own_files: Iterable[str], found: list[Findings]) -> None:
+    def __init__(self, start: RunStart, own_files: Iterable[str], found: list[Findings]) -> None:
         self.watch, self.found = Watch(start, own_files), found
 
     def __enter__(self) -> "Collector":
@@ -57,14 +57,14 @@ def without_draws(found: Inputs) -> Inputs:
     return {key: value for key, value in found.items() if key[:1] != inputs.RANDOM_STATE}
 
 
-def pass_up(found: Inputs, folder: bytes) -> None:
+def add_to_outer_runs(found: Inputs, folder: bytes) -> None:
     """Give the runs around a call its inputs. They see the generators move by themselves."""
     for outer in list(_under_way):
         nested = inputs.rebased(found, folder, outer.watch.start.folder)
         outer.found.append(Findings(without_draws(nested)))
 
 
-def pass_up_findings(found: Findings, inner: Collector) -> None:
+def add_findings_to_outer_runs(found: Findings, inner: Collector) -> None:
     for outer in list(_under_way):
         if outer is not inner and outer.watch.start.folder == inner.watch.start.folder:
             outer.found.append(found)

@@ -11,7 +11,7 @@ import itertools
 import os
 import re
 
-from .name_patterns import Names
+from .name_patterns import NamePatterns
 
 #: By the documentation of Hugging Face, OpenAI, Anthropic, AWS, Google, Azure, and others.
 _VARIABLES = frozenset(
@@ -57,7 +57,7 @@ SECRET_FILES = (
     *map("".join, itertools.product(("", "*[._-]"), _SECRET_STEMS, _EXTENSIONS)),
     *map("".join, itertools.product(("", "."), _TOKEN_STEMS, _EXTENSIONS[:3])),
 )
-is_secret_name = Names(SECRET_FILES)
+is_secret_name = NamePatterns(SECRET_FILES)
 #: Searches a folder's absolute path, which ends in a slash.
 SECRET_FOLDER = re.compile(rb"/\.(?:ssh|aws|azure|kube|docker|gnupg)/|^(?:/var)?/run/secrets/")
 #: A run that reads more such files, or a larger one, reads data.

@@ -11,7 +11,7 @@ from .count_files import CountLines
 from .digests import NO_STAMP, digest
 from .inputs import Ignored, Inputs, working_folder
 from .path_kinds import HUB_FOLDER, PathKind, PathSorter
-from .watch import Listing, Start, Watch, Write, database_log_stamp
+from .watch import Listing, RunStart, Watch, Write, database_log_stamp
 
 _Item = TypeVar("_Item")
 
@@ -24,11 +24,11 @@ class Findings:
     #: Names of the inputs that were read into a place where no fingerprint looks.
     kept: set[bytes] = dataclasses.field(default_factory=set)
     #: Inputs to leave out if another worker wrote them.
-    unsure: list[bytes] = dataclasses.field(default_factory=list)
+    unless_written: list[bytes] = dataclasses.field(default_factory=list)
     # These wait for the parent, which knows what all workers wrote and how the environment was.
     written: set[bytes] = dataclasses.field(default_factory=set)
     #: What it wrote and may have left, as `outputs.py` takes them.
-    left: dict[bytes, int] = dataclasses.field(default_factory=dict)
+    output_sizes: dict[bytes, int] = dataclasses.field(default_factory=dict)
     #: The files that it read and that look like secrets.
     secrets: set[bytes] = dataclasses.field(default_factory=set)
     listings: dict[bytes, Listing] = dataclasses.field(default_factory=dict)
@@ -49,9 +49,9 @@ def _is_within(real: bytes, paths: set[bytes]) -> bool:
     return False
 
 
-def _hub_refs(places: PathSorter, paths: Iterable[bytes]) -> list[bytes]:
+def _hub_refs(sorter: PathSorter, paths: Iterable[bytes]) -> list[bytes]:
     """The files that say which snapshot a branch means. A first download only writes them."""
-    folders = (HUB_FOLDER.match(places.real(path)) for path in paths)
+    folders = (HUB_FOLDER.match(sorter.real(path)) for path in paths)
     refs = []
     for repository, commit in {(f[1], f[3]) for f in folders if f and f[2] == b"snapshots"}:
         found = digests.file_digests(inputs.matches_of(os.path.join(repository, b"refs")))
@@ -59,16 +59,16 @@ def _hub_refs(places: PathSorter, paths: Iterable[bytes]) -> list[bytes]:
     return refs
 
 
-class _Settler:
+class _FindingsBuilder:
     def __init__(self, watch: Watch) -> None:
-        self.watch, self.places = watch, watch.places
+        self.watch, self.sorter = watch, watch.sorter
         self.found = Findings(lists_variables=watch.lists_variables)
         self.prefix = b"" if working_folder() == watch.start.folder else watch.start.folder
-        watch.bulk.finish(watch.reads, watch.probes)
+        watch.background.finish(watch.reads, watch.probes)
         # Another thread may still be in the hook, so each table is copied in one step.
-        self.reads, self.probes = self._here(watch.reads), self._here(watch.probes)
+        self.reads, self.probes = self._rebased(watch.reads), self._rebased(watch.probes)
 
-    def _here(self, table: dict[bytes, _Item]) -> dict[bytes, _Item]:
+    def _rebased(self, table: dict[bytes, _Item]) -> dict[bytes, _Item]:
         """The run may have ended in another folder than it began in."""
         table = table.copy()
         if not self.prefix:
@@ -78,14 +78,14 @@ class _Settler:
     def _find_updated(self) -> dict[bytes, bool]:
         """Of the files that were opened for update, return those that changed, and whether each
         was there before."""
-        changed, updated = {}, self._here(self.watch.updated)
+        changed, updated = {}, self._rebased(self.watch.updated)
         for path, before in updated.items():
             path_type, stamp, _ = _outside.stamp(path)
             if before is None and path_type == _outside.PATH_MISSING:
                 self.probes.setdefault(path, path_type)
             elif stamp != before and (before is None or path_type != _outside.PATH_FOLDER):
                 changed[path] = before is not None
-        for path, before in self._here(self.watch.databases).items():
+        for path, before in self._rebased(self.watch.databases).items():
             now = database_log_stamp(path)
             if before is not None and now is None and path in self.reads:
                 # Closing it moved another writer's changes from the log into the database.
@@ -99,11 +99,11 @@ class _Settler:
         """Whether the run read what a file held before the run wrote to it."""
         if first.stamp is None or not digests.size_in(first.stamp):
             return False
-        if inputs.FILE + path in self.watch.bulk.inputs:
+        if inputs.FILE + path in self.watch.background.inputs:
             return True
         if path not in self.reads or (path in self.watch.updated and not first.keeps_content):
             return False  # HDF5 opens a file for update before it empties it
-        time = self.watch.bulk.time_of(path)
+        time = self.watch.background.time_of(path)
         return (
             first.keeps_content
             or self.reads[path] == first.stamp
@@ -112,16 +112,16 @@ class _Settler:
 
     def _read_first(self, written: dict[bytes, Write]) -> list[bytes]:
         """The run may have read a file under another spelling of its path."""
-        old = {self.places.real(path): first for path, first in written.items() if first.stamp}
+        old = {self.sorter.real(path): first for path, first in written.items() if first.stamp}
         names = {os.path.basename(path) for path in old}
-        read = (*self.reads, *(key[1:] for key in self.watch.bulk.inputs)) if old else ()
+        read = (*self.reads, *(key[1:] for key in self.watch.background.inputs)) if old else ()
         alike = (path for path in read if path.rpartition(b"/")[2] in names)
-        pairs = ((path, old.get(self.places.real(path))) for path in alike)
+        pairs = ((path, old.get(self.sorter.real(path))) for path in alike)
         return [path for path, first in pairs if first and self._was_read_first(path, first)]
 
     def _find_written(self) -> None:
-        written, left = self._here(self.watch.written), self._here(self.watch.left)
-        for path, given in self._here(self.watch.given).items():
+        written, left = self._rebased(self.watch.written), self._rebased(self.watch.output_sizes)
+        for path, given in self._rebased(self.watch.program_files).items():
             path_type, stamp, _ = _outside.stamp(path)
             if path_type == _outside.PATH_FILE and stamp == given.stamp:
                 self.reads.setdefault(path, stamp)
@@ -141,31 +141,31 @@ class _Settler:
             if is_old and path in left and not os.path.lexists(path):
                 left[path] = outputs.REMOVED
         made = (path for path, size in left.items() if size != outputs.MADE_FOLDER)
-        self.found.written = set(map(self.places.real, (*written, *made)))
+        self.found.written = set(map(self.sorter.real, (*written, *made)))
         for path, size in left.items():
-            real = self.places.real(path)
-            self.found.left[real] = min(self.found.left.get(real, size), size)
+            real = self.sorter.real(path)
+            self.found.output_sizes[real] = min(self.found.output_sizes.get(real, size), size)
         for path in filter(self.watch.counts, edited):  # the next run would read something else
-            if self.places.may_be_output(self.places.real(path)):
+            if self.sorter.may_be_output(self.sorter.real(path)):
                 self.found.inputs[inputs.FILE + path] = digests.unknown()
                 self.reads.pop(path, None)
 
     def _is_own(self, path: bytes) -> bool:
-        return _is_within(self.places.real(path), self.found.written)
+        return _is_within(self.sorter.real(path), self.found.written)
 
     def _sort_reads(self) -> tuple[dict[bytes, bytes], list[bytes]]:
         plain, hub, installed = self.reads.copy(), [], set()
         for path in self.watch.ignored.among(self.reads):
             del plain[path]
-        for path, place in self.places.not_plain(tuple(plain)).items():
+        for path, kind in self.sorter.not_plain(tuple(plain)).items():
             del plain[path]
-            if place is PathKind.INSTALLED and not path.endswith(b".py"):  # such as spaCy's models
-                installed.add(os.fsdecode(self.places.real(path)))
-            elif place is PathKind.HUB:
+            if kind is PathKind.INSTALLED and not path.endswith(b".py"):  # such as spaCy's models
+                installed.add(os.fsdecode(self.sorter.real(path)))
+            elif kind is PathKind.HUB:
                 hub.append(path)
-            elif place is PathKind.SECRET and self._may_be_secret(path):
+            elif kind is PathKind.SECRET and self._may_be_secret(path):
                 self.found.secrets.add(path)
-            elif place is PathKind.SECRET:
+            elif kind is PathKind.SECRET:
                 plain[path] = self.reads[path]
         for name in {*filter(None, map(packages.name_of_file, installed)), *self.watch.packages}:
             self.found.inputs.update(inputs.measured(inputs.PACKAGE + os.fsencode(name)))
@@ -177,7 +177,7 @@ class _Settler:
         is_small = digests.size_in(self.reads[path]) <= credentials.MAX_SECRET_SIZE
         return is_as_read and is_small and len(self.found.secrets) < credentials.MAX_SECRET_FILES
 
-    def _judge_unusual(self, path: bytes, stamp: bytes) -> None:
+    def _settle_changed_file(self, path: bytes, stamp: bytes) -> None:
         """For a file that changed since it was read, or not long before."""
         value = self.found.inputs.pop(inputs.FILE + path, None)
         is_new = digests.change_time_in(stamp) >= self.watch.start.time
@@ -193,31 +193,31 @@ class _Settler:
             self.probes.setdefault(path, path_type)
         elif not (is_new and path_type == _outside.PATH_MISSING):
             self.found.inputs[inputs.FILE + path] = digests.unknown()
-            self.found.unsure.append(inputs.FILE + path)
+            self.found.unless_written.append(inputs.FILE + path)
 
     def _settle_files(self) -> None:
         plain, hub = self._sort_reads()
-        for path in self.places.spellings(self.found.written):
-            self.watch.bulk.inputs.pop(inputs.FILE + path, None)
-        found = inputs.rebased(self.watch.bulk.inputs, self.prefix, b"")
+        for path in self.sorter.spellings(self.found.written):
+            self.watch.background.inputs.pop(inputs.FILE + path, None)
+        found = inputs.rebased(self.watch.background.inputs, self.prefix, b"")
         found.update(self.found.inputs)
         self.found.inputs = found
         for path in _outside.digest_files(
             plain, found, self.watch.start.time, limits.MAX_FILE_SIZE
         ):
-            self._judge_unusual(path, plain[path])
+            self._settle_changed_file(path, plain[path])
         # A download counts as if it had been there, so that a newer one is noticed.
-        refs = _hub_refs(self.places, hub)
+        refs = _hub_refs(self.sorter, hub)
         for path, value in digests.file_values(hub + refs).items():
             found[inputs.FILE + path] = value
         if not self.watch.kept.isdisjoint(hub):
             self.found.kept.update(refs)
-        for path in self._here(self.watch.databases):
+        for path in self._rebased(self.watch.databases):
             if inputs.FILE + path in found:
                 found.update(inputs.measured(inputs.DATABASE_LOG + path))
 
     def _is_plain(self, path: bytes) -> bool:
-        is_data = self.places.of(path) in (PathKind.PLAIN, PathKind.SECRET)
+        is_data = self.sorter.of(path) in (PathKind.PLAIN, PathKind.SECRET)
         return is_data and not self.watch.ignored.path(path)
 
     def settle(self) -> Findings:
@@ -228,19 +228,19 @@ class _Settler:
         for path, path_type in self.probes.items():
             if path_type == _outside.PATH_FILE and inputs.FILE + path in found.inputs:
                 continue
-            if self._is_plain(path) and self.places.folder(path + b"/")[0] is PathKind.PLAIN:
+            if self._is_plain(path) and self.sorter.folder(path + b"/")[0] is PathKind.PLAIN:
                 found.inputs[inputs.PROBE + path] = digests.of_probe(path_type)
-                found.unsure.append(inputs.PROBE + path)
-        for path, target in self._here(watch.links).items():
+                found.unless_written.append(inputs.PROBE + path)
+        for path, target in self._rebased(watch.links).items():
             if self._is_plain(path):
                 found.inputs[inputs.LINK + path] = digest(target) + NO_STAMP
-                found.unsure.append(inputs.LINK + path)
+                found.unless_written.append(inputs.LINK + path)
         for name, value in watch.lookups.items():
             found.inputs[inputs.LOOKUP + name] = value + NO_STAMP
-        found.listings = self._here(watch.listings)
+        found.listings = self._rebased(watch.listings)
         variables = watch.variables.copy()
         found.variables = variables.keys() - watch.own_variables
-        found.kept.update(self._here(dict.fromkeys(watch.kept.copy())))
+        found.kept.update(self._rebased(dict.fromkeys(watch.kept.copy())))
         found.kept.update(name for name, is_kept in variables.items() if is_kept)
         found.inputs.update(watch.ignored.inputs())
         if len(found.inputs) > limits.MAX_PATHS:
@@ -251,7 +251,7 @@ class _Settler:
 def settle(watch: Watch) -> Findings:
     """Call this once the watch is off."""
     try:
-        found = _Settler(watch).settle()
+        found = _FindingsBuilder(watch).settle()
     except Exception as error:
         watch.fail(error)
     if watch.fault is None:
@@ -276,7 +276,7 @@ def _of_variables(all_found: list[Findings], environment: Mapping[str, str], sal
 
 
 def _of_listings(
-    found: Findings, places: PathSorter, written: set[bytes], ignored: Ignored
+    found: Findings, sorter: PathSorter, written: set[bytes], ignored: Ignored
 ) -> Inputs:
     result = {}
     by_folder: dict[bytes, set[bytes]] = {}
@@ -284,7 +284,7 @@ def _of_listings(
         folder, _, name = path.rpartition(b"/")
         by_folder.setdefault(folder + b"/", set()).add(name)
     for path, listing in found.listings.items():
-        real = places.folder(path)[1]
+        real = sorter.folder(path)[1]
         if not _is_within(real.rstrip(b"/"), written):
             own = by_folder.get(real, set())
             staying = sorted(name for name in own if os.path.lexists(real + name))
@@ -296,29 +296,29 @@ def _of_listings(
 
 def combine(
     all_found: list[Findings],
-    start: Start,
+    start: RunStart,
     environment: Mapping[str, str],
     own_files: Iterable[str],
-    marks: CountLines,
+    count_lines: CountLines,
 ) -> Inputs:
     """Return the inputs of a whole run, which began with `environment`."""
-    places, ignored = PathSorter(start.folder, own_files), Ignored()
+    sorter, ignored = PathSorter(start.folder, own_files), Ignored()
     written = set().union(*(found.written for found in all_found))
     salt = b"\0" + digest(start.folder).hex().encode()
     result = _of_variables(all_found, environment, salt)
     for path in set().union(*(found.secrets for found in all_found)):
         result.update(inputs.measured(inputs.SECRET + path + salt))
     for found in all_found:
-        inputs.merge(result, _of_listings(found, places, written, ignored))
+        inputs.merge(result, _of_listings(found, sorter, written, ignored))
     for found in all_found:
         inputs.merge(result, found.inputs)
-    for key in (key for found in all_found for key in found.unsure):
-        if _is_within(places.real(key[1:]), written):
+    for key in (key for found in all_found for key in found.unless_written):
+        if _is_within(sorter.real(key[1:]), written):
             result.pop(key, None)
     left: dict[bytes, int] = {}
-    for path, size in (item for found in all_found for item in found.left.items()):
+    for path, size in (item for found in all_found for item in found.output_sizes.items()):
         left[path] = min(left.get(path, size), size)
-    result.update(outputs.as_inputs(left, places, ignored, marks))
+    result.update(outputs.as_inputs(left, sorter, ignored, count_lines))
     for key in list(filter(ignored, result)) if ignored.has_any else ():
         del result[key]
     result.update(ignored.inputs())

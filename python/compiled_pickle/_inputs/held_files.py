@@ -14,7 +14,7 @@ from .._fingerprint.libraries.handles import File
 _FILE_TYPES = (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO)
 
 
-class Held(NamedTuple):
+class HeldFile(NamedTuple):
     path: bytes
     #: Whether the path still leads to the file that is open.
     is_current: bool = True
@@ -22,27 +22,27 @@ class Held(NamedTuple):
     is_writable: bool = True
 
 
-def _of_file(file: Any) -> Iterator[Held]:
+def _of_file(file: Any) -> Iterator[HeldFile]:
     with contextlib.suppress(OSError, ValueError, AttributeError):  # it may be closed
         if file.readable() and isinstance(file.name, str | bytes | os.PathLike):
             path, status = os.fsencode(file.name), os.fstat(file.fileno())
-            yield Held(path, os.path.exists(path) and os.path.samestat(os.stat(path), status))
+            yield HeldFile(path, os.path.exists(path) and os.path.samestat(os.stat(path), status))
 
 
-def _of_connection(connection: Any) -> Iterator[Held]:
+def _of_connection(connection: Any) -> Iterator[HeldFile]:
     sqlite3 = sys.modules["sqlite3"]
     with contextlib.suppress(sqlite3.Error):  # it is closed, or belongs to another thread
         cursor = sqlite3.Cursor(connection)
         for _, _, path in cursor.execute("PRAGMA database_list").fetchall():
             if path:
-                yield Held(os.fsencode(path), is_database=True)
+                yield HeldFile(os.fsencode(path), is_database=True)
 
 
-def _mappings() -> Iterator[tuple[range, Held]]:
-    return ((each.addresses, Held(each.path, not each.is_deleted)) for each in mapped_files())
+def _mappings() -> Iterator[tuple[range, HeldFile]]:
+    return ((each.addresses, HeldFile(each.path, not each.is_deleted)) for each in mapped_files())
 
 
-def _of_memory_map(memory: mmap.mmap) -> Iterator[Held]:
+def _of_memory_map(memory: mmap.mmap) -> Iterator[HeldFile]:
     import numpy
 
     with contextlib.suppress(ValueError):  # it is closed
@@ -60,15 +60,15 @@ def _is_safetensors(path: bytes) -> bool:
     return False
 
 
-def _of_safetensors() -> Iterator[Held]:
+def _of_safetensors() -> Iterator[HeldFile]:
     """Its handles show no address, so every mapped file of that format counts."""
     return (held for held in {held for _, held in _mappings()} if _is_safetensors(held.path))
 
 
-def among(objects: Iterable[Any]) -> list[Held]:
+def among(objects: Iterable[Any]) -> list[HeldFile]:
     connection = getattr(sys.modules.get("sqlite3"), "Connection", ())
     safe_open = getattr(sys.modules.get("safetensors"), "safe_open", None)
-    found: set[Held] = set()
+    found: set[HeldFile] = set()
     has_safetensors = False
     for each in objects:
         kind = type(each)
@@ -76,7 +76,7 @@ def among(objects: Iterable[Any]) -> list[Held]:
         if kind in _FILE_TYPES:
             found.update(_of_file(each))
         elif kind is File:
-            found.add(Held(os.fsencode(each.path), each.is_current, False, each.is_writable))
+            found.add(HeldFile(os.fsencode(each.path), each.is_current, False, each.is_writable))
         elif kind is mmap.mmap:
             found.update(_of_memory_map(each))
         elif issubclass(kind, connection):

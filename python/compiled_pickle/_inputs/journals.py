@@ -19,7 +19,7 @@ _NAME = "compiled_pickle-journal"
 _SIZE = 512 * 2**20  # only the pages that are written take memory
 
 #: The events whose subject is a path or a name.
-_PASSED = frozenset(
+_RELAYED = frozenset(
     getattr(_outside, name)
     for name in (
         *("READ", "PROBE", "LIST", "FOLLOW_LINK", "CONNECT", "READ_VARIABLE"),
@@ -49,7 +49,7 @@ def _open_own() -> None:
     _own.append(f"/proc/{os.getpid()}/fd/{descriptor}")
 
 
-def _tell(event: int, subject: Any, _: bool) -> None:
+def _relay_event(event: int, subject: Any, _: bool) -> None:
     if event == _outside.EXECUTE and file_origin(subject.co_filename) <= Origin.USER:
         if os.path.isfile(subject.co_filename):
             _outside.tell_ancestors(_outside.READ, os.fsencode(subject.co_filename))
@@ -58,14 +58,14 @@ def _tell(event: int, subject: Any, _: bool) -> None:
             _outside.tell_ancestors(*each)
     elif event == _outside.FAILURE:
         _outside.tell_ancestors(event, b"/")
-    elif event in _PASSED:
+    elif event in _RELAYED:
         _outside.tell_ancestors(event, subject)
 
 
-_RELAY: Any = ({}, {}, {}, set(), set(), {}, b"", 0, _tell)
+_RELAY_LOG: Any = ({}, {}, {}, set(), set(), {}, b"", 0, _relay_event)
 
 
-def _join(addresses: list[str]) -> "_Invitation":
+def _join(addresses: list[str]) -> "_JournalAddresses":
     """Runs in a spawned process, as it loads what it is to do."""
     for address in addresses:
         with contextlib.suppress(OSError, ValueError):
@@ -77,23 +77,23 @@ def _join(addresses: list[str]) -> "_Invitation":
     if _inherited:
         hooks.prepare()
         hooks.hook_libraries()
-        _outside.set_watched(_RELAY, True)
-    return _Invitation()
+        _outside.set_watched(_RELAY_LOG, True)
+    return _JournalAddresses()
 
 
-class _Invitation:
+class _JournalAddresses:
     def __reduce__(self) -> tuple[Any, ...]:
         return _join, ([*_inherited, *(_own if _watchers else ())],)
 
 
-def _invite(is_wanted: bool) -> None:
+def _share_with_children(is_wanted: bool) -> None:
     """Each new `Process` takes this dict along, whichever way it is started."""
     import multiprocessing
 
     for module in filter(None, (multiprocessing, sys.modules.get("multiprocess"))):
         config = vars(module.current_process())["_config"]
         if is_wanted:
-            config[_NAME] = _Invitation()
+            config[_NAME] = _JournalAddresses()
         else:
             config.pop(_NAME, None)
 
@@ -103,7 +103,7 @@ def start_listening() -> int:
     global _watchers
     if not _own:
         _open_own()
-    _invite(True)
+    _share_with_children(True)
     _watchers += 1
     return _outside.watch_journal(1)
 
@@ -111,7 +111,7 @@ def start_listening() -> int:
 def stop_listening() -> None:
     global _watchers
     _watchers -= 1
-    _invite(bool(_watchers or _inherited))
+    _share_with_children(bool(_watchers or _inherited))
     _outside.watch_journal(-1)
 
 
@@ -120,6 +120,6 @@ def after_fork() -> None:
     _outside.inherit_journals(_watchers > 0)
     if _watchers:
         _inherited.extend(_own)
-        _outside.set_watched(_RELAY, True)
+        _outside.set_watched(_RELAY_LOG, True)
     _own.clear()
     _watchers = 0

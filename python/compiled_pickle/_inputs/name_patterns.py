@@ -7,7 +7,7 @@ from collections.abc import Iterable
 _WILDCARD = re.compile(rb"\*|\?|\[.*?\]")
 
 
-class Names:
+class NamePatterns:
     """Each pattern must start or end with literal text."""
 
     def __init__(self, patterns: Iterable[str]) -> None:

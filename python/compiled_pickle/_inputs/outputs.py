@@ -19,25 +19,31 @@ def _files_in(folder: bytes) -> Iterator[bytes]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def _is_count(path: bytes, size: int, marks: CountLines) -> bool:
+def _is_count(path: bytes, size: int, count_lines: CountLines) -> bool:
     with contextlib.suppress(OSError):
-        return size >= 0 and os.path.isfile(path) and count_files.only_counts(path, size, marks)
+        return (
+            size >= 0 and os.path.isfile(path) and count_files.only_counts(path, size, count_lines)
+        )
     return False
 
 
 def as_inputs(
-    left: Mapping[bytes, int], places: PathSorter, ignored: Ignored, marks: CountLines
+    left: Mapping[bytes, int], sorter: PathSorter, ignored: Ignored, count_lines: CountLines
 ) -> Inputs:
     """`left` has the real paths that the run wrote to."""
     found, files = {}, list[bytes]()
     for path, size in left.items():
-        if not places.may_be_output(path) or ignored.path(path) or _is_count(path, size, marks):
+        if (
+            not sorter.may_be_output(path)
+            or ignored.path(path)
+            or _is_count(path, size, count_lines)
+        ):
             continue
         path_type = _outside.stamp(path)[0]
         is_removed = path_type == _outside.PATH_MISSING and size == REMOVED
         if path_type == _outside.PATH_FOLDER or is_removed:
-            found[inputs.PROBE + places.relative(path)] = digests.of_probe(path_type)
+            found[inputs.PROBE + sorter.relative(path)] = digests.of_probe(path_type)
         is_moved_here = path_type == _outside.PATH_FOLDER and size != MADE_FOLDER
-        files += filter(places.may_be_output, _files_in(path)) if is_moved_here else [path]
+        files += filter(sorter.may_be_output, _files_in(path)) if is_moved_here else [path]
     values = digests.file_values(files).items()
-    return found | {inputs.OUTPUT + places.relative(path): value for path, value in values}
+    return found | {inputs.OUTPUT + sorter.relative(path): value for path, value in values}

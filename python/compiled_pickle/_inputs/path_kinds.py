@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from .. import _outside
 from .._fingerprint.origins import installed_root
 from . import credentials
-from .name_patterns import Names
+from .name_patterns import NamePatterns
 
 
 class PathKind(enum.Enum):
@@ -28,8 +28,8 @@ _GENERATED = (
 )
 #: SQLite adds these to the name of a database.
 _DATABASE_SUFFIXES = (b"-journal", b"-shm", b"-wal")
-_is_generated = Names(_GENERATED)
-_SPECIAL = Names((*_GENERATED, "*-journal", "*-shm", "*-wal", *credentials.SECRET_FILES))
+_is_generated = NamePatterns(_GENERATED)
+_SPECIAL = NamePatterns((*_GENERATED, "*-journal", "*-shm", "*-wal", *credentials.SECRET_FILES))
 
 _NOISY_FOLDER = re.compile(
     rb"^/(?:proc|sys|dev(?!/shm/))/|^/(?:etc|usr/share)/(?:ssl|pki|ca-certificates|zoneinfo)/"
@@ -100,7 +100,7 @@ class PathSorter:
         real = functools.cache(os.path.realpath)
         return credentials.files() | {os.path.join(real(folder), name) for folder, name in own}
 
-    def _judge(self, folder: bytes) -> tuple[PathKind, bytes]:
+    def _classify(self, folder: bytes) -> tuple[PathKind, bytes]:
         given = os.path.join(os.path.normpath(os.path.join(self._base, folder)), b"")
         parent, _, name = folder.rstrip(b"/").rpartition(b"/")
         if parent and name not in (b".", b"..") and not os.path.islink(given[:-1]):
@@ -122,10 +122,10 @@ class PathSorter:
         """Return what a folder is, and its real path with a slash at the end."""
         found = self._folders.get(folder)
         if found is None:
-            found = self._folders[folder] = place, real = self._judge(folder)
+            found = self._folders[folder] = kind, real = self._classify(folder)
             is_mixed = any(each.rpartition(b"/")[0] == real[:-1] for each in self._noisy_files)
             is_special = is_mixed or credentials.SECRET_FOLDER.search(real)
-            if place is PathKind.PLAIN and not is_special:
+            if kind is PathKind.PLAIN and not is_special:
                 self._plain_folders.add(folder)
         return found
 
@@ -154,13 +154,13 @@ class PathSorter:
 
     def of(self, path: bytes) -> PathKind:
         head, slash, name = path.rpartition(b"/")
-        place, real = self.folder(head + slash)
+        kind, real = self.folder(head + slash)
         if is_noisy_name(name, real) or real + name in self._noisy_files:
             return PathKind.NOISE
         is_secret = credentials.is_secret_name(name) or credentials.SECRET_FOLDER.search(real)
-        return PathKind.SECRET if place is PathKind.PLAIN and is_secret else place
+        return PathKind.SECRET if kind is PathKind.PLAIN and is_secret else kind
 
     def not_plain(self, paths: tuple[bytes, ...]) -> dict[bytes, PathKind]:
         """Sort many paths at once."""
         doubtful = _outside.doubtful_paths(paths, self._plain_folders, *_SPECIAL.affixes)
-        return {path: place for path in doubtful if (place := self.of(path)) is not PathKind.PLAIN}
+        return {path: kind for path in doubtful if (kind := self.of(path)) is not PathKind.PLAIN}

@@ -10,13 +10,13 @@ from .digests import digest_in
 from .inputs import Changes, Inputs
 
 
-class Loaded(NamedTuple):
+class RetainedInputs(NamedTuple):
     #: Those that are still as they were when they were loaded.
     current: Inputs
     #: The others. What is in memory is then not what a new process would load.
     outdated: Inputs
     #: Tells that state of memory from any other. None if nothing is outdated.
-    mark: str | None
+    state_digest: str | None
 
 
 #: By the working folder of the time.
@@ -28,7 +28,7 @@ def keep(found: Inputs, folder: bytes) -> None:
         inputs.merge(_kept.setdefault(folder, {}), found)
 
 
-def _mark_of_kept(key: bytes, value: bytes) -> bytes:
+def _outdated_state(key: bytes, value: bytes) -> bytes:
     """A library may have loaded its copy again, and nothing would show it. A module is reloaded
     only from the source that it has now."""
     if not key.endswith(b".py"):
@@ -36,14 +36,16 @@ def _mark_of_kept(key: bytes, value: bytes) -> bytes:
     return key + digest_in(value) + b"".join(digests.file_digests([key[1:]]).values())
 
 
-def check() -> Loaded:
-    here, marks = inputs.working_folder(), set[bytes]()
+def check() -> RetainedInputs:
+    here, states = inputs.working_folder(), set[bytes]()
     current: Inputs = {}
     outdated: Inputs = {}
     for folder, kept in list(_kept.items()):
         loaded = dict(inputs.rebased(kept, folder, here))
         changed = {key: loaded.pop(key) for key in Changes(loaded).counted}
-        marks.update(_mark_of_kept(key, value) for key, value in changed.items())
+        states.update(_outdated_state(key, value) for key, value in changed.items())
         inputs.merge(outdated, changed)
         inputs.merge(current, loaded)
-    return Loaded(current, outdated, inputs.digest_of_names(marks).hex() if marks else None)
+    return RetainedInputs(
+        current, outdated, inputs.digest_of_names(states).hex() if states else None
+    )

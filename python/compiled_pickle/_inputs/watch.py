@@ -41,14 +41,14 @@ class Write(NamedTuple):
     keeps_content: bool
 
 
-class Start(NamedTuple):
+class RunStart(NamedTuple):
     """How things stood when a run began. A worker is given its parent's."""
 
     time: int
     folder: bytes
 
     @classmethod
-    def now(cls) -> "Start":
+    def now(cls) -> "RunStart":
         return cls(time.time_ns(), working_folder())
 
 
@@ -83,21 +83,21 @@ def _users_frame(between: tuple[str, ...]) -> FrameType | None:
 class Watch:
     """While it is on, it is told of every thread's events, as a run may use any pool."""
 
-    def __init__(self, start: Start, own_files: Iterable[str]) -> None:
+    def __init__(self, start: RunStart, own_files: Iterable[str]) -> None:
         self.start = start
-        self.places = PathSorter(start.folder, own_files)
+        self.sorter = PathSorter(start.folder, own_files)
         self.ignored = Ignored()
         # The hook fills these four by itself.
         self.reads: dict[bytes, bytes] = {}
         self.probes: dict[bytes, int] = {}
         self.variables: dict[bytes, bool] = {}
         self.kept: set[bytes] = set()
-        self.bulk = BackgroundDigests(self.places, self.ignored, start.folder, start.time)
+        self.background = BackgroundDigests(self.sorter, self.ignored, start.folder, start.time)
         self.written: dict[bytes, Write] = {}
         #: Those of them that are no log, lock or cache, as `outputs.py` takes them.
-        self.left: dict[bytes, int] = {}
+        self.output_sizes: dict[bytes, int] = {}
         #: What another program was given, and may have read or written.
-        self.given: dict[bytes, Write] = {}
+        self.program_files: dict[bytes, Write] = {}
         #: From when to when each import has lasted.
         self._imports: list[tuple[int, int]] = []
         self._position: int | None = None
@@ -128,7 +128,7 @@ class Watch:
         hooks.hook_libraries()
         self._position = journals.start_listening()
         tables = self.reads, self.probes, self.variables, self.kept
-        unstamped = self.bulk.paths, self.bulk.batch
+        unstamped = self.background.paths, self.background.batch
         self._log = (*tables, *unstamped, self.start.folder, limits.MAX_PATHS, self.note)
         _outside.set_watched(self._log, True)
 
@@ -143,14 +143,14 @@ class Watch:
             self._log = None
         if self._position is not None:
             try:
-                self.hear_journal()
+                self.read_journal()
             except Exception as error:
                 self.fail(error)
             finally:
                 self._position = None
                 journals.stop_listening()
 
-    def hear_journal(self) -> None:
+    def read_journal(self) -> None:
         """Take what native code and the run's processes have done since the last time."""
         assert self._position is not None
         entries, self._position = _outside.read_journal(self._position)
@@ -162,7 +162,7 @@ class Watch:
             if any(began <= time_ <= ended for began, ended in self._imports):
                 self.kept.add(path)
             if event == _outside.READ:
-                self.bulk.add(path, time_, stamp)
+                self.background.add(path, time_, stamp)
             elif event == _outside.PROBE:
                 probed.append(path)
             elif event == _outside.READ_VARIABLE:
@@ -179,11 +179,11 @@ class Watch:
             elif event == _outside.UPDATE:
                 self._note_update(path, time_, stamp)
             elif event == _outside.RUN_PROGRAM:
-                self.given.setdefault(path, Write(time_, stamp, False))
+                self.program_files.setdefault(path, Write(time_, stamp, False))
             elif event != _outside.LIST or path not in _SCRATCH_FOLDERS:
                 self.note(event, path)
         for path in probed:
-            if path not in self.bulk.paths and path not in self.reads and self.counts(path):
+            if path not in self.background.paths and path not in self.reads and self.counts(path):
                 self.probes.setdefault(path, _outside.stamp(path)[0])
         for folder, times in vanished.items():
             self._find_renamed(folder, times)
@@ -216,12 +216,12 @@ class Watch:
             self.written[path] = Write(time_, stamp, is_appended)
         if is_appended:
             size = size_in(stamp) if stamp else 0
-            self.left[path] = min(self.left.get(path, size), size)
+            self.output_sizes[path] = min(self.output_sizes.get(path, size), size)
         elif event != _outside.WRITE_ASIDE:
-            self.left[path] = outputs.REWRITTEN
+            self.output_sizes[path] = outputs.REWRITTEN
 
     def _write(self, path: bytes, _: bool, event: int = _outside.WRITE) -> None:
-        earlier = self.left.get(path)
+        earlier = self.output_sizes.get(path)
         if earlier == outputs.REWRITTEN or (earlier is not None and event == _outside.APPEND):
             return
         path_type, stamp, _ = _outside.stamp(path)
@@ -231,7 +231,7 @@ class Watch:
     def _make_folder(self, path: bytes, kept: bool) -> None:
         self._write(path, kept, _outside.WRITE_ASIDE)
         if _users_frame(_FOLDER_MAKERS) is not None:
-            self.left.setdefault(path, outputs.MADE_FOLDER)
+            self.output_sizes.setdefault(path, outputs.MADE_FOLDER)
 
     def _run_program(self, audited: tuple[Any, ...], kept: bool) -> None:
         for event, path in programs.events_of(audited):
@@ -239,9 +239,11 @@ class Watch:
                 path = os.path.join(working_folder(), path)
             if event == _outside.READ:
                 self.read(path, kept)
-            elif path not in self.given:
+            elif path not in self.program_files:
                 path_type, stamp, _ = _outside.stamp(path)
-                self.given[path] = Write(time.time_ns(), stamp if path_type else None, False)
+                self.program_files[path] = Write(
+                    time.time_ns(), stamp if path_type else None, False
+                )
                 if kept:
                     self.kept.add(path)
 
@@ -276,7 +278,7 @@ class Watch:
                 self.reads.setdefault(path, stamp)
 
     def _list(self, path: bytes, _: bool) -> None:
-        if path in self.listings or self.places.folder(path)[0] is not PathKind.PLAIN:
+        if path in self.listings or self.sorter.folder(path)[0] is not PathKind.PLAIN:
             return
         path_type, stamp, is_settled = _outside.stamp(path)
         try:
@@ -326,18 +328,20 @@ class Watch:
 
     def forget_reads(self) -> None:
         """Call this once they are settled. What the run has written is still known after it."""
-        self.reads, self.probes, self.listings, self.links, self.given = {}, {}, {}, {}, {}
-        self.bulk = BackgroundDigests(self.places, self.ignored, self.start.folder, self.start.time)
+        self.reads, self.probes, self.listings, self.links, self.program_files = {}, {}, {}, {}, {}
+        self.background = BackgroundDigests(
+            self.sorter, self.ignored, self.start.folder, self.start.time
+        )
 
     def forget_unkept(self) -> None:
-        self.bulk.discard()
+        self.background.discard()
         tables: tuple[dict[bytes, Any], ...] = self.reads, self.probes
         for table in tables:
             for path in table.keys() - self.kept:
                 del table[path]
 
     def counts(self, path: bytes) -> bool:
-        return self.places.of(path) is not PathKind.NOISE and not self.ignored.path(path)
+        return self.sorter.of(path) is not PathKind.NOISE and not self.ignored.path(path)
 
     def _make_room(self, *_: object) -> None:
         tables: tuple[dict[bytes, Any], ...] = self.reads, self.probes
@@ -350,9 +354,9 @@ class Watch:
                 table.clear()
 
     def _hand_over(self, batch: dict[bytes, int], _: bool) -> None:
-        if len(self.bulk) + len(self.reads) > limits.MAX_PATHS:
+        if len(self.background) + len(self.reads) > limits.MAX_PATHS:
             self.fault = self.fault or limits.too_many_paths()
-        self.bulk.hand_over(batch, is_wanted=self.fault is None)
+        self.background.hand_over(batch, is_wanted=self.fault is None)
 
     def fail(self, error: Exception, _: bool = False) -> None:
         """Our own error must not become the program's, but the result cannot be vouched for."""

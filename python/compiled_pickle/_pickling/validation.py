@@ -53,7 +53,7 @@ def admit(record: Record) -> Record:
 
     known = compile_defaults().keys() if record.kind == "compile" else {"recursive", "reason"}
     on_load = _settings.current.on_load
-    if isinstance(on_load, _settings.Sent):
+    if isinstance(on_load, _settings.SentOverrides):
         on_load = on_load.open()
     if record.kind == "compile" and on_load == "eager":
         return Record("eager", {})

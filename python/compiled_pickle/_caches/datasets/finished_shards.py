@@ -43,11 +43,11 @@ class Shards:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         #: Those that nothing needs once the whole result is stored.
-        self._spent: list[tuple[Path, Record]] = []
+        self._obsolete: list[tuple[Path, Record]] = []
 
     def add(self, record: Record) -> None:
         path = self._folder / f"{record.shard['file']}{records.SHARD}"
-        self._spent.append((path, record))
+        self._obsolete.append((path, record))
         with contextlib.suppress(OSError):
             records.save(record, path)
 
@@ -56,15 +56,15 @@ class Shards:
         for path in records.newest_first(self._folder, records.SHARD):
             if (record := records.load(path)) is not None and "file" in record.shard:
                 if _has_ended(record.shard, is_idle):
-                    self._spent.append((path, record))
+                    self._obsolete.append((path, record))
                 yield record
 
     def remove(self) -> None:
-        for path, record in self._spent:
+        for path, record in self._obsolete:
             records.remove(path)
             if record.shard["file"].startswith(f"cache-{record.key}"):
                 records.remove(path.parents[2] / record.shard["file"])
-        if self._spent:
+        if self._obsolete:
             with contextlib.suppress(OSError):
                 self._folder.rmdir()
                 self._folder.parent.rmdir()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Original = Callable[..., Any]
 
 #: The fingerprints of the data sets that were made under a key of ours, or from such a one.
-_ours: set[str] = set()
+_our_fingerprints: set[str] = set()
 _KEY_LENGTH = 16
 
 
@@ -62,7 +62,7 @@ class Step:
     verb: str
     dataset: Any
     given: dict[str, Any]
-    ending: contextlib.ExitStack
+    cleanup: contextlib.ExitStack
     process: int = dataclasses.field(default_factory=os.getpid)
     has_key: bool = False
     is_ours: bool = False
@@ -83,21 +83,21 @@ _step: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", defa
 _is_left_to_datasets = contextvars.ContextVar("left to datasets", default=False)
 
 
-def _current() -> Step | None:
+def _current_step() -> Step | None:
     """A forked worker inherits the step, and has nothing to do with it."""
     step = _step.get()
     return step if step is not None and step.process == os.getpid() else None
 
 
 @contextlib.contextmanager
-def _following(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[Step]:
-    with contextlib.ExitStack() as ending:
-        step = Step(verb, dataset, given, ending)
-        ending.callback(_step.reset, _step.set(step))
-        ending.callback(_rejoin_environment, os.environ)
+def _track_step(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[Step]:
+    with contextlib.ExitStack() as cleanup:
+        step = Step(verb, dataset, given, cleanup)
+        cleanup.callback(_step.reset, _step.set(step))
+        cleanup.callback(_rejoin_environment, os.environ)
         yield step
         if step.call is not None:
-            step.call.tell_restored()
+            step.call.report_restored()
 
 
 def _rejoin_environment(first: Any) -> None:
@@ -113,10 +113,10 @@ def _rejoin_environment(first: Any) -> None:
 
 def _follows_ours(fingerprint: object) -> bool:
     """`concatenate_datasets` joins those of its parts."""
-    if not _ours or type(fingerprint) is not str or _settings.current.datasets == "off":
+    if not _our_fingerprints or type(fingerprint) is not str or _settings.current.datasets == "off":
         return False
     parts = (fingerprint[at : at + _KEY_LENGTH] for at in range(0, len(fingerprint), _KEY_LENGTH))
-    return fingerprint in _ours or not _ours.isdisjoint(parts)
+    return fingerprint in _our_fingerprints or not _our_fingerprints.isdisjoint(parts)
 
 
 def _own_key(compute: Callable[[], str]) -> str:
@@ -141,9 +141,11 @@ def _open_call(
         return own_key()
     if uses_torch or follows or setting == "all":
         try:
-            call = calls.Call(transform, cache._replace(tells_input=uses_torch or not follows))
+            call = calls.Call(
+                transform, cache._replace(reports_new_input=uses_torch or not follows)
+            )
             call.reuses_rows = uses_torch
-            step.call, step.is_ours = step.ending.enter_context(call), True
+            step.call, step.is_ours = step.cleanup.enter_context(call), True
             return None
         except _core.FingerprintError as error:
             if uses_torch or setting == "all":
@@ -155,7 +157,7 @@ def _open_call(
         return key
     from ..plain_calls import PlainCall
 
-    step.call = step.ending.enter_context(PlainCall(transform, cache, key))
+    step.call = step.cleanup.enter_context(PlainCall(transform, cache, key))
     return None
 
 
@@ -171,7 +173,7 @@ def _after_each_call(function: Any, then: Callable[[], object]) -> Any:
     return call
 
 
-class _Enough(BaseException):
+class _StopRepeat(BaseException):
     """Ends a run that is made again."""
 
 
@@ -182,12 +184,12 @@ def _repeat_rows(
 
     def stop_if_done() -> None:
         if is_done():
-            raise _Enough
+            raise _StopRepeat
 
     function = _after_each_call(given.get("function"), stop_if_done)
     uncached = {"keep_in_memory": True, "load_from_cache_file": False, "cache_file_name": None}
     changed = {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
-    with contextlib.suppress(_Enough):
+    with contextlib.suppress(_StopRepeat):
         getattr(dataset, verb)(**given | uncached | changed)
 
 
@@ -210,15 +212,15 @@ def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **
     """Datasets may build on a result's key, to restore a format, before that key is final."""
     updated = own_update(fingerprint, *args, **kwargs)
     if _follows_ours(fingerprint):
-        _ours.add(updated)
-    if (step := _current()) and step.dataset is not None and step.result:
+        _our_fingerprints.add(updated)
+    if (step := _current_step()) and step.dataset is not None and step.result:
         step.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
     return updated
 
 
 def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> str:
     given = dict(zip(("fingerprint", "transform", "transform_args"), args, strict=False)) | kwargs
-    step, arguments = _current(), given.get("transform_args", {})
+    step, arguments = _current_step(), given.get("transform_args", {})
     is_due = step and step.dataset is not None and not (step.has_key or step.is_running)
     if step is None or not is_due or "function" not in arguments:
         return _later_fingerprint(own_update, *args, **kwargs)
@@ -254,14 +256,14 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
 def cache_file_path(
     own: Original, dataset: Any, /, fingerprint: str, *args: Any, **kwargs: Any
 ) -> str:
-    path, step = own(dataset, fingerprint, *args, **kwargs), _current()
+    path, step = own(dataset, fingerprint, *args, **kwargs), _current_step()
     if step and step.dataset is not None and step.result and step.result.diverts(fingerprint):
         folder = sys.modules["datasets.fingerprint"].get_temporary_cache_files_directory()
         return os.path.join(folder, os.path.basename(path))
     return path
 
 
-def _numbers(rows: int, given: dict[str, Any]) -> set[int]:
+def _row_and_call_counts(rows: int, given: dict[str, Any]) -> set[int]:
     """Of the rows that the function got, and of its calls."""
     if not given.get("batched"):
         return {rows}
@@ -272,22 +274,22 @@ def _numbers(rows: int, given: dict[str, Any]) -> set[int]:
     return {rows, -(-rows // size)}
 
 
-def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
+def _run_step(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
     names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ["function"]
-    with _following(verb, dataset, dict(zip(names, args, strict=False)) | kwargs) as step:
+    with _track_step(verb, dataset, dict(zip(names, args, strict=False)) | kwargs) as step:
         result = own(dataset, *args, **kwargs)
         if step.result is not None and step.is_running:
-            step.result.store(result, _numbers(len(dataset), step.given))
+            step.result.store(result, _row_and_call_counts(len(dataset), step.given))
     if step.is_ours:
-        _ours.add(getattr(result, "_fingerprint", ""))
+        _our_fingerprints.add(getattr(result, "_fingerprint", ""))
     return result
 
 
 def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    step = _current()
+    step = _current_step()
     if step and step.verb == "filter" and step.dataset is dataset and not step.is_running:
         return own_map(dataset, *args, **kwargs)
-    return _transform("map", own_map, dataset, args, kwargs)
+    return _run_step("map", own_map, dataset, args, kwargs)
 
 
 def clean_up(own: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -302,24 +304,24 @@ def clean_up(own: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def filter_rows(own_filter: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _transform("filter", own_filter, dataset, args, kwargs)
+    return _run_step("filter", own_filter, dataset, args, kwargs)
 
 
 def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
-    with _following("from_generator", None, given) as step:
+    with _track_step("from_generator", None, given) as step:
         dataset = own(*args, **kwargs)
         if step.result is not None and step.is_running and step.result.store({1, len(dataset)}):
             dataset = own(*args, **kwargs)  # it now hits, under the final key
     if step.is_ours:
-        _ours.add(getattr(dataset, "_fingerprint", ""))
+        _our_fingerprints.add(getattr(dataset, "_fingerprint", ""))
     return dataset
 
 
 def create_config_id(
     own: Original, config: Any, /, config_kwargs: Any, *args: Any, **kwargs: Any
 ) -> str:
-    compute, step = functools.partial(own, config, config_kwargs, *args, **kwargs), _current()
+    compute, step = functools.partial(own, config, config_kwargs, *args, **kwargs), _current_step()
     if step is None or step.verb != "from_generator" or "generator" not in config_kwargs:
         return compute()
     if step.has_key or step.is_running:
@@ -342,7 +344,7 @@ def create_config_id(
     if step.call is None or folder is None:
         call, step.call = step.call, None
         return prefix + (str(key) if call is None else call.key)
-    step.result = generator_results.GeneratorResult(step.call, prefix, step.ending)
+    step.result = generator_results.GeneratorResult(step.call, prefix, step.cleanup)
     return step.result.name
 
 
@@ -358,7 +360,7 @@ def open_writer(own: Original, writer: Any, /, *args: Any, **kwargs: Any) -> Non
 
 def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     """Datasets calls this only for what it has not found in its cache."""
-    if (step := _current()) is None or step.is_running:
+    if (step := _current_step()) is None or step.is_running:
         return own(*args, **kwargs)
     step.begin()
     call, rows = step.call, _rows_of(step)
@@ -373,14 +375,14 @@ def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def prepare_split(own: Original, /, *args: Any, **kwargs: Any) -> Any:
-    if (step := _current()) is not None and step.verb == "from_generator":
+    if (step := _current_step()) is not None and step.verb == "from_generator":
         step.begin()
     return own(*args, **kwargs)
 
 
 def step_with_workers() -> Step | None:
     """Only then is a pool the step's own, and not one that the transform has asked for."""
-    step = _current()
+    step = _current_step()
     return step if step is not None and step.given.get("num_proc") else None
 
 
@@ -392,7 +394,7 @@ def run_in_pool(
     step.begin()
     if step.sender is not None and step.sender.pool is pool:
         own = functools.partial(step.sender.run, own)
-        step.ending.callback(step.sender.close)
+        step.cleanup.callback(step.sender.close)
     if (call := step.call) is not None and call.observation is None:
         call.has_changed_workers = True
     if call is None or call.observation is None:

@@ -44,7 +44,7 @@ class MapResult:
             with call.guarded():
                 self.rows = Reuse(call, dataset, arguments)
         if self.rows is None or not self.rows.may_reuse:
-            call.tell_news()
+            call.report_new_input()
 
     def _choose(self, may_load: bool) -> str:
         call, folder = self._call, self._folder
@@ -54,7 +54,7 @@ class MapResult:
         if may_load and (key := call.find()):
             self._was_found = True
             return key
-        call.prepare(holds_news=True)  # before the progress bar
+        call.prepare(defer_new_input=True)  # before the progress bar
         key = call.provisional_key()
         if folder is None or not self._is_written:
             return key
@@ -109,7 +109,7 @@ class MapResult:
         numbers = (self.rows and self.rows.numbers()) or numbers
         key = call.end(numbers, None if call.observation else self.key)
         if self.rows is not None and not self.rows.finish():
-            call.tell_news()
+            call.report_new_input()
         is_stored = folder is not None and self._is_written
         # A function that returns nothing leaves no file.
         has_files = is_stored and not self._is_named and call.cache.has_result(self.key)

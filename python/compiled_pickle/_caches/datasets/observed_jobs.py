@@ -9,7 +9,7 @@ from ..._fingerprint.unreadable import is_refusal
 from ..._fingerprint.walks import Scope, reached_by
 from ..._inputs.collectors import Collector
 from ..._inputs.findings import Findings
-from ..._inputs.watch import Start
+from ..._inputs.watch import RunStart
 from ..state.readings import KeyWalk, View
 
 #: A job yields its number, whether it is done, and either its progress or its result.
@@ -31,7 +31,7 @@ class ObservedJob(NamedTuple):
     """It is pickled by reference, so a spawned worker imports this package if it has not yet."""
 
     job: Callable[..., Iterable[Message]]
-    start: Start
+    start: RunStart
     own_files: tuple[str, ...]
     #: Whether to tell if the worker's copy of the transform has changed.
     compares: bool

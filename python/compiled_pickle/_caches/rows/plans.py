@@ -101,7 +101,7 @@ class Reuse:
                 not (self._reason or arguments.get("keep_in_memory")),
                 _settings.current.row_cache_size,
                 is_rowwise(function),
-                has_few_digits(call.readings.whole.with_loaded()),
+                has_few_digits(call.readings.whole.all_objects()),
                 f"{time.time_ns():016x}{secrets.token_hex(4)}",
                 {name: path for name, path in observation.anchors.items() if name != "cache"},
                 call.cache.own_files,

@@ -13,7 +13,7 @@ from ..._inputs.collectors import Collector
 from ..._inputs.count_files import CountLines
 from ..._inputs.findings import Findings
 from ..._inputs.inputs import Inputs
-from ..._inputs.named import Named
+from ..._inputs.static_inputs import StaticInputs
 from . import blocks, files, store, temporary_files
 from .columns import Converter, UnstorableError
 from .keys import Keys
@@ -51,7 +51,9 @@ class Recorder:
         if fault := next(filter(None, (each.fault for each in fresh)), None):
             raise StateChangedError(fault)
         for each in fresh:
-            each.left = {k: v for k, v in each.left.items() if not temporary_files.is_noted(k)}
+            each.output_sizes = {
+                k: v for k, v in each.left.items() if not temporary_files.is_noted(k)
+            }
         found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files, marks)
         if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
             raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written))}")
@@ -71,10 +73,10 @@ class Recorder:
             self._opening = own
         return own
 
-    def share(self, named: Named) -> None:
+    def share(self, named: StaticInputs) -> None:
         """For what a load has brought, such as a handle on a file that no call opens again."""
         watch = self._collector.watch
-        self._collector.found.append(Findings(named.tell(watch)))
+        self._collector.found.append(Findings(named.add_to_watch(watch)))
         for made in self._pending:
             made.paths = [tuple(p for p in each if p not in watch.reads) for each in made.paths]
         self._collector.settle()

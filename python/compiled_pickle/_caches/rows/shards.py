@@ -14,7 +14,7 @@ from ..._inputs.collectors import Collector
 from ..._inputs.count_files import CountLines
 from ..._inputs.findings import Findings
 from ..._inputs.inputs import Inputs
-from ..._inputs.named import Named
+from ..._inputs.static_inputs import StaticInputs
 from ..transforms import Transform
 from . import callers, temporary_files
 from .columns import Converter, UnstorableError
@@ -213,7 +213,7 @@ class Shard:
             if state := state_check.after_first_call(self.tally.counts).state:
                 self._recorder.state = state
                 made.output.layout = made.output.layout._replace(is_first=not self._keys.is_rowwise)
-                self._recorder.share(Named(state_check.objects))
+                self._recorder.share(StaticInputs(state_check.objects))
                 self._search()
                 is_checked = self._judge_first(made)
             self._write(self._settle(shares_all=not state_check.is_readable and bool(state)))

@@ -18,7 +18,7 @@ from .. import process_groups
 from ..state import call_counts, slots
 from ..state.comparison import is_count_in_file
 from ..state.plain_data import NotPlainError
-from ..state.process import Process
+from ..state.process import ProcessState
 from ..state.readings import Digests, View, of_module
 from ..state.slots import CONTENTS
 from ..state.snapshots import Change, Snapshot
@@ -82,7 +82,7 @@ class StateCheck:
 
     def _begin(self) -> None:
         readings = [self._reading, *(of_module(name, self._reading) for name in self._modules())]
-        self._snapshots, self._process = list(map(Snapshot, readings)), Process()
+        self._snapshots, self._process = list(map(Snapshot, readings)), ProcessState()
 
     @property
     def objects(self) -> list[Any]:

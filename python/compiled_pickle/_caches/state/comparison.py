@@ -108,7 +108,7 @@ class Comparison:
         self, before: Reading, counts: list[tuple[Any, Slot]], uses_of: Callable[[list[Any]], Uses]
     ) -> None:
         self._before, self._counts, self._uses_of = before, counts, uses_of
-        self.process = process.Process()
+        self.process = process.ProcessState()
         #: Of the transform under "", and of the modules that it imports only when it runs.
         self.snapshots = {"": Snapshot(before)}
         for name in sorted(before.walk.by_source & sys.modules.keys()):
@@ -233,7 +233,7 @@ class Comparison:
             inner = set(map(_place, self._objects_among(self._filled(found))))
             if not (found := [each for each in found if _place(each) not in inner]):
                 continue
-            is_steady, uses = False, self._uses_of(after.with_loaded())
+            is_steady, uses = False, self._uses_of(after.all_objects())
             counts = list(map(_place, uses.counts()))
             kept = {id(slots.get(*p)) for p in uses.only_written() if _place(p) not in counts}
             own = _own_containers(snapshot.reading.value)
@@ -277,14 +277,14 @@ class Comparison:
         return self._before.again(self.digests), found
 
     def finish(
-        self, numbers: Collection[int], origin: str, of_libraries: Collection[str]
+        self, numbers: Collection[int], origin: str, library_variables: Collection[str]
     ) -> tuple[Outcome, Reading]:
         """Call this once the run has ended. Also returns a new reading of the transform.
 
         Args:
             numbers: Of the run's calls of the transform, and of its rows.
             origin: What tells this run from one that may have loaded something else.
-            of_libraries: The environment variables that libraries have set.
+            library_variables: The environment variables that libraries have set.
         """
         self.close()
         after, filled = self._read_after(origin)
@@ -297,16 +297,17 @@ class Comparison:
         for load in loaded:
             load.digest = after.walk.tokens[load]
         others, is_steady = self._changes_within_loaded(after)
-        values = [each for load in loaded for each in after.walk.values[load].with_loaded()]
+        values = [each for load in loaded for each in after.walk.values[load].all_objects()]
         is_steady = is_steady and not any(map(_changes_with_use, values))
 
         writer = Writer(dict.fromkeys(self._holder_addresses(), 0))
         places = set(map(_place, filled.values()))
-        data, names, marks = [], [], count_files.CountLines(after.with_loaded(), min(numbers))
+        data, names = [], []
+        count_lines = count_files.CountLines(after.all_objects(), min(numbers))
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
             found = [c for c in snapshot.changes(now, self.digests) if _place(c) not in places]
-            found = [each for each in found if not is_count_in_file(each, marks)]
+            found = [each for each in found if not is_count_in_file(each, count_lines)]
             places.update(map(_place, found))
             others += snapshot.names(c for c in found if not self._is_restorable(c, writer))
             if not name and len(call_counts.among(found, self._counts, numbers)) == len(found):
@@ -314,7 +315,7 @@ class Comparison:
             data += found
             names += snapshot.names(found)
         try:
-            in_process = self.process.changes(of_libraries)
+            in_process = self.process.changes(library_variables)
         except NotPlainError as error:
             others.append(str(error))
         if others:
@@ -342,8 +343,8 @@ class Comparison:
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 
-def is_count_in_file(change: Change, marks: count_files.CountLines) -> bool:
+def is_count_in_file(change: Change, count_lines: count_files.CountLines) -> bool:
     if change.slot != WRITTEN or change.holder.closed:
         return False
     change.holder.flush()
-    return count_files.only_counts(change.holder.name, change.old, marks)
+    return count_files.only_counts(change.holder.name, change.old, count_lines)

@@ -91,19 +91,19 @@ class Restoration:
         name: What to call the skipped call in a message.
     """
 
-    _turns = itertools.count()
+    _counter = itertools.count()
 
     def __init__(
         self, effects: Effects, data: bytes, before: Reading, name: str, repeat: Repeat
     ) -> None:
         self._name, self._repeat, self._is_steady = name, repeat, effects.is_steady
-        self._turn = next(self._turns)
+        self._sequence = next(self._counter)
         self._undo: list[_Assignment] = []
         #: Each place that the run would have filled, with what was known of it before.
         self._places: list[tuple[Any, Load, Load | None]] = []
         changes = process.Changes(*effects.process)
         self._has_drawn, self._variables = bool(changes.generators), changes.variables
-        self._process = process.Process() if any(changes) or effects.loads else None
+        self._process = process.ProcessState() if any(changes) or effects.loads else None
         try:
             self._put_back(effects, data, before, changes)
         except BaseException:
@@ -151,8 +151,8 @@ class Restoration:
         load.skipped = (*(earlier.skipped if earlier and not was_empty else ()), self)
         self._places.append((holder, load, earlier))
         loads.put(holder, slot, load)
-        if _let_go not in gc.callbacks:
-            gc.callbacks.append(_let_go)
+        if _release_filled not in gc.callbacks:
+            gc.callbacks.append(_release_filled)
 
     def undo(self) -> None:
         for holder, load, earlier in reversed(self._places):
@@ -166,14 +166,14 @@ class Restoration:
         values = ((load.slot, slots.get(holder, load.slot)) for holder, load, _ in self._places)
         return not any(loads.is_unfilled(*each) for each in values)
 
-    def _make_run(self) -> None:
+    def _repeat_run(self) -> None:
         """The run gets the state that it would have had, and leaves only what it loads."""
         refills = all(loads.refills_itself(holder) for holder, _, _ in self._places)
         if self._process is None or (refills and self._is_steady and not self._has_drawn):
             return
         extent = "the first batch of " if self._is_steady else ""
         _messages.tell(f"repeating {extent}an earlier {self._name}, for what it loads")
-        now, redo = process.Process(), list[_Assignment]()
+        now, redo = process.ProcessState(), list[_Assignment]()
         try:
             _assign(self._undo, redo)
             self._process.put_back(self._variables)
@@ -186,18 +186,18 @@ class Restoration:
             now.put_back(self._variables)
 
 
-def make_up_for(unloaded: list[Load]) -> None:
+def load_skipped(unloaded: list[Load]) -> None:
     """Fill the places that hits have left empty, as their runs would have."""
     skipped = {each for load in unloaded for each in load.skipped}
     for table in loads.known.values():
         for load in table.values():
             if load in unloaded or (load.skipped and skipped.issuperset(load.skipped)):
                 load.actual, load.skipped = None, ()
-    for each in sorted(skipped, key=lambda each: each._turn):
-        each._make_run()
+    for each in sorted(skipped, key=lambda each: each._sequence):
+        each._repeat_run()
 
 
-def _let_go(phase: str, info: dict[str, int]) -> None:
+def _release_filled(phase: str, info: dict[str, int]) -> None:
     """Once the program has loaded a model itself, a skipped run must not keep it alive."""
     if phase == "start" and info["generation"] == 2:
         with contextlib.suppress(Exception):

@@ -22,7 +22,7 @@ class Load:
     """One place that a run has filled. It refers to no holder, so it keeps no model alive."""
 
     slot: Slot
-    kind: int  # the address of the holder's class, as another object may come to lie there
+    holder_type: int  # the address of the holder's class, as another object may come to lie there
     #: That of the value as the last run left it, whether that run was made or skipped.
     digest: str = ""
     #: If a part of the value cannot be read, the key of the run that loaded it.
@@ -39,7 +39,7 @@ known: dict[int, dict[Slot, Load]] = {}
 
 def of(holder: object) -> dict[Slot, Load]:
     found = known.get(id(holder), {})
-    return {slot: load for slot, load in found.items() if load.kind == id(type(holder))}
+    return {slot: load for slot, load in found.items() if load.holder_type == id(type(holder))}
 
 
 def put(holder: object, slot: Slot, load: Load | None) -> None:

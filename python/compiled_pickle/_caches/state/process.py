@@ -46,14 +46,14 @@ def _working_folder() -> str | None:
         return None
 
 
-class Process:
+class ProcessState:
     """How things stand now."""
 
     def __init__(self) -> None:
         self.variables, self.switches = dict(os.environ), ambient.switches()
         self.positions, self._folder = random_state.positions(), _working_folder()
 
-    def changes(self, of_libraries: Collection[str]) -> Changes:
+    def changes(self, library_variables: Collection[str]) -> Changes:
         """Raises NotPlainError, with the name of what a hit could not put back.
 
         A library sets its own variables again when it needs them, and one may hold an address.
@@ -62,7 +62,7 @@ class Process:
             raise NotPlainError("the working folder")
         variables = {}
         now = dict(os.environ)
-        for name in sorted((now | self.variables).keys() - {*of_libraries}):
+        for name in sorted((now | self.variables).keys() - {*library_variables}):
             old, new = self.variables.get(name), now.get(name)
             if old == new or credentials.is_session_variable(name):
                 continue

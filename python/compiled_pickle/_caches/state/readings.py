@@ -229,7 +229,7 @@ class Reading:
             each for value in self.walk.values.values() for each in (value, *value.loaded_values())
         ]
 
-    def with_loaded(self) -> list[Any]:
+    def all_objects(self) -> list[Any]:
         return [each for reading in (self, *self.loaded_values()) for each in reading.objects]
 
     def unloaded(self) -> list[Load]:

@@ -32,7 +32,7 @@ from .uses import Uses, callee_of, is_namespace_class
 Narrowed = dict[int, tuple[Any, frozenset[Any]]]
 
 #: With one of these, code can get at a value by a way that `Uses` does not follow.
-_DETOURS = frozenset(
+_REFLECTIVE_NAMES = frozenset(
     {"vars", "__dict__", "__globals__", "__closure__", "import_module", "__import__"}
 )
 #: Their methods read none of a subclass's attributes.
@@ -50,12 +50,12 @@ def _is_installed(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _takes_detours(code: CodeType) -> bool:
+def _may_evade_analysis(code: CodeType) -> bool:
     """Importing the user's own module into a local variable is one too."""
     names = {name for each in nested_codes(code) for name in each.co_names}
     found = (op for each in nested_codes(code) for op in dis.get_instructions(each))
     imported = (op.argval.partition(".")[0] for op in found if op.opname == "IMPORT_NAME")
-    is_reflective = not _DETOURS.isdisjoint(names) or {"sys", "modules"} <= names
+    is_reflective = not _REFLECTIVE_NAMES.isdisjoint(names) or {"sys", "modules"} <= names
     return is_reflective or not all(map(_is_installed, imported))
 
 
@@ -94,10 +94,10 @@ class _Search:
     def __init__(self, objects: list[Any], uses: Uses) -> None:
         self._reached, self._uses = set(map(id, objects)), uses
         #: What only the code that was followed can get at, as far as is known so far.
-        self.inner: dict[int, Any] = {}
+        self.followed: dict[int, Any] = {}
         #: The cells, partials and other objects on the way to those.
-        self.ways: set[int] = set()
-        self.doubtful: list[Any] = list(uses.exposed)
+        self.links: set[int] = set()
+        self.escaped: list[Any] = list(uses.exposed)
         #: The dicts that are unpacked as keywords.
         self.unpacked: set[int] = set()
         self._is_users: Any = functools.cache(_has_only_users_code)
@@ -114,15 +114,15 @@ class _Search:
     def enter(self, value: Any) -> None:
         pending = [value]
         while pending:
-            if id(value := pending.pop()) in self.inner or not self._is_followed(value):
+            if id(value := pending.pop()) in self.followed or not self._is_followed(value):
                 continue
-            self.inner[id(value)] = value
-            self.ways.add(id(dict_of(value)))
+            self.followed[id(value)] = value
+            self.links.add(id(dict_of(value)))
             if any(str(slot.name).startswith("__") for slot in self._uses.read_of(value)):
-                self.doubtful.append(value)
+                self.escaped.append(value)
             for name, each in self._entries(value).items():
                 if id(each) in self._reached:
-                    pending.append(self._through(value, _slot(value, name), each))
+                    pending.append(self._note_escape(value, _slot(value, name), each))
 
     def _entries(self, holder: Any) -> dict[Any, Any]:
         """A dict may be a large table. What the code does not name in it is left as in doubt."""
@@ -130,22 +130,22 @@ class _Search:
             return slots.attributes(holder)
         return {slot.name: slots.get(holder, slot) for slot in self._uses.read_of(holder)}
 
-    def _through(self, holder: Any, slot: Slot, value: Any) -> Any:
+    def _note_escape(self, holder: Any, slot: Slot, value: Any) -> Any:
         if self._uses.is_in_doubt(holder, slot):
-            self.doubtful.append(value)
+            self.escaped.append(value)
         return value
 
     def enter_function(self, function: FunctionType) -> None:
         names = slots.names_in(function)
         for namespace in slots.namespaces_of(function):
-            self.ways.add(id(namespace))
+            self.links.add(id(namespace))
             for name in names & namespace.keys():
-                self.enter(self._through(namespace, Slot("[", name), namespace[name]))
+                self.enter(self._note_escape(namespace, Slot("[", name), namespace[name]))
         for cell in function.__closure__ or ():
-            self.ways.add(id(cell))
-            self.enter(self._through(cell, slots.CELL, slots.get(cell, slots.CELL)))
-        self.ways.update(map(id, (function, function.__defaults__, function.__kwdefaults__)))
-        self.doubtful.append(dict_of(function))
+            self.links.add(id(cell))
+            self.enter(self._note_escape(cell, slots.CELL, slots.get(cell, slots.CELL)))
+        self.links.update(map(id, (function, function.__defaults__, function.__kwdefaults__)))
+        self.escaped.append(dict_of(function))
         for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self.enter(value)
 
@@ -154,20 +154,20 @@ class _Search:
         callee = (callee_of(function) or [None])[0]
         code = callee.__code__ if callee and is_users_function(callee) else None
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-        self.ways.add(id(keywords))
+        self.links.add(id(keywords))
         self.unpacked.add(id(keywords))
         for name, value in keywords.items():
             self.enter(value)
             if name not in names:
-                self.doubtful.append(value)
+                self.escaped.append(value)
 
     def enter_callable(self, value: Any) -> None:
         if type(value) is functools.partial:
-            self.ways.add(id(value))
+            self.links.add(id(value))
             self.enter_call(value, value.keywords)
             self.enter_callable(value.func)
         elif type(value) is MethodType and _is_member(value):
-            self.ways.add(id(value))
+            self.links.add(id(value))
             self.enter(value.__self__)
         else:
             self.enter(innermost(value))
@@ -175,18 +175,18 @@ class _Search:
     def _children(self, value: Any) -> Iterable[Any]:
         """The user's code is followed wherever it is, and so leads nowhere from here."""
         if type(value) is FunctionType:
-            return () if is_users_function(value) else _own_of(value)
+            return () if is_users_function(value) else _held_by(value)
         if issubclass(type(value), type):
             return vars(value).values() if is_users_class(value) else ()
         if issubclass(type(value), ModuleType):
-            return [dict_of(value)] if id(dict_of(value)) in self.ways else ()
+            return [dict_of(value)] if id(dict_of(value)) in self.links else ()
         found = gc.get_referents(value)
         return [x for x in found if id(x) in self._reached or type(x) in (dict, tuple, CellType)]
 
     def tainted(self, objects: list[Any]) -> set[int]:
         """Return the addresses of all that code which was not followed may get at."""
-        others = (x for x in objects if id(x) not in self.inner and id(x) not in self.ways)
-        pending = [*self.doubtful, *(x for x in others if type(x) is not ModuleType)]
+        others = (x for x in objects if id(x) not in self.followed and id(x) not in self.links)
+        pending = [*self.escaped, *(x for x in others if type(x) is not ModuleType)]
         found: set[int] = set()
         while pending:
             if id(value := pending.pop()) not in found:
@@ -195,7 +195,7 @@ class _Search:
         return found
 
 
-def _own_of(function: FunctionType) -> Iterator[Any]:
+def _held_by(function: FunctionType) -> Iterator[Any]:
     yield from function.__closure__ or ()
     yield from (function.__defaults__, function.__kwdefaults__, dict_of(function))
 
@@ -206,16 +206,16 @@ def find(
     """`objects` are all that a transform reaches, and `own` those that only hold it and its
     `keywords` for the cache."""
     functions = users_functions(objects)
-    if uses.is_opaque or any(_takes_detours(each.__code__) for each in functions):
+    if uses.is_opaque or any(_may_evade_analysis(each.__code__) for each in functions):
         return {}
     search = _Search(objects, uses)
-    search.ways.update(map(id, own))
+    search.links.update(map(id, own))
     search.enter_callable(function)
     search.enter_call(function, keywords)
     for each in functions:
         search.enter_function(each)
     found: Narrowed = {}
-    for address, value in search.inner.items():
+    for address, value in search.followed.items():
         names = frozenset(slot.name for slot in uses.read_of(value))
         # A library may read a dict that the user's object only holds.
         if _is_config(value) and not uses.writes_to(value) and (names or type(value) is not dict):

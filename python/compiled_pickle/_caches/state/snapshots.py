@@ -88,15 +88,15 @@ class Snapshot:
         self.reading = reading
         self._attributes: dict[int, dict[str, Any]] = {}
         self._contents: dict[int, Any] = {}
-        self._marks: dict[int, Any] = {}
+        self._stamps: dict[int, Any] = {}
         self._global_names = reading.names()
         for holder in reading.holders:
             if slots.is_namespace(holder):
                 self._attributes[id(holder)] = holder.copy()
             elif slots.is_array(holder):
-                self._marks[id(holder)] = gradient_mark(holder)
+                self._stamps[id(holder)] = gradient_mark(holder)
             elif (position := _output_position(holder)) is not None:
-                self._marks[id(holder)] = position
+                self._stamps[id(holder)] = position
             else:
                 self._attributes[id(holder)] = slots.attributes(holder)
                 self._contents[id(holder)] = slots.contents(holder)
@@ -155,14 +155,14 @@ class Snapshot:
             if slots.is_namespace(holder):
                 found += filterfalse(binds_submodule, self._attribute_changes(holder, variables))
             elif slots.is_array(holder):
-                if gradient_mark(holder) != self._marks[address]:
+                if gradient_mark(holder) != self._stamps[address]:
                     found.append(Change(holder, GRADIENT, ABSENT, ABSENT))
                 has_both = address in digests and address in earlier
                 if has_both and digests[address][1] != earlier[address][1]:
                     found.append(Change(holder, CONTENTS, ABSENT, holder))
-            elif address in self._marks:
-                if _output_position(holder) != self._marks[address]:
-                    found.append(Change(holder, WRITTEN, self._marks[address], ABSENT))
+            elif address in self._stamps:
+                if _output_position(holder) != self._stamps[address]:
+                    found.append(Change(holder, WRITTEN, self._stamps[address], ABSENT))
             elif not differs:
                 # Some libraries' rules count a model as in eval mode, whichever mode it is in.
                 if (address, "training") in counted:

@@ -155,7 +155,7 @@ class Uses:
             for access in () if is_generated else accesses_in(each.__code__):
                 self._follow_all(each, access)
 
-    def _starts(self, function: FunctionType, access: Access) -> Iterator[tuple[Any, Slot | None]]:
+    def _roots(self, function: FunctionType, access: Access) -> Iterator[tuple[Any, Slot | None]]:
         if access.scope == "global":
             yield function.__globals__, Slot("[", access.name)
         elif access.scope == "free" and access.name in function.__code__.co_freevars:
@@ -164,7 +164,7 @@ class Uses:
             yield from ((v, None) for v in self._parameters.get((id(function), access.name), ()))
 
     def _follow_all(self, function: FunctionType, access: Access) -> None:
-        starts = list(self._starts(function, access))
+        starts = list(self._roots(function, access))
         for holder, slot in starts:
             self._follow(access, [(holder, slot)] if slot else [], holder)
         if not starts:
@@ -174,28 +174,28 @@ class Uses:
         if use in (Use.READ, Use.CALL):
             self._read_anywhere.update(steps)
 
-    def _follow(self, access: Access, way: list[tuple[Any, Slot]], value: Any) -> None:
-        value, use = slots.get(*way[0]) if way else value, access.use
+    def _follow(self, access: Access, path: list[tuple[Any, Slot]], value: Any) -> None:
+        value, use = slots.get(*path[0]) if path else value, access.use
         for index, step in enumerate(access.steps):
             kind = slots.container_type(value)
             is_added_to = kind is dict or (kind in (list, set, deque) and step != ANY_ITEM)
             if step.kind == "()" and kind is None and is_users_class(type(value)):
                 step, use = Slot(".", step.name), Use.CALL
-                way.append((value, step))
+                path.append((value, step))
             elif (place := _place_of(value, step)) is not None:
-                way.append(place)
+                path.append(place)
                 value = slots.get(*place)
             elif index == len(access.steps) - 1 and is_added_to and use in _WRITES:
                 if kind is dict:
-                    way.append((value, ANY_ITEM))
+                    path.append((value, ANY_ITEM))
             else:
                 self._read_unknown(access.steps[index:], use)
                 use = Use.READ
                 break
-        if use in _WRITES and way:
-            self._written.setdefault((id(way[-1][0]), way[-1][1]), []).append((use, way))
-            way = way[:-1]
-        self._read.update((id(holder), slot) for holder, slot in way)
+        if use in _WRITES and path:
+            self._written.setdefault((id(path[-1][0]), path[-1][1]), []).append((use, path))
+            path = path[:-1]
+        self._read.update((id(holder), slot) for holder, slot in path)
         if use is Use.READ:
             self.exposed.append(value)
 
@@ -230,7 +230,7 @@ class Uses:
         ]
         if not writes or self.is_opaque or (id(holder), slot) in self._read:
             return False
-        return not any(self._is_exposed(*place) for _, way in writes for place in way)
+        return not any(self._is_exposed(*place) for _, path in writes for place in path)
 
     @functools.cached_property
     def _read_by_holder(self) -> dict[int, list[Slot]]:
@@ -247,7 +247,7 @@ class Uses:
         return any(address == id(holder) for address, _ in self._written)
 
     def is_in_doubt(self, holder: Any, slot: Slot) -> bool:
-        """Whether the code may replace what is there, or may get it by a way that is not known."""
+        """Whether the code may replace what is there, or may get it in a way that is not known."""
         if (id(holder), slot) in self._written and slots.is_namespace(holder):
             return True
         is_named = slot in self._read_anywhere or Slot(".", slot.name) in self._read_anywhere

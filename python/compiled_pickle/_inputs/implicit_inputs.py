@@ -52,7 +52,7 @@ def _users_sources() -> list[bytes]:
     return [os.fsencode(each) for each in files if type(each) is str]
 
 
-class Indirect:
+class ImplicitInputs:
     """Takes the user's functions that a fingerprint reached."""
 
     def __init__(self, functions: Iterable[FunctionType]) -> None:

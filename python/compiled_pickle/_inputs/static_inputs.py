@@ -16,7 +16,7 @@ from .._fingerprint.origins import Origin, file_origin
 from . import credentials, digests, held_files, inputs, library_settings, lookups, packages
 from .declarations import Declared, declared_on
 from .digests import digest
-from .indirect import Indirect
+from .implicit_inputs import ImplicitInputs
 from .inputs import Inputs
 from .path_kinds import PathKind
 from .values import value_digest
@@ -46,7 +46,7 @@ def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
     return frozenset(imported), frozenset(variables)
 
 
-class Named:
+class StaticInputs:
     """Takes the objects that a fingerprint reached."""
 
     def __init__(self, reached: Iterable[Any]) -> None:
@@ -60,14 +60,14 @@ class Named:
         self._functions = [
             f for f in functions if file_origin(f.__code__.co_filename) <= Origin.USER
         ]
-        self.indirect = Indirect(self._functions)
+        self.implicit = ImplicitInputs(self._functions)
 
     def context(self) -> dict[str, str]:
         """A record that was made for other declarations or open files is of no use."""
         lists = {
             "depends_on": [repr(self.declared)] if any(self.declared) else [],
             "open files": sorted({inputs.shown(held.path) for held in self._held}),
-            "subclasses": self.indirect.subclasses(self._reached),
+            "subclasses": self.implicit.subclasses(self._reached),
         }
         return {name: digest(repr(each).encode()).hex() for name, each in lists.items() if each}
 
@@ -128,14 +128,14 @@ class Named:
             found |= inputs.measured(inputs.MATCHES + pattern)
             others = set()
             for path in inputs.matches_of(pattern):
-                if watch.places.of(path) is PathKind.SECRET:
+                if watch.sorter.of(path) is PathKind.SECRET:
                     watch.read(path)
-                elif watch.places.real(path) not in credentials.files():
+                elif watch.sorter.real(path) not in credentials.files():
                     others.add(path)
             found |= {inputs.FILE + p: value for p, value in digests.file_values(others).items()}
         return found
 
-    def tell(self, watch: Watch) -> Inputs:
+    def add_to_watch(self, watch: Watch) -> Inputs:
         """Tell the watch of what it is to treat as read, and return the other inputs."""
         found = self.packages() | self._declared_files(watch)
         for name in filter(credentials.is_credential, self.declared.env):
