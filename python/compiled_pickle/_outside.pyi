@@ -60,7 +60,7 @@ _Log: TypeAlias = tuple[
     dict[bytes, int],  # the latest of those, with the times at which they were read
     bytes,  # the working folder at the start
     int,  # the most paths to hold; with 0, every event is passed on
-    Callable[[int, Any, bool], object],  # takes other events: the subject, and if a keeper's
+    Callable[[int, Any, bool], object],  # called with (event, subject, is by a keeper)
 ]
 
 @final
@@ -78,15 +78,15 @@ def bind(
     mapped_inodes: Callable[[], Container[int]] = ...,
 ) -> None: ...
 def hook_libraries() -> None:
-    """Have native code add its paths to the journals. Raises OSError."""
+    """Make the loaded native libraries append their paths to the journals. Raises OSError."""
 
 def open_journal(descriptor: int, is_own: bool, /) -> None: ...
 def inherit_journals(keeps_parents: bool, /) -> None:
-    """Call this in a fork, whose parent's journal is not its own."""
+    """Give up ownership of the parent's journal, in a forked child."""
 
 def watch_journal(change: int, /) -> int:
-    """Add to the number of this process's watchers, and return the journal's position. Events
-    that it has already are written again from here on."""
+    """Add `change` to the number of watchers, and return the journal's position. Events that were
+    already logged will be logged again if they recur."""
 
 def read_journal(position: int, /) -> tuple[list[tuple[int, bytes, bytes, int, bytes | None]], int]:
     """Return the entries from here on, and the position after them. Each has an event, the folder
@@ -135,7 +135,7 @@ def doubtful_paths(
     ends: tuple[bytes, ...],
     /,
 ) -> list[bytes]:
-    """Return the paths that are in none of the folders, or whose names so start or end."""
+    """Return the paths outside `folders`, and those whose names have one of the affixes."""
 
 def summarise(inputs: dict[bytes, bytes], /) -> bytes:
     """Return a digest of the names and digests, whatever their order."""

@@ -99,7 +99,7 @@ class ClassMethodBody:
 
 @dataclasses.dataclass(eq=False)
 class Feature:
-    """What has become of one feature's patches in this process."""
+    """The state of one feature's patches in this process."""
 
     name: str
     package: str = ""  # the folder of its table
@@ -131,7 +131,7 @@ class Target:
         return self.owner if isinstance(self.owner, dict) else vars(self.owner)
 
     def _set(self, *value: object) -> None:
-        """With no value, delete the name."""
+        """Set the target to the one value given, or delete it if there is none."""
         if isinstance(self.owner, type):
             _core.set_attribute(self.owner, self.name, *value)
         elif value:
@@ -152,7 +152,7 @@ class Target:
 
 
 class Intended(Exception):
-    """Raised `from` an error that a fail-safe wrapper means its caller to get."""
+    """Raise this `from` an error, to pass that error through a `fails_safe` patch to its caller."""
 
 
 _disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
@@ -187,7 +187,7 @@ def turn_off(feature: str, error: Exception, *, was_in_use: bool = True) -> None
 
 
 def _failing_safe(feature: Feature, wrap: Callable[..., Any]) -> Callable[..., Any]:
-    """Whatever goes wrong in `wrap`, its caller gets the original's own result or error."""
+    """Guard `wrap`: if it fails, turn the feature off and give the original's result or error."""
 
     def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         results: list[Any] = []
@@ -326,7 +326,7 @@ def _replacement(feature: Feature, patch: Patch, place: Target) -> Any:
 
 
 def _target_to_patch(patch: Patch) -> Target | None:
-    """None if this version needs no patch, or if the target was patched under another name."""
+    """Return the target, or None if this version needs no patch or an alias was patched already."""
     if (patch.since and release() < patch.since) or (patch.before and release() >= patch.before):
         return None
     try:

@@ -26,8 +26,8 @@ def parse_size(size: int | str) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class SentOverrides:
-    """Overrides from the parent, left pickled until a load needs them: a backend may live in a
-    module that is still being imported."""
+    """The parent's `on_load` dict. It stays pickled until a load needs it, since a backend may live
+    in a module that is still being imported."""
 
     pickled: str | None
     fault: str | None

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 #: The calls that are open in this process, and those that enclose the present code.
 _open: list["Call"] = []
 _enclosing: contextvars.ContextVar[tuple["Call", ...]] = contextvars.ContextVar("calls", default=())
-#: A function cache restores the same variables call after call, and says so once.
+#: The "restored" messages already printed. A function cache prints each only once.
 _reported: set[str] = set()
 
 
@@ -39,14 +39,11 @@ def can_observe() -> bool:
 
 
 class Call:
-    """Use it as a context manager. An error of our own means that the run is made, and that its
-    result is not reused.
+    """A context manager that takes one call through `find`, `begin`, `end` and `record`.
 
-    Args:
-        owner: What the user called, which `depends_on` may decorate.
-
-    Raises:
-        FingerprintError: The transform has no key.
+    An error of ours is kept in `fault`: the transform then runs, and its result is not reused.
+    `owner` is what the user called, which `depends_on` may decorate. Raises FingerprintError if the
+    transform has no key.
     """
 
     #: Whether the run may store and reuse single calls of the transform.
@@ -60,16 +57,16 @@ class Call:
         self.found: Hit | Miss = Miss()
         self.observation: Observation | None = None
         self.has_begun = self.is_overlapped = False
-        #: Workers say here whether their copies of the transform have changed.
+        #: Whether any worker's copy of the transform has changed.
         self.has_changed_workers = False
         self._comparison: Comparison | None = None
         self._report: misses.MissReport | None = None
-        #: What `end` has prepared for `record`, by the key that each is to be found under.
+        #: The records that `end` has prepared, by the key that each is to be found under.
         self._records: dict[str, Record] = {}
         self._running = contextlib.ExitStack()
         self._handoff: ranks.RankHandoff | None = None
         self._is_prepared = False
-        #: Whether `call_ended` is still to be told of the transform's first call.
+        #: Whether the transform's first call has yet to end. See `call_ended`.
         self.watches_first_call = False
         self._read()
 
@@ -121,7 +118,7 @@ class Call:
 
     @property
     def key(self) -> str:
-        """That of the transform on its input."""
+        """The key of the transform on its input."""
         return self.key_of(self.readings.uncounted)
 
     @property
@@ -141,7 +138,7 @@ class Call:
         return miss
 
     def shared_key(self) -> str:
-        """Return one that is the same on each rank of a job."""
+        """Return a key that is the same on each rank of a job."""
         reading = self.readings.uncounted
         return self.key_of(reading.again(reading.walk.digests, across_ranks=reading.names()))
 
@@ -161,11 +158,8 @@ class Call:
         return self.hit is not None
 
     def find(self, *, may_load: bool = True) -> str | None:
-        """Return the key of a result that stands in for the run, whose changes are then put back.
-
-        Args:
-            may_load: Whether to load what earlier hits have not, which a run would need.
-        """
+        """Return the key of a stored result, after restoring what its run changed, or None. With
+        `may_load`, a miss loads what earlier hits left unloaded, and then looks again."""
         if self.cache.folder is None:
             return None
         with self.guarded():
@@ -195,7 +189,8 @@ class Call:
         return random_key(self.cache.key_length)
 
     def _load_skipped(self) -> bool:
-        """Return whether there was anything to load. The keys may then be others."""
+        """Load what earlier hits left unloaded. Return whether there was any, as keys may
+        change."""
         if not (unloaded := self.readings.whole.unloaded()):
             return False
         effects.load_skipped(unloaded)
@@ -203,14 +198,13 @@ class Call:
         return True
 
     def undo_hit(self) -> None:
-        """Undo a hit."""
         if (hit := self.hit) is not None:
             self.found = Miss()
             if hit.restoration is not None:
                 hit.restoration.undo()
 
     def report_restored(self) -> None:
-        """Call this once the cache has returned the stored result."""
+        """Say which variables a hit restored, once the cache has returned the stored result."""
         if self.hit and self.hit.restored:
             restored = _messages.listed(self.hit.restored)
             line = f"{self.transform.name} hit the cache; restored {restored}"
@@ -220,11 +214,8 @@ class Call:
                 _reported.add(line)
 
     def prepare(self, *, defer_new_input: bool = False) -> None:
-        """Call this once a miss is certain. It says why, once.
-
-        Args:
-            defer_new_input: If only the input has changed, leave that to `report_new_input`.
-        """
+        """Get ready to run after a miss, and say why it missed. With `defer_new_input`, the message
+        that only the input has changed waits for `report_new_input`."""
         if self._is_prepared:
             return
         self._is_prepared = True
@@ -247,7 +238,7 @@ class Call:
         self._report.explain(miss, self.key)
 
     def begin(self) -> None:
-        """The transform is about to run."""
+        """Start observing, just before the transform runs."""
         if self.has_begun:
             return
         self.prepare()
@@ -269,7 +260,7 @@ class Call:
                 self.watches_first_call = True
 
     def _views_of(self, reading: Reading) -> list[Reading]:
-        """Return it, and its readings in the other ways in which a later process may come here."""
+        """Return the reading, and the variants of it under which a later process may look."""
         digests, found = reading.walk.digests, [reading]
         if reading.walk.met_emptied:  # where that load was skipped, nothing shows the emptying
             found.append(reading.again(digests, keeps_emptied=True))
@@ -286,11 +277,10 @@ class Call:
                 self._comparison.first_call_ended()
 
     def end(self, numbers: Collection[int], key: str | None = None) -> str:
-        """The run is over. Return the key that its result is to have.
+        """Stop observing, and return the key to store the result under.
 
-        Args:
-            numbers: Of its calls of the transform, and of its rows.
-            key: That key, if the result cannot be renamed.
+        `numbers` are the run's counts of calls and of rows. Pass `key` if the result cannot be
+        renamed.
         """
         self._running.close()
         with self.guarded():
@@ -350,7 +340,7 @@ class Call:
             self._records.setdefault(self.key_of(after), dataclasses.replace(record, inputs=inputs))
 
     def record(self, **fields: Any) -> None:
-        """Call this once the result is stored under the key that `end` gave."""
+        """Write the run's records, once its result is stored under the key that `end` returned."""
         name, paths = self.transform.name, []
         if self.cache.folder is None:
             return

@@ -21,7 +21,7 @@ _shared_weights: contextvars.ContextVar[SharedWeights] = contextvars.ContextVar(
 
 
 def _details(tensor: Any) -> dict[str, Any]:
-    """dask runs only one of two tasks with one token, so all must count that a task can see."""
+    """Return all else that a task can see of a tensor, as dask merges tasks with equal tokens."""
     found = autograd_and_layout(tensor)
     if "grad_fn" in found:
         raise UnreadableError("a task could follow its autograd graph")

@@ -22,7 +22,7 @@ def is_literal(pattern: str) -> bool:
 
 
 def _is_plain(manifest: Manifest, index: int) -> bool:
-    """A library's name is code, unless it is the class of a value such as a date or a path."""
+    """Whether a node holds only plain data. The class of a date or a path is not taken for code."""
     pending, seen = [index], {index}
     while pending:
         node = manifest.nodes[pending.pop()]
@@ -37,7 +37,7 @@ def _is_plain(manifest: Manifest, index: int) -> bool:
 
 
 def _follow(manifest: Manifest, steps: Steps) -> list[int]:
-    """The nodes on the way, for as far as the manifest has it. Hidden steps have no names."""
+    """Return the nodes along `steps`, as far as the manifest has them."""
     ways = [[0]]
     for step in steps:
         edges = ((way, edge) for way in ways for edge in manifest.nodes[way[-1]].edges)
@@ -48,7 +48,7 @@ def _follow(manifest: Manifest, steps: Steps) -> list[int]:
 
 
 def _other_paths(manifest: Manifest, index: int) -> Iterator[Steps]:
-    """A value counts for as long as any holder of it is left."""
+    """Yield a path through each holder of a node, since all must be ignored to leave it out."""
     paths: dict[int, Steps] = {0: []}
     for holder in (order := [0]):
         for step, target in manifest.nodes[holder].edges:
@@ -59,8 +59,9 @@ def _other_paths(manifest: Manifest, index: int) -> Iterator[Steps]:
                 order.append(target)
 
 
-def _place(first: Manifest, second: Manifest, difference: Difference) -> Steps | None:
-    """A list or a hidden part is left out whole. A new key of a table may be new again."""
+def _path_to_ignore(first: Manifest, second: Manifest, difference: Difference) -> Steps | None:
+    """Return the path to ignore for a difference, or None if none is safe. A list is ignored whole.
+    A dict's new key gets no pattern, as the next run may have another."""
     steps = list(difference.steps)
     holder = second.nodes[_follow(second, steps[:-1])[-1]]
     is_argument = list(filter(None, steps[:-1])) == ["[1]"]
@@ -84,15 +85,16 @@ def _place(first: Manifest, second: Manifest, difference: Difference) -> Steps |
 
 
 def steps_to_ignore(first: Manifest, second: Manifest, found: list[Difference]) -> list[Steps]:
-    places: list[Steps] = []
+    paths: list[Steps] = []
     for difference in found:
-        if (steps := _place(first, second, difference)) is None or len(places) > _MAX_PATTERNS:
+        steps = _path_to_ignore(first, second, difference)
+        if steps is None or len(paths) > _MAX_PATTERNS:
             return []
         way = _follow(second, steps)
         is_shared = len(way) > len(steps) and second.nodes[way[-1]].is_mutable
         for each in _other_paths(second, way[-1]) if is_shared else [steps]:
             if not each[-1]:
                 return []
-            if each not in places:
-                places.append(each)
-    return places if len(places) <= _MAX_PATTERNS else []
+            if each not in paths:
+                paths.append(each)
+    return paths if len(paths) <= _MAX_PATTERNS else []

@@ -34,7 +34,7 @@ _NO_KEY = "0" * _KEY_LENGTH  # until the run has ended
 
 
 def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
-    """For joblib.hash. A tensor's pickle holds its address."""
+    """Have `joblib.hash` use fingerprints, since a tensor's pickle holds its address."""
     if not (is_torch_object(obj) or skorch.is_net(obj)):
         return own_save(hasher, obj, *args, **kwargs)
     from .shared_weights import SharedWeights
@@ -50,7 +50,7 @@ def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any
 
 @dataclasses.dataclass
 class _Step:
-    """One call of a cached function, as far as it has got."""
+    """The state of one call of a cached function."""
 
     cached: Any
     may_hit: bool
@@ -79,8 +79,11 @@ def _repeat(function: Any, args: Any, kwargs: Any, is_done: object) -> None:
 
 
 def _new_call(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) -> "Call | str":
-    """joblib keys a call on its arguments and on the function's own source lines. While tensors
-    had no stable hash that was safe. Now the key must cover all that the function reaches."""
+    """Return a `Call`, or just a key if the call is not to be tracked.
+
+    joblib keys a call on its arguments and the function's source. Once tensors hash stably that
+    could be stale, so the key must cover all that the function reaches.
+    """
     from . import calls, keys, live_results
     from .transforms import Cache, Transform
 
@@ -148,7 +151,7 @@ def _look_up(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) ->
 
 
 def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
-    """joblib's own empties the cache if the function's text has changed."""
+    """Answer without side effects. joblib's own empties the cache if the source has changed."""
     if not _may_be_ours(cached, args, kwargs):
         return own(cached, *args, **kwargs)
     step, store = _Step(cached, True), cached.store_backend
@@ -171,7 +174,7 @@ def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> boo
 
 @contextlib.contextmanager
 def _track_step(step: _Step) -> Iterator[None]:
-    """Our frames must not use up the depth that a recursive function has without them."""
+    """Make `step` current, and raise the recursion limit by the frames that we add."""
     room = _OWN_FRAMES if _step.get() is not None else 0
     token = _step.set(step)
     sys.setrecursionlimit(sys.getrecursionlimit() + room)
@@ -212,7 +215,7 @@ def begin_run(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def begin_coroutine(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The coroutine runs after joblib's own call has returned."""
+    """Track the step while the coroutine runs, which is after joblib's call has returned."""
     if (step := _step_of(cached)) is None or step.call is None:
         return own(cached, *args, **kwargs)
 
@@ -236,7 +239,7 @@ def store_result(
     *rest: Any,
     **more: Any,
 ) -> Any:
-    """The function has returned, so its outside inputs, and with them its key, are known."""
+    """Store the result under its final key, now that the function's outside inputs are known."""
     if (step := _step_of(cached)) is None or (call := step.call) is None:
         return own(cached, call_id, args, kwargs, shelving, output, *rest, **more)
     from . import live_results
@@ -251,8 +254,8 @@ def store_result(
 
 
 def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
-    """joblib takes the repr of a partial or a callable object for its code. That holds an address,
-    and joblib would empty the cache in each process."""
+    """Skip joblib's check for a partial or a callable object. It compares their reprs, which hold
+    addresses, and would empty the cache in each process."""
     step = _step_of(cached)
     if step is not None and step.is_ours and not hasattr(cached.func, "__code__"):
         return True
@@ -260,7 +263,7 @@ def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs:
 
 
 def list_items(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A result's size takes in its records."""
+    """Add the size of each result's records to its own."""
     from . import records
 
     of_function = functools.cache(records.by_result)
@@ -281,7 +284,7 @@ def _discard_records(folder: str) -> None:
 
 
 def enforce_limits(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Manifests only serve messages, so they all go."""
+    """Also remove the records of evicted results, and all manifests, which only explain misses."""
     result = own(store, *args, **kwargs)
     is_folder = type(store).__name__ == "FileSystemStoreBackend"
     for folder in list(Path(store.location).rglob("compiled_pickle")) if is_folder else ():
@@ -298,7 +301,7 @@ def clear_result(own: Original, shelved: Any, /, *args: Any, **kwargs: Any) -> N
 
 
 class _Job:
-    """Unpickling it imports this package, before the worker loads what it is to run."""
+    """Wraps a job, so that a worker imports this package before it unpickles the function."""
 
     def __init__(self, run: Callable[[], Any]) -> None:
         self.run = run
@@ -317,13 +320,13 @@ def note_cached_function(own: Original, cached: Any, /, *args: Any, **kwargs: An
 
 
 def submit_job(submit: Original, backend: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A worker does not import the script, and would key a cached function as joblib alone does."""
+    """Have the worker import this package, or it would key cached functions as joblib does."""
     is_needed = _has_cached_functions or "torch" in sys.modules
     return submit(backend, _Job(func) if is_needed else func, *args, **kwargs)
 
 
 def worker_environment(prepare: Original, /, *args: Any, **kwargs: Any) -> dict[str, str]:
-    """joblib reuses its workers for as long as the variables that it sets for them are the same."""
+    """Add our settings to the workers' variables, so that joblib restarts them on a change."""
     variables = prepare(*args, **kwargs)
     if settings := os.environ.get(ENVIRONMENT_VARIABLE):
         variables[ENVIRONMENT_VARIABLE] = settings

@@ -18,14 +18,14 @@ def may_use_torch(value: object) -> bool:
 
 
 def key_of(value: object, scope: Scope = Scope.TORCH) -> str | None:
-    """None if it is out of scope."""
+    """Return the value's digest, or None if it is out of scope."""
     if scope == Scope.TORCH and not may_use_torch(value):
         return None
     return KeyWalk(View(), scope).digest(value)
 
 
 def random_key(length: int = 32) -> str:
-    """One that no entry has, and that takes nothing from the program's random generators."""
+    """Return an unused key, without drawing from the program's random generators."""
     return secrets.token_hex(length // 2)
 
 

@@ -44,7 +44,7 @@ def _hook(amend: Callable[..., None], lost_by: str | None) -> Callable[[Any], No
 
 
 def _give_node(tensor: Any, name: str, hook: Callable[[Any], None]) -> None:
-    """A tensor loads as a leaf, which may not be changed in place as the function's result may."""
+    """Give a loaded tensor a `grad_fn`. As a leaf it would refuse changes in place."""
     tensor.requires_grad_(False).copy_(tensor.detach().clone().requires_grad_())
     if tensor.grad_fn is not None:  # there is none under `no_grad`
         tensor.grad_fn.metadata[STANDS_FOR] = name
@@ -65,7 +65,7 @@ def check_arguments(call: Call) -> None:
 
 
 def _amend(folder: str, key: str, **fields: Any) -> None:
-    """A record that cannot be amended is removed."""
+    """Change fields in a result's records. Remove any record that cannot be written."""
     for path in records.by_result(folder).get(key, ()):
         try:
             if (record := records.load(path)) is not None:
@@ -95,7 +95,7 @@ def fields_for(result: Any, call: Call) -> dict[str, Any]:
 
 
 def watch(result: Any, call: Call, key: str) -> None:
-    """Call this with what the call returns, which is stored under `key`."""
+    """Hook a result's tensors, so that a gradient through them stops the reuse of `key`."""
     tensors, amend = _live_parts(result)[0], functools.partial(_amend, str(call.cache.folder), key)
     if call.hit is None:
         for node in filter(None, (each.grad_fn for each in tensors)):

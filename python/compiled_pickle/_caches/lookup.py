@@ -40,7 +40,7 @@ class Lookup(NamedTuple):
     is_overlapped: bool = False
 
     def accept(self, record: Record, path: Path, reading: Reading | None) -> Hit | Miss:
-        """For a record whose inputs are unchanged."""
+        """Restore the effects of a record whose inputs are unchanged, or say why it is no hit."""
         name = self.transform.name
         if record.refusal:
             return Miss(f"{name} runs again, since {record.refusal}")
@@ -69,7 +69,8 @@ class Lookup(NamedTuple):
     def _matches(
         self, folder: Path, damaged: list[Path]
     ) -> Iterator[tuple["Match | None", Record, Path]]:
-        """Those that hold only because of `ignore` come after those that hold exactly."""
+        """Yield the stored records: exact matches first, then the rest by their number of
+        changes."""
         later = []
         for record, path in self._stored(folder, damaged):
             match = self.observation.compare(record, path) if self.observation else None

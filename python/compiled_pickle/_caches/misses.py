@@ -37,14 +37,14 @@ def function_of(value: Any) -> Any:
 
 
 def _manifest_of(reading: Reading) -> Manifest:
-    """It shows what runs have loaded, and reads no tensor that the reading has."""
+    """Build a manifest that includes loaded values, reusing the reading's digests of tensors."""
     view = dataclasses.replace(reading.view, follows_loads=False, warns=False)
     new_walk = functools.partial(KeyWalk, view, digests=reading.walk.digests)
     return Manifest.of(reading.value, new_walk=new_walk, digest=reading.digest)
 
 
 def _closest(now: Manifest, paths: list[Path]) -> Manifest | None:
-    """The one that shares the most parts with it, and of those the smallest and latest."""
+    """Return the manifest that shares the most parts with `now`, then the smallest and latest."""
     own = Counter(node.own for node in now.nodes)
     found, best = None, (-1, 0)
     for path in paths:
@@ -59,15 +59,15 @@ def _closest(now: Manifest, paths: list[Path]) -> Manifest | None:
 
 
 class MissReport:
-    """Its errors are passed over, since nothing depends on a message."""
+    """Explains one miss. It suppresses its own errors, since nothing depends on a message."""
 
     def __init__(self, transform: Transform, cache: Cache, reading: Reading) -> None:
         self._transform, self._cache, self._reading = transform, cache, reading
         self._verbose = _settings.current.explain_misses
         self._before: Manifest | None = None
-        #: Those that it has offered for `ignore`.
+        #: The `ignore` patterns that the message has suggested.
         self.patterns: list[str] = []
-        #: A line which is still to be told, that only the input has changed.
+        #: The message that only the input has changed, until it is printed.
         self.new_input_message: str | None = None
 
     @functools.cached_property
@@ -138,12 +138,12 @@ class MissReport:
             return "it has not been called with these arguments" if self._verbose else None
         if records.folder_of(str(self._cache.folder), key).exists():
             return "nothing changed, so its cache file was removed" if self._verbose else None
-        # A loop over shards or subsets is no news.
+        # In a loop over shards or subsets, a new input is expected.
         is_worth_reporting = self._verbose or (self._cache.reports_new_input and not is_repeat)
         return _NEW_INPUT if is_worth_reporting else None
 
     def _effective_patterns(self, patterns: list[str]) -> list[str]:
-        """No pattern reaches into a value that a run has loaded."""
+        """Return the patterns if all are literal and would work. None reaches a loaded value."""
         reading = self._reading
         if not all(map(ignore_patterns.is_literal, patterns)):
             return []
@@ -154,7 +154,7 @@ class MissReport:
         return patterns
 
     def explain(self, miss: Miss, key: str) -> None:
-        """Call this before the run."""
+        """Say why the cache missed. Call this before the run."""
         if miss.reason:
             _messages.tell(miss.reason)
         try:
@@ -170,7 +170,8 @@ class MissReport:
             is_refusal(error, False)  # raises it again if it came from a signal handler
 
     def note_after(self, after: Reading, found: Hit | Miss, *, has_loaded: bool) -> None:
-        """A later call that differs only by what this run has changed needs no explanation."""
+        """Say what the run changed if that caused the miss. Remember the state that it left, so
+        that a later call from that state is not reported as an edit."""
         try:
             if isinstance(found, Miss) and found.is_mismatch and not found.reason:
                 changes = (

@@ -45,11 +45,12 @@ class Match(NamedTuple):
 
 
 class Observation:
-    """
+    """Checks the outside inputs of stored records, and gathers those of a new run.
+
     Args:
         code_file: Where the transform is defined.
         keyed: The objects that its key read.
-        reached: Those, and the ones within what earlier runs have loaded.
+        reached: Those objects, and the ones within what earlier runs have loaded.
         is_plain: Whether packages, settings, draws and the command line are left to the cache.
     """
 
@@ -64,7 +65,7 @@ class Observation:
         self._cache, self._reached, self._is_plain = cache, reached, is_plain
         #: What the result depends on, once it has been computed.
         self.inputs: Inputs = {}
-        #: Why not all of them are known.
+        #: Why some inputs are unknown.
         self.fault: str | None = None
         #: The environment variables that libraries have set during the run.
         self.library_variables: set[str] = set()
@@ -95,7 +96,7 @@ class Observation:
                 self.context[name] = state
 
     def compare(self, record: Record, path: Path | None) -> Match:
-        """The record at `path` gets the new stamps of files that were only touched."""
+        """Check a record's inputs. If files were only touched, update their stamps at `path`."""
         recorded = _outside.unpack(record.inputs)
         current, may_replace = moved_projects.follow(recorded, record.anchors, self.anchors)
         theirs, ours = record.context, self.context
@@ -128,13 +129,13 @@ class Observation:
         return self.collector
 
     def add(self, found: Findings) -> None:
-        """Take what a worker found."""
+        """Add a worker's findings."""
         self._all_found.append(found)
         if self.collector is not None:
             collectors.add_findings_to_outer_runs(found, self.collector)
 
     def _draws(self, all_found: list[Findings]) -> Inputs:
-        """A run that draws depends on where the generator stood, if it was seeded."""
+        """Return the starting positions of the generators that the run drew from."""
         assert self.collector is not None
         before = self.collector.watch.positions
         before = before | {name: old for name, (old, _) in random_state.moved_since(before).items()}
@@ -154,7 +155,7 @@ class Observation:
         return found
 
     def continues(self, record: Record) -> bool:
-        """Whether a part of an earlier run still holds. Its inputs then become this run's."""
+        """Whether an earlier run's shard is still valid. If so, its inputs become this run's."""
         match = self.compare(record, None)
         if not match.changes:
             self._all_found.append(Findings(match.inputs))
@@ -166,7 +167,7 @@ class Observation:
         return Findings(implicit.arguments() | implicit.sources(self.collector.watch))
 
     def known_beforehand(self) -> Inputs:
-        """Return what every call of the transform depends on. Ask before the first."""
+        """Return the inputs that all calls of the transform share. Ask before the first call."""
         assert self.collector is not None
         with self.collector.paused():
             return self.combine([self._all_found[-1], self._implicit()])
@@ -197,11 +198,11 @@ class Observation:
         return _outside.pack(collectors.without_draws(self.inputs))
 
     def summary(self) -> tuple[object, ...]:
-        """Return what tells this result from the transform's others. What it wrote does not."""
+        """Return the context and a digest of the inputs, without outputs, for the result's key."""
         return sorted(self.context.items()), _outside.summarise(self.inputs)
 
     def abandon(self) -> None:
-        """If the run has failed, what it imported or left with a library is still there."""
+        """After a failed run, retain the inputs that it left in a module or a library's cache."""
         if self.collector is not None:
             kept = self.collector.watch.kept
             self.collector.watch.forget_unkept()

@@ -25,20 +25,21 @@ from .transforms import Cache, Transform
 CODE = "imported code"
 _MAX_STATES = 256
 
-#: By the digest of imported code as a run has left it: its digest before any run, and what those
-#: runs read. So a tokenizer that a helper loads on first use costs no miss, as without the import.
+#: Maps the digest of imported code after a run to its digest before any run, and what those runs
+#: read. So a tokenizer that a helper module loads on first use costs no miss.
 _before_runs: dict[str, tuple[str, Inputs]] = {}
 
 
 class PlainCall(Call):
-    """`key` is the cache's own."""
+    """A call that keeps `key`, the cache's own, unless its run reads outside inputs."""
 
     def __init__(self, transform: Transform, cache: Cache, key: str, owner: Any = None) -> None:
         self._key = key
         super().__init__(transform, cache, owner)
 
     def _walk(self) -> tuple[str | None, list[Any]]:
-        """The digest is None if it reaches no imported code, or has a part that cannot be read."""
+        """Return a digest of the imported code, and the objects reached. The digest is None if
+        there is no such code, or a part of it cannot be read."""
         scope = Scope.NONE if self.cache.folder is None else Scope.UNSEEN
         walk, reached = KeyWalk(View(warns=False), scope), [self.transform.function]
         walk.reached = reached
@@ -67,7 +68,7 @@ class PlainCall(Call):
         return records.folder_of(str(self.cache.folder), self._key) / f"{self._key}{records.RESULT}"
 
     def _search(self) -> Hit | Miss:
-        """An entry without a record was made without the import, or has read nothing."""
+        """Also accept a result without a record: it read nothing, or was made without us."""
         assert self.observation is not None
         path = self._own_record()
         if records.newest_first(path.parent) or not self.cache.has_result(self._key):

@@ -12,5 +12,5 @@ def is_running() -> bool:
 
 
 def collectives() -> int:
-    """Return how many this rank has entered, barriers among them."""
+    """Return how many collectives this rank has entered, including barriers."""
     return int(sys.modules["torch.distributed"].group.WORLD._get_sequence_number_for_group())

@@ -26,7 +26,7 @@ _calls = Counter[str]()
 
 
 class RankHandoff:
-    """This rank's turn at one call. `key` is the same on every rank."""
+    """Passes one call's record from the first rank to the rest. All have the same `key`."""
 
     def __init__(self, cache: Cache, key: str) -> None:
         self._collectives = process_groups.collectives()
@@ -36,7 +36,7 @@ class RankHandoff:
         self._path = self._folder / "ranks" / name
 
     def earlier_record(self) -> Path | None:
-        """Return that of the rank which went first. An earlier job has left an older note."""
+        """Return the record that an earlier rank of this job has published, if there is one."""
         with contextlib.suppress(OSError, ValueError):
             collectives, written, record = json.loads(self._path.read_bytes())
             if collectives < self._collectives and written > IMPORT_TIME:

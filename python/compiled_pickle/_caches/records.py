@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 #: The records that are kept for one transform on one input. Older results are no longer found.
 MAX_RECORDS = 32
 RESULT = ".record"
-#: Of one shard of a run that has not finished.
+#: The suffix of the record of one shard, in a run that has not finished.
 SHARD = ".shard"
 
 _MAGIC = b"CPINPUTS"
@@ -36,9 +36,9 @@ class Record:
     key: str
     #: What is known before a run and must be equal, such as autocast. Empty by default.
     context: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: Where the project was. See `outside/moves.py`.
+    #: Where the project was. See `_inputs/moved_projects.py`.
     anchors: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: What it read and wrote, as `outside/inputs.py` describes, packed.
+    #: What it read and wrote, as `_inputs/inputs.py` describes, packed.
     inputs: bytes = b""
     #: The fields of `state/effects.py`'s `Effects`, and the bytes that they refer to.
     effects: list[Any] | None = None
@@ -51,7 +51,7 @@ class Record:
     patterns: list[str] = dataclasses.field(default_factory=list)
     #: For each tensor of a function's result that requires grad, its `grad_fn`'s name or "".
     nodes: list[str] = dataclasses.field(default_factory=list)
-    #: Of a shard: its file's name, and the host and process that were at work.
+    #: For a shard: its file's name, and the host and process that wrote it.
     shard: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def encode(self) -> bytes:
@@ -100,8 +100,8 @@ def load(path: Path) -> Record | None:
 
 
 def save(record: Record, path: Path) -> None:
-    """A reader finds the old record or the whole new one. This does not wait for the disk, which
-    would double the cost of a small call: the checksum shows what a power cut has torn."""
+    """Write a record atomically. There is no fsync, which would double the cost of a small call;
+    the checksum catches what a power cut has torn."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
@@ -128,7 +128,7 @@ def remove(path: Path) -> None:
 
 
 def remove_oldest(folder: Path) -> bool:
-    """Return whether there were more than the limit."""
+    """Remove the records beyond `MAX_RECORDS`, and return whether there were any."""
     surplus = newest_first(folder)[MAX_RECORDS:]
     for path in surplus:
         remove(path)

@@ -9,7 +9,7 @@ from .state.readings import KeyWalk, TensorDetails, View
 
 
 class SharedWeights:
-    """Serves for one hash, and keeps the tensors that it has met alive until then."""
+    """Digests the parts of one value, and keeps their tensors alive so that ids stay unique."""
 
     def __init__(
         self, details: TensorDetails, is_unique: Callable[[Any], bool] = lambda value: False

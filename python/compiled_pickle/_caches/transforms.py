@@ -1,4 +1,4 @@
-"""What an integration says of one call of its cache, and the keys that follow from that."""
+"""Describes one cached call, as a `Transform` and a `Cache`, and takes its fingerprints."""
 
 import dataclasses
 import functools
@@ -23,9 +23,9 @@ class Transform(NamedTuple):
     function: Any
     #: All else that is passed to the cache and changes the result, by name.
     arguments: dict[str, Any]
-    #: Those that the function gets as keywords.
+    #: The arguments that the function gets as keywords.
     keywords: dict[str, Any]
-    #: What tells its input from any other.
+    #: The fingerprint of its input.
     input: str
     repeat: Repeat
     details: TensorDetails | None = None
@@ -45,7 +45,7 @@ class Transform(NamedTuple):
         return Uses(objects, self.function, self.keywords)
 
     def read(self, view: View, digests: Digests) -> Reading:
-        """Of its configs, only what it can read counts. Raises FingerprintError."""
+        """Fingerprint it, without the config entries it cannot read. Raises FingerprintError."""
         whole = Reading(self.value, view, digests)
         # The walk reads the value as a plain tuple.
         pairs = (x for x in whole.objects if type(x) is tuple and x and x[-1] is self.arguments)
@@ -55,7 +55,7 @@ class Transform(NamedTuple):
         return whole.again(digests, only=only) if only else whole
 
     def uses_torch(self) -> bool:
-        """It may do so by way of a model that a hit has left unloaded. `@rowwise` says as much."""
+        """Whether it uses PyTorch, perhaps through a model left unloaded, or is `@rowwise`."""
         if is_rowwise(self.function) or may_use_torch((self.function, self.arguments)):
             return True
         walk = KeyWalk(View(warns=False), Scope.NONE)
@@ -72,9 +72,9 @@ class Cache(NamedTuple):
     own_files: tuple[str, ...] = ()
     #: Misses are explained against earlier calls of the same split.
     split: str = ""
-    #: Whether other arguments are the usual reason for a miss, and so no news.
+    #: Whether new arguments are the usual reason for a miss, which then gets no message.
     varies_arguments: bool = False
-    #: Whether a changed input is news. It is not after a step that has said why it changed.
+    #: Whether to report a changed input. False if the step before has already said why.
     reports_new_input: bool = True
 
     def key(self, *parts: object) -> str:
@@ -86,7 +86,7 @@ class Readings:
     """A run that changes plain data is stored under `whole`, and any other under `uncounted`."""
 
     whole: Reading
-    #: The same without the places that may hold a count of calls.
+    #: `whole` without the places that may hold a count of calls.
     uncounted: Reading
     counts: list[tuple[Any, Slot]]
 

@@ -114,7 +114,8 @@ class Definition:
         self._bindings: dict[str, dict[str, list[Binding]]] = {}
 
     def bindings(self, qualname: str) -> dict[str, list[Binding]]:
-        """Those in the body of a class, or of the module if the name is empty."""
+        """Return the assignments in the body of a class, or of the module if `qualname` is
+        empty."""
         if qualname not in self._bindings:
             bodies = [self.code]
             for name in filter(None, qualname.split(".")):

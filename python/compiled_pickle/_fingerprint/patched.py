@@ -43,7 +43,7 @@ def _is_mock(value: object) -> bool:
 
 
 def mock_answers(value: object) -> dict[str, Any]:
-    """What a mock was told to answer a call with. The rest of it cannot be read."""
+    """Return a mock's configured answers, which are all of it that can be hashed."""
     if not _is_mock(value):
         return {}
     unset = sys.modules["unittest.mock"].DEFAULT
@@ -88,7 +88,8 @@ def _is_setting(value: object) -> bool:
 
 
 def _differs(value: Any, literal: Any) -> bool:
-    """Added entries are no difference, since a library's other modules may register them."""
+    """Whether a value differs from its literal. Entries that other modules may have added do not
+    count."""
     if type(value) is not type(literal):
         return True
     if type(literal) is dict:
@@ -100,7 +101,7 @@ def _differs(value: Any, literal: Any) -> bool:
 
 
 def _is_other_setting(value: object, path: tuple[str, ...], namespace: Mapping[str, Any]) -> bool:
-    """Whether it has taken the place of a dotted name's value, such as `torch.float32`."""
+    """Whether `value` has replaced the setting at `path`, such as `torch.float32`."""
     found = namespace.get(path[0])
     for name in path[1:]:
         found = dict_of(found).get(name) if issubclass(type(found), ModuleType) else None
@@ -201,7 +202,7 @@ def _has_other_defaults(owner: Any, function: object) -> bool:
 
 
 def _is_imported(owner: Any, value: object) -> bool:
-    """A library may import from a package that the user has checked out."""
+    """Whether the library's module itself imports the value, from a package of the user's."""
     module = getattr(value, "__module__", None) if callable(value) else None
     if not isinstance(owner, ModuleType) or not isinstance(module, str):
         return False
@@ -211,7 +212,7 @@ def _is_imported(owner: Any, value: object) -> bool:
 
 
 def is_patched(owner: Any, name: str, value: object, *, is_read: bool = False) -> bool:
-    """`is_read` says that the user's code reads this name itself."""
+    """Whether the user has put `value` there. `is_read` says that the user's code reads it."""
     if holds_users_code(value):
         can_matter = callable(value) or is_read or not name.startswith("_")
         return can_matter and not _is_imported(owner, value)
@@ -233,7 +234,7 @@ _scans: dict[tuple[int, bool], _Scan] = {}
 
 
 def scan(owner: Any, *, compares_values: bool) -> _Scan:
-    """The patched names of a library's class or module. It is quick while nothing there changes."""
+    """Find the patches on a library's class or module. The result is cached until that changes."""
     known = _scans.get((id(owner), compares_values))
     if known is not None and _core.still_holds(owner, known.values):
         return known

@@ -63,7 +63,7 @@ class _Search:
         return scan.modules
 
     def add_defining_module(self, name: object) -> None:
-        """A library's code reads its own module's globals, and those of the modules among them."""
+        """Scan a library's module and the modules among its globals, which its code can read."""
         module = sys.modules.get(name) if isinstance(name, str) else None
         if not isinstance(name, str) or not isinstance(module, ModuleType) or is_standard(name):
             return
@@ -92,7 +92,7 @@ class _Search:
             unpatched_tensor[:] = [] if scan.patched else [tensor, scan.values]
 
     def add_loaded_models(self) -> None:
-        """A class can have been patched only if its module is imported already."""
+        """Scan the imported modules of model classes. Any others cannot have been patched."""
         if settings.MODULE_HOME in sys.modules:
             self.found |= settings.global_hooks()
         for name, module in list(sys.modules.items()):
@@ -103,7 +103,7 @@ class _Search:
                         self._scan(value, False)
 
     def add_reads(self, module: ModuleType, names: Iterable[str], seen: set[int]) -> None:
-        """Each of the names may be read from the module, or from a module in it."""
+        """Add what code with these names may read from a library's module, or its submodules."""
         if id(module) in seen or module_origin(module) < Origin.LIBRARY:
             return
         seen.add(id(module))
@@ -147,10 +147,8 @@ class _Search:
 
 
 def of(named: list[Any], replaced: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The surroundings that count, by dotted name, in a fixed order.
-
-    `replaced` has the attributes of configs that a rule has replaced, which count if they are read.
-    """
+    """Return the surroundings that count, sorted by dotted name. `replaced` has the attributes of
+    configs that a rule has replaced, which count only if they are read."""
     search = _Search()
     for entry in named:
         search.add(entry)

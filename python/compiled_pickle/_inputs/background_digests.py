@@ -15,7 +15,7 @@ _MAX_UNBATCHED = 100
 class BackgroundDigests:
     def __init__(self, sorter: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
         self._sorter, self._ignored, self._base, self._started = sorter, ignored, base, started
-        # The hook fills these two.
+        # The C hook fills these two: all paths, and the latest ones with their times of reading.
         self.paths: set[bytes] = set()
         self.batch: dict[bytes, int] = {}
         #: The small files that have not changed since before the run.
@@ -45,14 +45,14 @@ class BackgroundDigests:
         return memory_maps.inodes()
 
     def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
-        """For a file that native code or another process has read."""
+        """Note a file that native code or another process has read."""
         if path not in self.paths:
             self.paths.add(path)
             self._stamps[path] = stamp
             (self.batch if len(self.paths) > _MAX_UNBATCHED else self._others)[path] = time
 
     def time_of(self, path: bytes) -> int | None:
-        """Return when a file was read that has changed lately."""
+        """Return when a file was read, unless it is already among `inputs`."""
         return self._others.get(path)
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class BackgroundDigests:
             table.clear()
 
     def finish(self, reads: dict[bytes, bytes], probes: dict[bytes, int]) -> None:
-        """Wait for the thread, and add the other paths to those that were stamped at once."""
+        """Wait for the thread, and add the paths that it did not digest to `reads` or `probes`."""
         if self._pool is not None:
             self._pool.shutdown()
         for job in self._jobs:

@@ -9,12 +9,12 @@ from .findings import Findings
 from .inputs import Inputs
 from .watch import RunStart, Watch
 
-#: The runs that are under way. What a cache call within one depends on, it depends on too.
+#: The runs in progress. Each also depends on the inputs of the cached calls inside it.
 _under_way: list["Collector"] = []
 
 
 class Collector:
-    """It watches while it is entered."""
+    """A context manager that watches a run, and appends what it sees to `found`."""
 
     def __init__(self, start: RunStart, own_files: Iterable[str], found: list[Findings]) -> None:
         self.watch, self.found = Watch(start, own_files), found
@@ -45,7 +45,7 @@ class Collector:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For the package's own work between two calls of the transform."""
+        """Stop watching while this package works between two calls of the transform."""
         self.settle()
         try:
             yield
@@ -58,7 +58,7 @@ def without_draws(found: Inputs) -> Inputs:
 
 
 def add_to_outer_runs(found: Inputs, folder: bytes) -> None:
-    """Give the runs around a call its inputs. They see the generators move by themselves."""
+    """Give a call's inputs to the runs around it. They see its random draws by themselves."""
     for outer in list(_under_way):
         nested = inputs.rebased(found, folder, outer.watch.start.folder)
         outer.found.append(Findings(without_draws(nested)))

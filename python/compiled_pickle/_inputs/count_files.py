@@ -11,8 +11,11 @@ _MAX_LINE, _BLOCK = 2**16, 2**20
 
 
 class CountLines:
-    """A file that gained a line only once may have gained data, such as the one row that failed.
-    That line counts calls only if the run had one call, or if the user's code spells it out."""
+    """The lines that count calls even if a file gained them only once.
+
+    A single line may be data, such as the one row that failed. So it is taken for a count only if
+    the run made one call, or if it is a constant in the user's code among `objects`.
+    """
 
     def __init__(self, objects: Iterable[Any], calls: int) -> None:
         self._objects, self._calls = objects, calls

@@ -13,7 +13,7 @@ import re
 
 from .name_patterns import NamePatterns
 
-#: By the documentation of Hugging Face, OpenAI, Anthropic, AWS, Google, Azure, and others.
+#: Credentials, as documented by Hugging Face, OpenAI, Anthropic, AWS, Google, Azure and others.
 _VARIABLES = frozenset(
     (
         *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HUGGINGFACEHUB_API_TOKEN", "OPENAI_API_KEY"),
@@ -60,7 +60,7 @@ SECRET_FILES = (
 is_secret_name = NamePatterns(SECRET_FILES)
 #: Searches a folder's absolute path, which ends in a slash.
 SECRET_FOLDER = re.compile(rb"/\.(?:ssh|aws|azure|kube|docker|gnupg)/|^(?:/var)?/run/secrets/")
-#: A run that reads more such files, or a larger one, reads data.
+#: Beyond these limits a file is taken for data, and gets an ordinary digest.
 MAX_SECRET_FILES, MAX_SECRET_SIZE = 16, 2**20
 
 #: Shells, schedulers and compilers set these anew for each job.
@@ -80,7 +80,7 @@ def is_credential(name: str) -> bool:
 
 
 def is_secret(name: str, value: str | None) -> bool:
-    """Whether a variable's value may be one."""
+    """Whether a variable's name or value looks like a secret."""
     return bool(value and (_SECRET_NAME.search(name) or _URL_WITH_SECRET.search(value)))
 
 
@@ -99,7 +99,7 @@ def _real_paths(paths: tuple[str, ...]) -> list[bytes]:
 
 
 def without_credentials(content: bytes) -> bytes:
-    """For a `.env` file."""
+    """Remove the lines of a `.env` file that set a documented credential."""
     return _DOTENV_LINE.sub(b"", content)
 
 

@@ -1,10 +1,10 @@
-"""depends_on()."""
+"""The `depends_on` decorator, which declares inputs that cannot be observed."""
 
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-#: Holds plain strings, so that a decorated function still loads where this package is missing.
+#: Where a declaration is kept. It holds plain strings, so it unpickles without this package.
 ATTRIBUTE = "_compiled_pickle_depends_on"
 
 #: Whether anything in this process has been decorated.
@@ -24,8 +24,8 @@ class Declared(NamedTuple):
 
 
 def declared_on(value: object) -> Declared:
-    """This runs no `__getattr__`. It also leaves `__dict__` alone, as reading that changes the
-    pickle of a `functools.partial`."""
+    """Return what `depends_on` has declared on a value. This runs no `__getattr__`, and avoids
+    `__dict__`, as reading that changes the pickle of a `functools.partial`."""
     try:
         return Declared(*object.__getattribute__(value, ATTRIBUTE))
     except (AttributeError, TypeError):

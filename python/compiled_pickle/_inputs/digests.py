@@ -1,4 +1,4 @@
-"""The values that a record holds: a digest, followed by a file's stamp or by zeros."""
+"""The value of an input: a digest, then a file's stamp (size, two times, inode) or zeros."""
 
 import secrets
 import struct

@@ -23,11 +23,11 @@ class Findings:
     inputs: Inputs = dataclasses.field(default_factory=dict)
     #: Names of the inputs that were read into a place where no fingerprint looks.
     kept: set[bytes] = dataclasses.field(default_factory=set)
-    #: Inputs to leave out if another worker wrote them.
+    #: Inputs to leave out if any process of the run wrote their paths.
     unless_written: list[bytes] = dataclasses.field(default_factory=list)
-    # These wait for the parent, which knows what all workers wrote and how the environment was.
+    # The real paths that it wrote. Only the parent knows what all the workers wrote.
     written: set[bytes] = dataclasses.field(default_factory=set)
-    #: What it wrote and may have left, as `outputs.py` takes them.
+    #: The files that it may have left behind. See `outputs.as_inputs`.
     output_sizes: dict[bytes, int] = dataclasses.field(default_factory=dict)
     #: The files that it read and that look like secrets.
     secrets: set[bytes] = dataclasses.field(default_factory=set)
@@ -50,7 +50,8 @@ def _is_within(real: bytes, paths: set[bytes]) -> bool:
 
 
 def _hub_refs(sorter: PathSorter, paths: Iterable[bytes]) -> list[bytes]:
-    """The files that say which snapshot a branch means. A first download only writes them."""
+    """Return the Hub cache's `refs` files that point to the snapshots which hold `paths`. A first
+    download writes them without reading them."""
     folders = (HUB_FOLDER.match(sorter.real(path)) for path in paths)
     refs = []
     for repository, commit in {(f[1], f[3]) for f in folders if f and f[2] == b"snapshots"}:
@@ -69,7 +70,7 @@ class _FindingsBuilder:
         self.reads, self.probes = self._rebased(watch.reads), self._rebased(watch.probes)
 
     def _rebased(self, table: dict[bytes, _Item]) -> dict[bytes, _Item]:
-        """The run may have ended in another folder than it began in."""
+        """Copy a table, with absolute paths if the run has changed the working folder."""
         table = table.copy()
         if not self.prefix:
             return table
@@ -111,7 +112,7 @@ class _FindingsBuilder:
         )
 
     def _read_first(self, written: dict[bytes, Write]) -> list[bytes]:
-        """The run may have read a file under another spelling of its path."""
+        """Return the files that the run read, under any spelling, before it wrote to them."""
         old = {self.sorter.real(path): first for path, first in written.items() if first.stamp}
         names = {os.path.basename(path) for path in old}
         read = (*self.reads, *(key[1:] for key in self.watch.background.inputs)) if old else ()
@@ -178,7 +179,7 @@ class _FindingsBuilder:
         return is_as_read and is_small and len(self.found.secrets) < credentials.MAX_SECRET_FILES
 
     def _settle_changed_file(self, path: bytes, stamp: bytes) -> None:
-        """For a file that changed since it was read, or not long before."""
+        """Record a file that is very large, or that changed around the time of the run."""
         value = self.found.inputs.pop(inputs.FILE + path, None)
         is_new = digests.change_time_in(stamp) >= self.watch.start.time
         path_type, stamp_now, _ = _outside.stamp(path)
@@ -249,7 +250,7 @@ class _FindingsBuilder:
 
 
 def settle(watch: Watch) -> Findings:
-    """Call this once the watch is off."""
+    """Return the findings of a watch that is off. After an error they match nothing."""
     try:
         found = _FindingsBuilder(watch).settle()
     except Exception as error:

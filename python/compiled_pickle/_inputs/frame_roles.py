@@ -44,9 +44,9 @@ _BOUNDARY = re.compile(
     r"compiled_pickle\.(_caches|_inputs)[\w.]*:.*"
     r"|datasets\.arrow_dataset:_map_single|datasets\.builder:_prepare_split_single"
 )
-#: These call the user's code, or read files for it, and keep nothing of what is read.
+#: Packages that read files for the user's code, and keep nothing of what they read.
 _NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fsspec", "pandas"}
-#: These read the variables that the user's settings name.
+#: Packages that read the environment variables which the user's settings name.
 _SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
 _ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
 
@@ -61,7 +61,7 @@ def _values_near(frame: FrameType) -> Iterator[object]:
 
 
 def _is_memoised(frame: FrameType) -> bool:
-    """`functools.lru_cache` is written in C, and so has no frame of its own."""
+    """Whether the frame's function is under `lru_cache`, which has no frame of its own."""
     return any(
         getattr(vars(value).get("__wrapped__"), "__code__", None) is frame.f_code
         for value in _values_near(frame)
@@ -70,7 +70,7 @@ def _is_memoised(frame: FrameType) -> bool:
 
 
 def _lasting_receiver(frame: FrameType) -> str | None:
-    """The name of a method's first argument, if that is a class, or a global of some caller."""
+    """Return "self" or "cls" if that argument outlives the call: a class, or a caller's global."""
     code = frame.f_code
     if not code.co_argcount or code.co_varnames[0] not in ("self", "cls"):
         return None

@@ -61,7 +61,7 @@ def _is_safetensors(path: bytes) -> bool:
 
 
 def _of_safetensors() -> Iterator[HeldFile]:
-    """Its handles show no address, so every mapped file of that format counts."""
+    """Return every mapped safetensors file, since a handle does not show which one it holds."""
     return (held for held in {held for _, held in _mappings()} if _is_safetensors(held.path))
 
 

@@ -33,7 +33,7 @@ def prepare() -> str | None:
 
 
 def hook_libraries() -> None:
-    """Call this as each run begins, for the libraries that have been loaded since the last."""
+    """Hook the file calls of the native libraries that were loaded since the last run."""
     if _patching.is_on("native_readers"):
         try:
             _outside.hook_libraries()
@@ -55,7 +55,7 @@ def follow_link(target: _patching.Target) -> _Function:
 
 
 def variable_reader(target: _patching.Target) -> _Function:
-    """Dynamo traces through `os.environ`, so this one is Python."""
+    """Wrap `os.environ[key]`, in Python because Dynamo traces through it."""
     original = target.get()
 
     @functools.wraps(original)

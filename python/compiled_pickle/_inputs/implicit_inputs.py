@@ -1,4 +1,4 @@
-"""What the user's code may reach by no reference and with no event, judged by the names in it."""
+"""Inputs that no reference leads to and no event reveals, inferred from the user's bytecode."""
 
 import dis
 import os
@@ -26,7 +26,7 @@ def _triples(code: CodeType) -> Iterator[tuple[dis.Instruction, ...]]:
 
 
 def _arguments(code: CodeType) -> Iterator[bytes]:
-    """The indexes in `sys.argv` that the code reads. An empty one stands for all of them."""
+    """Yield the indexes of `sys.argv` that the code reads. An empty one stands for all."""
     if not _PARSERS.isdisjoint(code.co_names):
         yield b""
     for load, index, use in _triples(code) if "argv" in code.co_names else ():
@@ -36,7 +36,7 @@ def _arguments(code: CodeType) -> Iterator[bytes]:
 
 
 def _finds_modules(code: CodeType) -> bool:
-    """Whether it has the name of a module from anywhere but a constant, as Hydra does."""
+    """Whether the code looks up a module by a computed name, as Hydra does."""
     names = {*code.co_names}
     if ({"sys", "modules"} <= names and "__name__" not in names) or "instantiate" in names:
         return True
@@ -53,8 +53,6 @@ def _users_sources() -> list[bytes]:
 
 
 class ImplicitInputs:
-    """Takes the user's functions that a fingerprint reached."""
-
     def __init__(self, functions: Iterable[FunctionType]) -> None:
         self._codes = {code for each in functions for code in nested_codes(each.__code__)}
         self._names = {name for code in self._codes for name in code.co_names}
@@ -70,17 +68,17 @@ class ImplicitInputs:
         return [value_digest(each) for each in found[known:]]
 
     def generators(self) -> set[str]:
-        """Those that the code may read, or draw from and put back, without moving them."""
+        """Return the random generators that the code may read, or restore after drawing."""
         return set() if self._names.isdisjoint(_READS_TORCH_RANDOM) else {"torch.random"}
 
     def sources(self, watch: Watch) -> Inputs:
-        """If the code finds modules by name, any that the script has imported may be one."""
+        """Return the files of all the user's imported modules, if the code finds any by name."""
         paths = _users_sources() if any(map(_finds_modules, self._codes)) else []
         values = digests.file_values(filter(watch.counts, paths))
         return {inputs.FILE + path: value for path, value in values.items()}
 
     def arguments(self) -> Inputs:
-        """What the code reads of the command line."""
+        """Return the command-line arguments that the code reads."""
         ignored = inputs.Ignored()
         keys = {inputs.ARGUMENT + index for code in self._codes for index in _arguments(code)}
         found = inputs.measured(*(key for key in keys if not ignored(key)))

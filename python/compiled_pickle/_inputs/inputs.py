@@ -35,7 +35,7 @@ SECRET = b"V"
 DATABASE_LOG = b"W"
 #: The paths that match a pattern which was declared.
 MATCHES = b"G"
-#: One that may hold a secret is followed by a zero byte and a salt too.
+#: An environment variable. If it may hold a secret, a zero byte and a salt follow its name.
 VARIABLE = b"E"
 VARIABLE_NAMES = b"N"
 PACKAGE = b"K"
@@ -47,7 +47,7 @@ LOOKUP = b"C"
 ARGUMENT = b"A"
 #: An `ignore` pattern that kept something out of the record, which holds only under that pattern.
 IGNORED = b"I"
-#: A whole key, which says that some inputs are not known. It never holds.
+#: A key without a name, which says that some inputs are unknown. It never matches.
 INCOMPLETE = b"U"
 
 PATH_KINDS = FILE + MADE + OUTPUT + PROBE + FOLDER + LINK + SECRET + DATABASE_LOG + MATCHES
@@ -253,10 +253,8 @@ def _holds(key: bytes, recorded: bytes) -> bool:
 
 
 class Changes:
-    """Checks `inputs`, and stops once `most` of those that count have changed.
-
-    Files that were touched get their new stamps in `inputs`.
-    """
+    """Finds which of `inputs` have changed, stopping after `most` that are not ignored. Files that
+    were only touched get their new stamps in `inputs`."""
 
     def __init__(self, inputs: Inputs, most: int | None = None) -> None:
         self.counted: list[bytes] = []

@@ -1,7 +1,7 @@
-"""The journals through which native code, and the processes that a run starts, tell of their files.
+"""Logs in shared memory, to which native code and child processes append the paths they use.
 
-See `src/outside/journal.h`. A process has one for as long as it lives, so a worker that one run has
-started also tells the later runs that use it.
+See `src/outside/journal.h`. A process keeps one journal for life, so a worker that one run started
+also reports to the later runs that use it.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ _RELAY_LOG: Any = ({}, {}, {}, set(), set(), {}, b"", 0, _relay_event)
 
 
 def _join(addresses: list[str]) -> "_JournalAddresses":
-    """Runs in a spawned process, as it loads what it is to do."""
+    """Open the ancestors' journals. A spawned process calls this as it unpickles its task."""
     for address in addresses:
         with contextlib.suppress(OSError, ValueError):
             # The descriptor may have been closed, and its number given to another file.
@@ -87,7 +87,7 @@ class _JournalAddresses:
 
 
 def _share_with_children(is_wanted: bool) -> None:
-    """Each new `Process` takes this dict along, whichever way it is started."""
+    """Add or remove the journals' addresses in the config that each new `Process` inherits."""
     import multiprocessing
 
     for module in filter(None, (multiprocessing, sys.modules.get("multiprocess"))):

@@ -19,7 +19,7 @@ _NUMPY_PRINTING = {
     **{"nanstr": "nan", "infstr": "inf", "sign": "-", "floatmode": "maxprec", "legacy": False},
     "formatter": None,
 }
-#: The others change only its speed, its use of memory, or how an estimator is displayed.
+#: Defaults of scikit-learn. Its other settings change only speed, memory use or display.
 _SKLEARN = {
     **{"assume_finite": False, "print_changed_only": True, "array_api_dispatch": False},
     **{"transform_output": "default", "enable_metadata_routing": False},
@@ -33,7 +33,7 @@ def _numpy(numpy: Any) -> dict[str, Any]:
 
 
 def _pandas(pandas: Any) -> dict[str, Any]:
-    """Every version keeps its options in these two tables. Asking for some would warn."""
+    """Read pandas' private tables, which every version has. `get_option` warns for some names."""
     module, found = sys.modules["pandas._config.config"], {}
     for name, option in module._registered_options.items():
         value = module._global_config
@@ -67,6 +67,6 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 
 def current() -> dict[str, Any]:
-    """Return the values by the library's name, a dot and the setting's."""
+    """Return the settings that are not at their defaults, by "library.setting"."""
     used = (name for name in _READERS if name in sys.modules)
     return {f"{n}.{k}": value for n in used for k, value in _READERS[n](sys.modules[n]).items()}

@@ -1,7 +1,4 @@
-"""The user's classes and functions that a run finds by name, which no reference leads to.
-
-`torch.load` finds the class of a whole model so, and `eval(config.model)` any global.
-"""
+"""The user's classes and functions that a run finds by name, as `torch.load` and `eval` do."""
 
 import re
 import sys
@@ -25,13 +22,14 @@ def _name(module: str, attribute: str) -> bytes:
 
 
 def of_pickle(module: Any, qualname: Any) -> Iterator[bytes]:
-    """A module that is not imported yet will count by its source."""
+    """Yield the user's global that a pickle names. A module that is not imported yet is left out,
+    as it will count by its source."""
     if type(qualname) is str and module in sys.modules and module_origin(module) <= Origin.USER:
         yield _name(module, qualname.partition(".")[0])
 
 
 def of_eval(code: CodeType, caller: FrameType) -> Iterator[bytes]:
-    """The caller's globals that the code names."""
+    """Yield the caller's globals that evaluated code names."""
     module = caller.f_globals.get("__name__")
     if type(module) is str and dict_of(sys.modules.get(module)) is caller.f_globals:
         names = {name for inner in nested_codes(code) for name in inner.co_names}
@@ -39,7 +37,7 @@ def of_eval(code: CodeType, caller: FrameType) -> Iterator[bytes]:
 
 
 def of_function(function: FunctionType) -> Iterator[bytes]:
-    """What its code may find by way of `sys.modules[__name__]`, or of `@name` in a pandas query."""
+    """Yield the globals that it may find by `sys.modules[__name__]`, or `@name` in pandas."""
     namespace, module = function.__globals__, function.__globals__.get("__name__")
     if type(module) is not str or dict_of(sys.modules.get(module)) is not namespace:
         return

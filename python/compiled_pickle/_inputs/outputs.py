@@ -10,7 +10,7 @@ from .count_files import CountLines
 from .inputs import Ignored, Inputs
 from .path_kinds import PathSorter
 
-#: In place of the size that a file had before the run, if it was not only appended to.
+#: What a run did to a path, other than append to it.
 REWRITTEN, MADE_FOLDER, REMOVED = -1, -2, -3
 
 
@@ -30,7 +30,8 @@ def _is_count(path: bytes, size: int, count_lines: CountLines) -> bool:
 def as_inputs(
     left: Mapping[bytes, int], sorter: PathSorter, ignored: Ignored, count_lines: CountLines
 ) -> Inputs:
-    """`left` has the real paths that the run wrote to."""
+    """Return the inputs that check a run's output files. `left` maps each real path that it wrote
+    to the size before, if it only appended, or else to one of the three constants above."""
     found, files = {}, list[bytes]()
     for path, size in left.items():
         if (

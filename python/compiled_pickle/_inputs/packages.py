@@ -24,7 +24,7 @@ class Package:
 
 
 _ABSENT = Package(digest(b"not installed"))
-#: The code of an imported package stays as it was, so it is looked at once. By name and spec.
+#: By name, each imported package's spec and identity. Its loaded code cannot change.
 _imported: dict[str, tuple[object, Package]] = {}
 
 
@@ -149,7 +149,7 @@ def _identify(name: str, spec: importlib.machinery.ModuleSpec) -> Package:
 
 
 def _of_distribution(name: str) -> Package:
-    """For `depends_on(packages=)`, which also takes the name that pip knows."""
+    """Identify a package by the name that pip knows, which `depends_on` also accepts."""
     import importlib.metadata
 
     try:

@@ -16,7 +16,7 @@ from .name_patterns import NamePatterns
 class PathKind(enum.Enum):
     PLAIN = enum.auto()
     NOISE = enum.auto()
-    SECRET = enum.auto()  # it looks like one, and so gets a slow digest
+    SECRET = enum.auto()  # it looks like a secret, and so gets a slow digest
     INSTALLED = enum.auto()  # in an installed package, which counts as a whole
     HUB = enum.auto()  # in the Hugging Face Hub's cache, where a snapshot never changes
 
@@ -69,8 +69,8 @@ def _standard_library() -> tuple[bytes, ...]:
 
 
 class PathSorter:
-    """Judges paths that are relative to `base`. It remembers each folder, as runs read many
-    files from few folders."""
+    """Classifies paths that are relative to `base`. It caches each folder's result, as runs read
+    many files from few folders."""
 
     def __init__(self, base: bytes, own_files: Iterable[str] = ()) -> None:
         """`own_files` are the files and folders that the cache itself reads and writes."""
@@ -161,6 +161,6 @@ class PathSorter:
         return PathKind.SECRET if kind is PathKind.PLAIN and is_secret else kind
 
     def not_plain(self, paths: tuple[bytes, ...]) -> dict[bytes, PathKind]:
-        """Sort many paths at once."""
+        """Return the kind of each path that is not PLAIN. This is quick for many paths."""
         doubtful = _outside.doubtful_paths(paths, self._plain_folders, *_SPECIAL.affixes)
         return {path: kind for path in doubtful if (kind := self.of(path)) is not PathKind.PLAIN}

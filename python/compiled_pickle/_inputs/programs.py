@@ -19,8 +19,8 @@ def _words_of(command: str) -> list[str]:
 
 
 def events_of(audited: tuple[Any, ...]) -> Iterator[tuple[int, bytes]]:
-    """Takes the arguments of the audit event. A RUN_PROGRAM event here has a path for its subject,
-    which the program may read or write."""
+    """Yield the events for a started program, given the arguments of its audit event: READ for each
+    executable, and RUN_PROGRAM for each argument, as a path that it may read or write."""
     executable, given = (audited[0], audited[1]) if len(audited) > 1 else ("sh", ["-c", audited[0]])
     folder = os.fsdecode(audited[2] or "") if len(audited) == 4 else ""  # only Popen has a `cwd`
     environment = audited[-1] if len(audited) > 2 else None

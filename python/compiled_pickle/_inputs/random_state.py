@@ -16,12 +16,13 @@ class Position(NamedTuple):
 
     @property
     def digest(self) -> bytes:
-        """Without a seed, one sample is as good as another."""
+        """The same for all unseeded states, since any such sample is as good as another."""
         return xxhash.xxh3_128_digest(repr(self.state).encode() if self.is_seeded else b"")
 
 
 def _is_seeded(name: str, generator: Any) -> bool:
-    """Until a number is drawn, the state also shows a seed that was set unobserved."""
+    """Whether a global generator is seeded. Until it draws, its state shows even a seed that no
+    hook saw."""
     if is_just_seeded(generator):
         seeded.add(name)
     elif name in seeded and is_unseeded(generator):
@@ -45,13 +46,13 @@ def _hex(state: Any) -> str:
 
 
 def _cuda(state: str, has_seed: bool) -> Position:
-    """The state is a seed and an offset, of eight bytes each."""
+    """`state` is a seed and an offset, of eight bytes each, in hexadecimal."""
     seed = int.from_bytes(bytes.fromhex(state)[-16:-8], sys.byteorder)
     return Position((has_seed or CUDA in seeded) and seed not in picked, state)
 
 
 def positions() -> dict[str, Position]:
-    """Those of the libraries that are imported, and of the devices if CUDA has started."""
+    """Return the position of each imported library's generator, and of CUDA's if it has started."""
     found = {PYTHON: _python()}
     if (numpy := sys.modules.get("numpy.random")) is not None:
         found[NUMPY] = _numpy(numpy)
@@ -64,7 +65,7 @@ def positions() -> dict[str, Position]:
 
 
 def position_of(name: str) -> Position:
-    """Starts CUDA if the name is that of a device."""
+    """Return one generator's position, starting CUDA if that is needed."""
     torch: Any = sys.modules.get("torch")
     is_cuda = torch is not None and name.startswith(CUDA)
     if is_cuda and not torch.cuda.is_initialized() and torch.cuda.is_available():

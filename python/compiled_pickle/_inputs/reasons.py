@@ -44,7 +44,7 @@ def of_context(name: str) -> Change:
 
 
 def _may_be_ignored(key: bytes) -> bool:
-    """No pattern is offered for what may be weights or code, as a file that is not text may."""
+    """Whether to suggest an `ignore` pattern: never for code, or a file that may be weights."""
     kind, name = key[:1], inputs.name_in(key)
     if kind in (inputs.FILE, inputs.MADE, inputs.LINK):
         try:

@@ -11,15 +11,15 @@ from .inputs import Changes, Inputs
 
 
 class RetainedInputs(NamedTuple):
-    #: Those that are still as they were when they were loaded.
+    #: The inputs that are unchanged since they were loaded.
     current: Inputs
-    #: The others. What is in memory is then not what a new process would load.
+    #: The inputs that have changed, so that a new process would load something else.
     outdated: Inputs
-    #: Tells that state of memory from any other. None if nothing is outdated.
+    #: Identifies the outdated state in memory. None if nothing is outdated.
     state_digest: str | None
 
 
-#: By the working folder of the time.
+#: The retained inputs, by the working folder that their paths are relative to.
 _kept: dict[bytes, Inputs] = {}
 
 
@@ -29,8 +29,8 @@ def keep(found: Inputs, folder: bytes) -> None:
 
 
 def _outdated_state(key: bytes, value: bytes) -> bytes:
-    """A library may have loaded its copy again, and nothing would show it. A module is reloaded
-    only from the source that it has now."""
+    """Identify what is in memory of a changed input: for a module, its old and new sources. Any
+    other file gives a unique value, since a library may have reloaded it unseen."""
     if not key.endswith(b".py"):
         return digests.unknown()
     return key + digest_in(value) + b"".join(digests.file_digests([key[1:]]).values())

@@ -6,12 +6,12 @@ from typing import Any
 
 from .._torch import ambient
 
-#: On each device, the name of CUDA's is followed by a colon and the device's index.
+#: The generators' names. CUDA has one for each device, with ":INDEX" appended.
 PYTHON, NUMPY, TORCH, CUDA = "random", "numpy.random", "torch.random", "torch.cuda.random"
 
-#: Those for which the last seed that was set was not left to the operating system.
+#: The generators that the program gave a seed, and has not since reseeded from entropy.
 seeded: set[str] = set()
-#: The seeds that torch has picked by itself. Its generators keep their seeds in their states.
+#: The seeds that torch has picked from entropy.
 picked: set[int] = set()
 
 if hasattr(os, "register_at_fork"):  # `random` seeds itself anew in a child
@@ -19,7 +19,7 @@ if hasattr(os, "register_at_fork"):  # `random` seeds itself anew in a child
 
 
 def note_torch(torch: Any) -> None:
-    """Call this once torch is imported."""
+    """Note the seed that torch picked as it was imported."""
     if not ambient.was_seeded(torch):
         picked.add(torch.initial_seed())
 

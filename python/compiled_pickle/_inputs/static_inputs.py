@@ -1,4 +1,4 @@
-"""The outside inputs that a value names, which are known before it runs."""
+"""The outside inputs that are known before a run: packages, declarations and open files."""
 
 import dis
 import functools
@@ -27,8 +27,8 @@ _PLAIN_TYPES = frozenset({str, bytes, int, float, bool, tuple, list, dict, set, 
 
 @functools.lru_cache(maxsize=4096)
 def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
-    """The modules that the code imports, and the variables that it spells out. Each of those is
-    a text, or else the name of a global."""
+    """Return the modules that the code imports, and the environment variables that it names. Each
+    variable is `(True, its name)`, or `(False, the global that holds its name)`."""
     imported, variables = set(), set()
     level, is_lookup = [0, 0], False
     for each in (op for inner in nested_codes(code) for op in dis.get_instructions(inner)):
@@ -47,7 +47,7 @@ def _scan(code: CodeType) -> tuple[frozenset[str], frozenset[tuple[bool, str]]]:
 
 
 class StaticInputs:
-    """Takes the objects that a fingerprint reached."""
+    """The inputs that follow from the objects which a fingerprint reached."""
 
     def __init__(self, reached: Iterable[Any]) -> None:
         self._reached = [each for each in reached if type(each) not in _PLAIN_TYPES]
@@ -63,7 +63,7 @@ class StaticInputs:
         self.implicit = ImplicitInputs(self._functions)
 
     def context(self) -> dict[str, str]:
-        """A record that was made for other declarations or open files is of no use."""
+        """Return digests of its declarations, open files and subclasses, for `Record.context`."""
         lists = {
             "depends_on": [repr(self.declared)] if any(self.declared) else [],
             "open files": sorted({inputs.shown(held.path) for held in self._held}),
@@ -94,7 +94,7 @@ class StaticInputs:
         return self._imported().union(name for name in self._modules() if isinstance(name, str))
 
     def settings(self) -> dict[str, str]:
-        """Those of the libraries that it uses, where they are not the defaults."""
+        """Return digests of the non-default settings of the libraries that it uses."""
         if not (found := library_settings.current()):
             return {}
         used = {"torch", *(name.partition(".")[0].lstrip("_") for name in self._all_modules())}
@@ -111,7 +111,7 @@ class StaticInputs:
         return inputs.measured(*sorted(inputs.PACKAGE + os.fsencode(name) for name in names))
 
     def _compiled_variables(self) -> Iterator[str]:
-        """Compiled code has a variable's value built in, and does not read it again."""
+        """Yield the environment variables that compiled code has built in, and will not read."""
         if "torch._dynamo" in sys.modules and any(map(_core.recognise, self._reached)):
             for function in self._functions:
                 for is_text, name in _scan(function.__code__)[1]:
@@ -136,7 +136,7 @@ class StaticInputs:
         return found
 
     def add_to_watch(self, watch: Watch) -> Inputs:
-        """Tell the watch of what it is to treat as read, and return the other inputs."""
+        """Have the watch treat declared and open files as read, and return the other inputs."""
         found = self.packages() | self._declared_files(watch)
         for name in filter(credentials.is_credential, self.declared.env):
             _warn_of_credential(name)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .._fingerprint.digests import fingerprint
 
-#: `_caches/keys.py` replaces it with one that counts a lazily loaded model as a cache's key does.
+#: `_caches/keys.py` replaces this with a function that knows about lazily loaded models.
 digester: Callable[[object], str] = fingerprint
 
 

@@ -23,7 +23,7 @@ from .path_kinds import PathKind, PathSorter
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
 _WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE, _outside.REMOVE)
 _VARIABLE_SETTERS = ("os", "collections.abc", "_collections_abc", "dotenv")
-#: LLVM's OpenMP opens these as it starts, only to see that they exist.
+#: Native listings of these are ignored: LLVM's OpenMP opens them to see that they exist.
 _SCRATCH_FOLDERS = (b"/dev/shm", b"/tmp")
 _FOLDER_MAKERS = ("os", "pathlib")
 
@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 
 
 class Write(NamedTuple):
-    """The first to one path."""
+    """The first write to a path."""
 
     time: int
     stamp: bytes | None  # before it; None if there was no such file
@@ -42,7 +42,7 @@ class Write(NamedTuple):
 
 
 class RunStart(NamedTuple):
-    """How things stood when a run began. A worker is given its parent's."""
+    """When and in which folder a run began. A worker is given its parent's."""
 
     time: int
     folder: bytes
@@ -64,10 +64,8 @@ def database_path(name: bytes) -> tuple[bytes | None, bool]:
 
 
 def database_log_stamp(path: bytes) -> bytes | None:
-    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read.
-
-    The change time is left out, since SQLite sets the log's owner whenever root opens it.
-    """
+    """Return the size and write time of SQLite's write-ahead log, or None if it is empty. The
+    change time is left out, since SQLite sets the log's owner whenever root opens it."""
     stamp = _outside.stamp(path + b"-wal")[1]
     return size_and_write_time_in(stamp) if size_in(stamp) else None
 
@@ -81,27 +79,27 @@ def _users_frame(between: tuple[str, ...]) -> FrameType | None:
 
 
 class Watch:
-    """While it is on, it is told of every thread's events, as a run may use any pool."""
+    """Records the files and variables that any thread uses while it is on."""
 
     def __init__(self, start: RunStart, own_files: Iterable[str]) -> None:
         self.start = start
         self.sorter = PathSorter(start.folder, own_files)
         self.ignored = Ignored()
-        # The hook fills these four by itself.
+        # The C hook fills these four. See `_Log` in `_outside.pyi`.
         self.reads: dict[bytes, bytes] = {}
         self.probes: dict[bytes, int] = {}
         self.variables: dict[bytes, bool] = {}
         self.kept: set[bytes] = set()
         self.background = BackgroundDigests(self.sorter, self.ignored, start.folder, start.time)
         self.written: dict[bytes, Write] = {}
-        #: Those of them that are no log, lock or cache, as `outputs.py` takes them.
+        #: The written paths that are not logs, locks or caches. See `outputs.as_inputs`.
         self.output_sizes: dict[bytes, int] = {}
-        #: What another program was given, and may have read or written.
+        #: The arguments of the programs that it started, which they may have read or written.
         self.program_files: dict[bytes, Write] = {}
-        #: From when to when each import has lasted.
+        #: The start and end time of each import.
         self._imports: list[tuple[int, int]] = []
         self._position: int | None = None
-        #: The digests of what it found by name.
+        #: The digests of the globals that the run found by name.
         self.lookups: dict[bytes, bytes] = {}
         #: Paths that were opened to be read or written, with their stamps then.
         self.updated: dict[bytes, bytes | None] = {}
@@ -109,7 +107,7 @@ class Watch:
         self.listings: dict[bytes, Listing] = {}
         self.links: dict[bytes, bytes] = {}
         self.packages: set[str] = set()
-        #: Those that the run set before it read them, which are therefore no inputs.
+        #: The environment variables that the run set before reading them, which are no inputs.
         self.own_variables: set[bytes] = set()
         self.library_variables: set[str] = set()
         self.lists_variables = False
@@ -133,7 +131,7 @@ class Watch:
         _outside.set_watched(self._log, True)
 
     def leave_to_parent(self) -> None:
-        """Call this in a fork."""
+        """Stop watching in a forked child, without reading the parent's journal."""
         self._position = None
         self.turn_off()
 
@@ -151,7 +149,7 @@ class Watch:
                 journals.stop_listening()
 
     def read_journal(self) -> None:
-        """Take what native code and the run's processes have done since the last time."""
+        """Record what native code and child processes have done since the last call."""
         assert self._position is not None
         entries, self._position = _outside.read_journal(self._position)
         here = self.start.folder if working_folder() == self.start.folder else None
@@ -189,7 +187,8 @@ class Watch:
             self._find_renamed(folder, times)
 
     def _find_renamed(self, folder: bytes, times: dict[int, int]) -> None:
-        """Rust's `tempfile` renames without libc. `times` has when each inode was written."""
+        """Find by inode the files that were renamed without libc, as Rust's `tempfile` does.
+        `times` has when each inode was written."""
         with contextlib.suppress(OSError), os.scandir(folder or b".") as entries:
             for entry in (each for each in entries if each.inode() in times):
                 path = os.path.join(folder, entry.name)
@@ -303,7 +302,7 @@ class Watch:
             self.read(path, kept)
 
     def _execute(self, code: CodeType, _: bool) -> None:
-        """A module's source counts even when its bytecode is what was read."""
+        """Note what an `eval` or an import runs. A module counts by its source, not its `.pyc`."""
         if code.co_filename == "<string>" and (caller := _users_frame(())) is not None:
             self.look_up(lookups.of_eval(code, caller))
         if code.co_name != "<module>" or code.co_filename.startswith("<"):
@@ -327,7 +326,7 @@ class Watch:
         self.lists_variables = True
 
     def forget_reads(self) -> None:
-        """Call this once they are settled. What the run has written is still known after it."""
+        """Drop the reads that have been settled, and keep the writes."""
         self.reads, self.probes, self.listings, self.links, self.program_files = {}, {}, {}, {}, {}
         self.background = BackgroundDigests(
             self.sorter, self.ignored, self.start.folder, self.start.time
@@ -359,7 +358,7 @@ class Watch:
         self.background.hand_over(batch, is_wanted=self.fault is None)
 
     def fail(self, error: Exception, _: bool = False) -> None:
-        """Our own error must not become the program's, but the result cannot be vouched for."""
+        """Record an error of ours, so that the program goes on and the result is not reused."""
         is_refusal(error, False)  # raises it again if it came from a signal handler
         self.fault = f"what it read could not be observed ({type(error).__name__}: {error})"
 

@@ -13,7 +13,7 @@ from ..records import Record
 
 
 def _host() -> str:
-    """Processes of one machine that are in different containers cannot see each other."""
+    """Identify the machine and PID namespace, within which process ids can be compared."""
     with contextlib.suppress(OSError):
         return digest(f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}".encode()).hex()
     return digest(socket.gethostname().encode()).hex()
@@ -38,11 +38,11 @@ def _has_ended(shard: dict[str, str], is_idle: bool) -> bool:
 
 
 class Shards:
-    """`folder` holds the records of one transform's key."""
+    """The shard records in `folder`, which belongs to one transform on one input."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        #: Those that nothing needs once the whole result is stored.
+        #: The shards to remove once the whole result is stored.
         self._obsolete: list[tuple[Path, Record]] = []
 
     def add(self, record: Record) -> None:
@@ -52,7 +52,7 @@ class Shards:
             records.save(record, path)
 
     def of_earlier_runs(self, *, is_idle: bool) -> Iterator[Record]:
-        """`is_idle` tells that no other run is under way in this process."""
+        """Yield earlier runs' shards. `is_idle` says that this process has no other run going."""
         for path in records.newest_first(self._folder, records.SHARD):
             if (record := records.load(path)) is not None and "file" in record.shard:
                 if _has_ended(record.shard, is_idle):

@@ -10,14 +10,14 @@ from ..calls import Call
 
 
 def is_stored(folder: str, prefix: str, key: str) -> bool:
-    """Datasets names a result's subfolder `prefix` followed by the key."""
+    """Whether the subfolder `prefix + key` holds a finished result."""
     files = glob.glob(f"{glob.escape(os.path.join(folder, prefix + key))}/*/dataset_info.json")
     return any(not os.path.dirname(file).endswith(".incomplete") for file in files)
 
 
 class GeneratorResult:
     def __init__(self, call: Call, prefix: str, stack: contextlib.ExitStack) -> None:
-        """`stack` ends with the call."""
+        """`stack` is closed when the call ends."""
         from datasets.utils._filelock import FileLock
 
         self._call, self._folder, self._prefix = call, str(call.cache.folder), prefix
@@ -46,7 +46,7 @@ class GeneratorResult:
                 os.remove(lock)
 
     def store(self, numbers: Collection[int]) -> bool:
-        """Give the result of a run its final key. Return whether it has moved for that."""
+        """Give the result of a run its final key. Return whether that moved its folder."""
         key = self._call.end(numbers, None if self._call.observation else self._key)
         if key != self._key:
             shutil.rmtree(self._path(key), ignore_errors=True)

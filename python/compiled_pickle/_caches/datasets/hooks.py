@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Original = Callable[..., Any]
 
-#: The fingerprints of the data sets that were made under a key of ours, or from such a one.
+#: The fingerprints of the data sets that were made under our keys, or derived from those.
 _our_fingerprints: set[str] = set()
 _KEY_LENGTH = 16
 
@@ -57,7 +57,7 @@ def update_hasher(
 
 @dataclasses.dataclass
 class Step:
-    """One call of `map`, `filter` or `from_generator`, as far as it has got."""
+    """The state of one call of `map`, `filter` or `from_generator`."""
 
     verb: str
     dataset: Any
@@ -84,7 +84,7 @@ _is_left_to_datasets = contextvars.ContextVar("left to datasets", default=False)
 
 
 def _current_step() -> Step | None:
-    """A forked worker inherits the step, and has nothing to do with it."""
+    """Return the step in progress, unless it was only inherited by a fork."""
     step = _step.get()
     return step if step is not None and step.process == os.getpid() else None
 
@@ -101,8 +101,8 @@ def _track_step(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[Step
 
 
 def _rejoin_environment(first: Any) -> None:
-    """After a pool, Datasets binds `os.environ` to a copy. Modules that hold the first must go on
-    seeing the same variables, or a cache could not check what they read."""
+    """Make `os.environ` share its data with `first` again. Datasets rebinds it to a copy after a
+    pool, and a cache could then not check what modules read from the original."""
     copy: Any = os.environ
     if copy is not first and type(copy) is type(first) and copy._data is not first._data:
         for name in first._data.keys() - copy._data.keys():
@@ -112,7 +112,7 @@ def _rejoin_environment(first: Any) -> None:
 
 
 def _follows_ours(fingerprint: object) -> bool:
-    """`concatenate_datasets` joins those of its parts."""
+    """Whether it is one of our fingerprints, or contains one after `concatenate_datasets`."""
     if not _our_fingerprints or type(fingerprint) is not str or _settings.current.datasets == "off":
         return False
     parts = (fingerprint[at : at + _KEY_LENGTH] for at in range(0, len(fingerprint), _KEY_LENGTH))
@@ -130,7 +130,7 @@ def _own_key(compute: Callable[[], str]) -> str:
 def _open_call(
     step: Step, transform: "Transform", cache: "Cache", own_key: Callable[[], str]
 ) -> str | None:
-    """Give the step its call. Return a key instead if there is to be none."""
+    """Set `step.call` and return None, or return a key if the call is not to be tracked."""
     from .. import calls, keys, misses
 
     step.has_key, setting = True, _settings.current.datasets
@@ -174,7 +174,7 @@ def _after_each_call(function: Any, then: Callable[[], object]) -> Any:
 
 
 class _StopRepeat(BaseException):
-    """Ends a run that is made again."""
+    """Ends a repeated run once it has loaded what was needed."""
 
 
 def _repeat_rows(
@@ -209,7 +209,8 @@ def _folder_of(dataset: Any, file_name: str | None) -> str | None:
 
 
 def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **kwargs: Any) -> str:
-    """Datasets may build on a result's key, to restore a format, before that key is final."""
+    """Derive a fingerprint as Datasets does, and note how, since the key that it builds on may
+    still be provisional."""
     updated = own_update(fingerprint, *args, **kwargs)
     if _follows_ours(fingerprint):
         _our_fingerprints.add(updated)
@@ -264,7 +265,6 @@ def cache_file_path(
 
 
 def _row_and_call_counts(rows: int, given: dict[str, Any]) -> set[int]:
-    """Of the rows that the function got, and of its calls."""
     if not given.get("batched"):
         return {rows}
     size = given.get("batch_size", 1000)
@@ -359,7 +359,7 @@ def open_writer(own: Original, writer: Any, /, *args: Any, **kwargs: Any) -> Non
 
 
 def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
-    """Datasets calls this only for what it has not found in its cache."""
+    """Begin the run. Datasets calls this only after a miss."""
     if (step := _current_step()) is None or step.is_running:
         return own(*args, **kwargs)
     step.begin()
@@ -381,7 +381,7 @@ def prepare_split(own: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def step_with_workers() -> Step | None:
-    """Only then is a pool the step's own, and not one that the transform has asked for."""
+    """Return the current step if it has `num_proc`. Any other pool is the transform's own."""
     step = _current_step()
     return step if step is not None and step.given.get("num_proc") else None
 

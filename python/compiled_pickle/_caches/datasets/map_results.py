@@ -16,14 +16,12 @@ if TYPE_CHECKING:
 
 
 class MapResult:
-    """`arguments` are those of the call."""
-
     def __init__(self, call: Call, dataset: Any, arguments: Mapping[str, Any]) -> None:
         self._call, self._folder = call, call.cache.folder
-        #: The user named the file. Datasets then reads it whatever the key, and so do we.
+        #: With `cache_file_name`, Datasets reads that file whatever the key, and so do we.
         self._is_named = arguments.get("cache_file_name") is not None
         self._is_written = self._folder is not None and not arguments.get("keep_in_memory")
-        #: The folder is read-only, and the result goes to Datasets' temporary one.
+        #: A result is diverted to Datasets' temporary folder if its cache is read-only.
         self._is_diverted = self._was_found = False
         #: How Datasets made each later fingerprint from an earlier one, as `set_format` does.
         self._steps: dict[str, tuple[str, Callable[[str], str]]] = {}

@@ -16,7 +16,7 @@ from ..state.readings import KeyWalk, View
 Message = tuple[Any, bool, Any]
 
 
-#: Runs a job, given its keywords. It returns the messages, and what says in the end how it went.
+#: Runs a job, and returns its messages and a report that is complete once they end.
 Runner = Callable[..., tuple[Iterable[Message], Any]]
 
 
@@ -28,12 +28,12 @@ class JobResult(NamedTuple):
 
 
 class ObservedJob(NamedTuple):
-    """It is pickled by reference, so a spawned worker imports this package if it has not yet."""
+    """Runs a job under observation. Unpickling it makes a spawned worker import this package."""
 
     job: Callable[..., Iterable[Message]]
     start: RunStart
     own_files: tuple[str, ...]
-    #: Whether to tell if the worker's copy of the transform has changed.
+    #: Whether to check if the job changes the worker's copy of the transform.
     compares: bool
     runner: Runner | None = None
 
@@ -56,7 +56,7 @@ class ObservedJob(NamedTuple):
 
 
 def _state_of(transform: tuple[Any, Any]) -> str | None:
-    """It reads no weights, but tells whether they were written to. None if it cannot tell."""
+    """Return a digest that covers weights by their version counters, or None on an error."""
     if transform[0] is None:
         return None
     try:

@@ -51,9 +51,8 @@ class Recorder:
         if fault := next(filter(None, (each.fault for each in fresh)), None):
             raise StateChangedError(fault)
         for each in fresh:
-            each.output_sizes = {
-                k: v for k, v in each.left.items() if not temporary_files.is_noted(k)
-            }
+            sizes = each.output_sizes.items()
+            each.output_sizes = {k: v for k, v in sizes if not temporary_files.is_noted(k)}
         found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files, marks)
         if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
             raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written))}")

@@ -93,7 +93,8 @@ class _Code:
         return [each.name for each in self.ops[start : start + count]]
 
     def operand_end(self, start: int, consumer: list[str]) -> int | None:
-        """Where these instructions follow one operand that starts at `start`, if they do."""
+        """Return the index of `consumer`, if it directly follows one operand that begins at
+        `start`."""
         depth = 0
         for index in range(start, len(self.ops)):
             op = self.ops[index]
@@ -161,7 +162,7 @@ class _Code:
         return is_reached
 
     def addition(self, start: int, operand: int) -> Use:
-        """For the statement that begins at `start`, and has its right side at `operand`."""
+        """Classify `x += y` as COUNT or WRITE. It begins at `start`, and `y` at `operand`."""
         if (end := self.operand_end(operand, ["ADD"])) is None:
             return Use.WRITE
         first = next(op for op in self.ops[operand:] if op.name != "PUSH_NULL")
@@ -171,7 +172,7 @@ class _Code:
         return Use.COUNT if is_count else Use.WRITE
 
     def stores_sum(self, start: int, end: int) -> int | None:
-        """For `x = x + y`, and `x += y` on a variable: return where the statement ends."""
+        """If the statement is `x = x + y`, or `x += y` on a variable, return where it ends."""
         if (added := self.operand_end(end, ["ADD"])) is None:
             return None
         target = [op[:2] for op in self.ops[start:end]]
@@ -181,7 +182,7 @@ class _Code:
         return after if [op[:2] for op in self.ops[added + 1 : after]] == target else None
 
     def use(self, start: int, end: int) -> tuple[list[Slot], Use]:
-        """What becomes of the path from `start` to `end`: any further steps, and the use."""
+        """Return any further steps of the path from `start` to `end`, and how it is used."""
         following, op = self.names(end, 2), self.ops[min(end, len(self.ops) - 1)]
         key = Slot("[", op.argument) if op.name == "LOAD_CONST" else ANY_ITEM
         if self.stores_sum(start, end):
@@ -235,7 +236,7 @@ class _Code:
 
 @functools.lru_cache(maxsize=4096)
 def accesses_in(code: CodeType) -> tuple[Access, ...]:
-    """Those of the code within it too. A variable of that code's own counts as an expression."""
+    """Return the accesses in the code and its nested functions, whose locals get no scope."""
     found = list(_Code(code).accesses())
     for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
         for access in accesses_in(inner):

@@ -43,15 +43,15 @@ _SCALARS = (bool, int, float, str)
 class Outcome(NamedTuple):
     """What a run has changed."""
 
-    #: What a hit cannot put back. If there is any, the other fields do not matter.
+    #: The names of what a hit cannot restore. If there are any, the other fields do not matter.
     others: list[str]
     data: list[Change] = []  # noqa: RUF012
     names: list[str] = []  # noqa: RUF012 - of the data
     #: The globals that the code assigns and never reads, and that have kept their values.
     assigned: list[tuple[Any, Slot]] = []  # noqa: RUF012
-    #: The places that it filled, or whose values it changed, and whether each was empty before.
+    #: The places that it loaded into, and whether each was empty before.
     loaded: dict[Load, bool] = {}  # noqa: RUF012
-    #: Whether what it loaded is as it was at first, however it was used since.
+    #: Whether using the loaded values has left them unchanged.
     is_steady: bool = True
     #: Whether the same run, made again now, would give the same result and change nothing.
     can_repeat: bool = False
@@ -72,7 +72,7 @@ def _changes_with_use(value: object) -> bool:
 
 
 def _own_containers(value: object) -> set[int]:
-    """Return the addresses of those within it that no library's object holds."""
+    """Return the ids of the objects in a value, without looking inside a library's objects."""
     found, pending = set(), [value]
     while pending:
         if id(each := pending.pop()) in found or type(each) in _SCALARS:
@@ -96,7 +96,7 @@ def _has_grown(change: Change) -> bool:
 
 
 class Comparison:
-    """Made as a run begins.
+    """Takes snapshots as a run begins. `finish` then says what the run changed.
 
     Args:
         before: The reading that the whole key was made from.
@@ -109,7 +109,7 @@ class Comparison:
     ) -> None:
         self._before, self._counts, self._uses_of = before, counts, uses_of
         self.process = process.ProcessState()
-        #: Of the transform under "", and of the modules that it imports only when it runs.
+        #: The transform's snapshot under "", and one for each module that it imports as it runs.
         self.snapshots = {"": Snapshot(before)}
         for name in sorted(before.walk.by_source & sys.modules.keys()):
             self._add_module(name)
@@ -117,9 +117,9 @@ class Comparison:
         #: What the first call of the transform filled, and where the generators stood after it.
         self._first: dict[tuple[int, Slot], Any] | None = None
         self._first_positions = self.process.positions
-        #: If that was only plain data, such as a table of weights, its reading then.
+        #: A reading of what the first call filled, if that was only plain data.
         self._first_data: Reading | None = None
-        #: Those of the tensors and arrays as the run has left them.
+        #: The digests of the tensors and arrays after the run.
         self.digests: Digests = {}
         lazy_imports.listeners.append(self._add_module)
 
@@ -160,7 +160,7 @@ class Comparison:
         return [] if len(doubtful) > _MAX_LOADS else [c for c in doubtful if not self._is_plain(c)]
 
     def first_call_ended(self) -> None:
-        """What has been loaded by now can be watched for the rest of the run."""
+        """Snapshot what the first call has loaded, to see whether later calls change it."""
         filled = self._filled(self._references())
         if len(filled) > _MAX_LOADS or all(type(each.new) in _SCALARS for each in filled):
             return
@@ -182,7 +182,8 @@ class Comparison:
         return first is change.new or loads.refills_itself(change.holder)
 
     def _register(self, changes: list[Change], origin: str) -> dict[Load, Change]:
-        """Return those that the key reads. The others are a library's own bookkeeping."""
+        """Register changes as loads, and return them. Those that the key does not read, or that
+        hold outputs or trained weights, are dropped."""
         made = {loads.new(each.holder, each.slot): each for each in changes}
         values = self._before.again(self.digests).walk.values if made else {}
         for load, change in list(made.items()):
@@ -196,7 +197,8 @@ class Comparison:
         return made
 
     def _find_loads(self, origin: str) -> dict[Load, Change]:
-        """A flag or a size that was set with a load goes with it, as the code may test it first."""
+        """Register and return the run's loads, with any flag or size that was set along with
+        one."""
         filled = [each for each in self._filled(self._references()) if self._has_stayed(each)]
         if not (objects := self._objects_among(filled)):
             return {}
@@ -279,11 +281,11 @@ class Comparison:
     def finish(
         self, numbers: Collection[int], origin: str, library_variables: Collection[str]
     ) -> tuple[Outcome, Reading]:
-        """Call this once the run has ended. Also returns a new reading of the transform.
+        """Return what the run changed, and a new reading of the transform.
 
         Args:
-            numbers: Of the run's calls of the transform, and of its rows.
-            origin: What tells this run from one that may have loaded something else.
+            numbers: The run's counts of calls and of rows.
+            origin: The run's key, which identifies a loaded value that cannot be read.
             library_variables: The environment variables that libraries have set.
         """
         self.close()
@@ -329,7 +331,7 @@ class Comparison:
         return outcome, after
 
     def _has_only_prepared(self, data: list[Change], loaded: list[Any], calls: int) -> bool:
-        """Whether it has only loaded things or put models in eval mode, and drew only for that."""
+        """Whether the run only loaded things or set eval mode, and drew numbers only to load."""
         rest = [c for c in data if not (is_module(c.holder) and c.slot.name == "training")]
         if rest:  # only further calls can show that data is loaded, and not gathered
             first, values = self._first_data, self._first or {}

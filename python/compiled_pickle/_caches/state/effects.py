@@ -15,15 +15,16 @@ from .plain_data import Reader, Writer
 from .readings import Reading, of_module
 from .slots import Slot
 
-#: Calls the transform on the input of a skipped run, until the function that it is given is true.
+#: Repeats a skipped run, and stops early once the given function returns true.
 Repeat = Callable[[Callable[[], bool]], object]
 _Assignment = tuple[Any, Slot, Any]
 
 
 class Effects(NamedTuple):
-    """As a record holds them. A holder is named by a module, or "", and its index in a reading."""
+    """What a run changed, in stored form. A holder is stored as a module's name, or "" for the
+    transform, and its index in that reading's `holders`."""
 
-    #: The digest of the transform once they are put back, if that is known.
+    #: The transform's digest once the changes are restored, if that is known.
     after: str | None
     #: Each is a holder, and a change as `plain_data.py` writes it.
     data: list[Any]
@@ -49,7 +50,8 @@ def _digest_of(holder: Any, name: str) -> str:
 
 
 def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[Effects, bytes]:
-    """`parts` are the readings from before the run. Raises KeyError if they lack a holder."""
+    """Return the stored form of an outcome, and its arrays' bytes. `parts` are the readings from
+    before the run. Raises KeyError if they lack a holder."""
     addresses = {
         id(holder): [name, index]
         for name, reading in reversed(parts.items())
@@ -73,7 +75,7 @@ def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[
 
 
 def _assign(assignments: Iterable[_Assignment], undo: list[_Assignment]) -> None:
-    """`undo` gets the assignments that take these back, in the order in which to make them."""
+    """Make the assignments, and prepend to `undo` those that reverse them."""
     done = []
     try:
         for holder, slot, value in assignments:
@@ -167,7 +169,7 @@ class Restoration:
         return not any(loads.is_unfilled(*each) for each in values)
 
     def _repeat_run(self) -> None:
-        """The run gets the state that it would have had, and leaves only what it loads."""
+        """Repeat the skipped run from its original state, and keep only what it loads."""
         refills = all(loads.refills_itself(holder) for holder, _, _ in self._places)
         if self._process is None or (refills and self._is_steady and not self._has_drawn):
             return
@@ -198,7 +200,8 @@ def load_skipped(unloaded: list[Load]) -> None:
 
 
 def _release_filled(phase: str, info: dict[str, int]) -> None:
-    """Once the program has loaded a model itself, a skipped run must not keep it alive."""
+    """Before a full collection, drop skipped runs whose models the program has since loaded. They
+    would keep those models alive."""
     if phase == "start" and info["generation"] == 2:
         with contextlib.suppress(Exception):
             for load in (each for table in list(loads.known.values()) for each in table.values()):

@@ -22,8 +22,8 @@ class Load:
     """One place that a run has filled. It refers to no holder, so it keeps no model alive."""
 
     slot: Slot
-    holder_type: int  # the address of the holder's class, as another object may come to lie there
-    #: That of the value as the last run left it, whether that run was made or skipped.
+    holder_type: int  # the id of the holder's class, in case the holder's own id is reused
+    #: The digest of the value as the last run left it, whether that run was made or skipped.
     digest: str = ""
     #: If a part of the value cannot be read, the key of the run that loaded it.
     origin: str = ""
@@ -33,7 +33,7 @@ class Load:
     skipped: tuple["Restoration", ...] = ()
 
 
-#: By the address of the holder.
+#: The loads, by the id of their holder.
 known: dict[int, dict[Slot, Load]] = {}
 
 
@@ -43,7 +43,7 @@ def of(holder: object) -> dict[Slot, Load]:
 
 
 def put(holder: object, slot: Slot, load: Load | None) -> None:
-    """In order of their slots' names, since a key must not depend on which run came first."""
+    """Set or remove a load. Slots are kept sorted, so keys do not depend on the order of runs."""
     found = {each: other for each, other in of(holder).items() if each != slot}
     if load is not None:
         found[slot] = load
@@ -62,12 +62,12 @@ def new(holder: object, slot: Slot) -> Load:
 
 
 def is_unfilled(slot: Slot, value: Any) -> bool:
-    """A list is one place, and `[None]` is an empty one."""
+    """Whether a place is empty. A list that holds only None is empty too."""
     if slot == CONTENTS:
         return type(value) is list and all(each is None for each in value)
     return slots.is_empty(value)
 
 
 def refills_itself(holder: object) -> bool:
-    """What a `functools` cache lacks is computed when it is asked for, from its arguments."""
+    """Whether the holder is a `functools` cache, which recomputes what it lacks."""
     return type(holder) is CACHED_FUNCTION

@@ -33,7 +33,7 @@ _CLASSES: dict[str, Any] = {
         types.SimpleNamespace,
     )
 }
-#: Values that their text gives back exactly.
+#: The classes that `str` represents exactly, each with its parser.
 _TEXTS: dict[Any, Callable[[str], Any]] = {
     **{cls: cls for cls in (complex, decimal.Decimal, fractions.Fraction, type(pathlib.Path()))},
     **{cls: cls.fromisoformat for cls in (datetime.date, datetime.time, datetime.datetime)},
@@ -59,7 +59,7 @@ def _base_of(cls: type) -> Any:
 
 
 class Writer:
-    """`existing` are the objects that were there before the run, which it refers to by number."""
+    """Encodes plain data. `existing` maps the ids of older objects to references to them."""
 
     def __init__(self, existing: dict[int, Any]) -> None:
         self._existing = existing
@@ -122,7 +122,7 @@ class Writer:
         return ["object", cls, self.write(setting), items, own]
 
     def write_contents(self, copy: Any) -> Any:
-        """Takes what `slots.contents` returns."""
+        """Encode what `slots.contents` returned."""
         if type(copy) is dict:
             return ["items", [[self.write(key), self.write(each)] for key, each in copy.items()]]
         if type(copy) in (list, set, bytearray):
@@ -130,7 +130,7 @@ class Writer:
         return self.write(copy)
 
     def write_change(self, holder: Any, slot: Slot, old: Any, new: Any) -> Any:
-        """Of a list or a set that has only grown, it writes the new members alone."""
+        """Encode a change. For a list or set that has only grown, that is just the new members."""
         if slot != CONTENTS:
             return [slot.kind, self.write(slot.name), self.write(new)]
         if slots.is_array(holder):
@@ -176,7 +176,7 @@ class Writer:
 
 
 class Reader:
-    """`existing` returns an object from the number that the writer was given for it."""
+    """Decodes what `Writer` wrote. `existing` resolves a reference to an older object."""
 
     def __init__(self, existing: Callable[[Any], Any], data: bytes) -> None:
         self._existing, self._data = existing, data

@@ -13,7 +13,7 @@ from .plain_data import NotPlainError
 
 
 class Changes(NamedTuple):
-    """As a record holds them."""
+    """What a run changed in the process, in stored form."""
 
     #: By name, a digest of the value before, and the value after or None.
     variables: dict[str, Any]
@@ -47,16 +47,16 @@ def _working_folder() -> str | None:
 
 
 class ProcessState:
-    """How things stand now."""
+    """A snapshot of the environment, torch's switches, the generators and the working folder."""
 
     def __init__(self) -> None:
         self.variables, self.switches = dict(os.environ), ambient.switches()
         self.positions, self._folder = random_state.positions(), _working_folder()
 
     def changes(self, library_variables: Collection[str]) -> Changes:
-        """Raises NotPlainError, with the name of what a hit could not put back.
+        """Return what has changed since. Raises NotPlainError, naming what a hit cannot restore.
 
-        A library sets its own variables again when it needs them, and one may hold an address.
+        `library_variables` are left out: a library sets them again, and one may hold an address.
         """
         if _working_folder() != self._folder:
             raise NotPlainError("the working folder")
@@ -87,7 +87,7 @@ class ProcessState:
 
 
 def may_apply(changes: Changes) -> bool:
-    """The run may have set a variable only because of the value that it had."""
+    """Whether each variable that the run set now has its value from before or after that run."""
     now = ((os.environ.get(name), *change) for name, change in changes.variables.items())
     return all(_digest(value) == old or value == new for value, old, new in now)
 

@@ -29,7 +29,7 @@ TensorDetails = Callable[[Any], dict[str, Any]]
 #: By the address of each tensor, array or long text: that object, and the digest of its bytes.
 Digests = dict[int, tuple[Any, bytes]]
 
-#: Where Accelerate and `TrainingArguments` keep a process's rank, and what of theirs tells it.
+#: Where Accelerate and `TrainingArguments` keep the rank, and the names that expose it.
 _RANK_ATTRIBUTES = frozenset({"process_index", "local_process_index", "local_rank"})
 _RANK_READERS = _RANK_ATTRIBUTES | {
     *("is_main_process", "is_local_main_process", "is_last_process", "split_between_processes")
@@ -59,7 +59,7 @@ class View:
 
 
 def _replaced(holder: Any, entries: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
-    """The new entries go last, so that it does not matter whether their slots were there."""
+    """Return `entries` with `new` moved to the end, so that the order hides which were there."""
     found = {name: value for name, value in entries.items() if name not in new}
     for table in MEMBER_TABLES if is_module(holder) else ():
         if table in found:  # assigning a module or a parameter moves its name to one of these
@@ -72,12 +72,12 @@ def _is_emptied(holder: object, load: Load) -> bool:
 
 
 def _reduce_counter(counter: Counter[Any]) -> tuple[Any, ...]:
-    """Its own reduction hides its items in a copy."""
+    """Reduce a Counter to its items. Its own reduction hides them in a copy."""
     return type(counter), (), None, None, iter(counter.items())
 
 
 def _across_ranks(cls: type, plan: plans.Plan, names: frozenset[str]) -> plans.Plan:
-    """A device counts by its type. A library's rank counts only if the code may ask for it."""
+    """Adapt a plan so that ranks agree: drop a device's index, and a rank that no code reads."""
     package = package_of(cls)
     if (package, cls.__name__) == ("torch", "device"):
         return plan._replace(function=lambda device: device.type)
@@ -87,7 +87,7 @@ def _across_ranks(cls: type, plan: plans.Plan, names: frozenset[str]) -> plans.P
 
 
 class KeyWalk(Walk):
-    """`digests` spares it the tensors that an earlier walk has read."""
+    """The walk for a cache's key. `digests` has the tensors that an earlier walk has hashed."""
 
     def __init__(
         self, view: View, scope: Scope = Scope.ANY, digests: Digests | None = None
@@ -95,7 +95,7 @@ class KeyWalk(Walk):
         Walk.__init__(self, scope, ignore=view.ignore, warns=view.warns)
         self.view, self.digests = view, digests
         self.overrides = {key: {} for key in (*view.counts, *view.only, *loads.known)}
-        #: What it counted for each load that it reached, and the readings of their values.
+        #: For each load that it reached: the digest that it counted, its reading, and its holder.
         self.tokens: dict[Load, str] = {}
         self.values: dict[Load, Reading] = {}
         self.holders: dict[Load, Any] = {}
@@ -174,7 +174,7 @@ class KeyWalk(Walk):
         return plan._replace(extra=lambda tensor, walk: own(tensor, walk) | details(tensor))
 
     def digest(self, value: object) -> str | None:
-        """None if the value is out of the walk's scope. Raises FingerprintError."""
+        """Return the digest, or None if the value is out of scope. Raises FingerprintError."""
         digest = _core.fingerprint(value, True, self)
         absent = self.absent_weights or (self.met_meta and not self.met_offloaded and _ON_META)
         if digest is not None and absent:
@@ -183,7 +183,7 @@ class KeyWalk(Walk):
 
 
 class _ModuleWalk(KeyWalk):
-    """Its digest is compared with the one that a plain walk took as the module was imported."""
+    """Reads a module as a plain walk does, to compare with the digest taken at its import."""
 
     plan_for, reads_whole = Walk.plan_for, Walk.reads_whole
 
@@ -194,12 +194,12 @@ plans.rules[f"{Load.__module__}.Load"] = Rule(
 
 
 class Reading:
-    """Raises FingerprintError."""
+    """A value's digest, and the objects that it covers. Raises FingerprintError."""
 
     def __init__(self, value: object, view: View, digests: Digests | None) -> None:
         self.value, self.view = value, view
         walk = KeyWalk(view, Scope.ANY, digests)
-        #: In an order that is the same wherever the digest is.
+        #: Equal digests give the same order, so a record can name an object by its index.
         self.objects: list[Any] = []
         #: The address of a holder and a name, for each attribute and variable that counts.
         self.counted: set[tuple[int, Any]] = set()
@@ -212,12 +212,11 @@ class Reading:
 
     @functools.cached_property
     def holders(self) -> list[Any]:
-        """A record names each by its index here."""
+        """The mutable objects. A record names each by its index here."""
         return slots.holders_among(self.objects)
 
     @functools.cached_property
     def functions(self) -> list[FunctionType]:
-        """The user's own."""
         return users_functions(self.objects)
 
     def names(self) -> frozenset[str]:
@@ -230,15 +229,16 @@ class Reading:
         ]
 
     def all_objects(self) -> list[Any]:
+        """Return `objects`, and the objects within the loaded values."""
         return [each for reading in (self, *self.loaded_values()) for each in reading.objects]
 
     def unloaded(self) -> list[Load]:
-        """Return the places that it counts as filled, though a hit has left them as they were."""
+        """Return the loads that the digest counts as made, but that a hit has skipped."""
         pairs = (p for each in (self, *self.loaded_values()) for p in each.walk.values.items())
         return [load for load, value in pairs if value.digest == load.actual]
 
 
 def of_module(name: str, outer: Reading) -> Reading:
-    """For a module that counts by its source in `outer`, which thus has none of its objects."""
+    """Read the objects of a module that `outer` covers only by its source."""
     view = dataclasses.replace(outer.view, counts={}, only={}, warns=False)
     return Reading(Unseen(sys.modules[name]), view, outer.walk.digests)

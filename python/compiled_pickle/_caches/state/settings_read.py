@@ -35,7 +35,7 @@ Narrowed = dict[int, tuple[Any, frozenset[Any]]]
 _REFLECTIVE_NAMES = frozenset(
     {"vars", "__dict__", "__globals__", "__closure__", "import_module", "__import__"}
 )
-#: Their methods read none of a subclass's attributes.
+#: Base classes whose methods read none of a subclass's attributes.
 _NEUTRAL_BASES = {("builtins", "object"), ("torch.nn.modules.module", "Module"), ("abc", "ABC")}
 
 
@@ -51,7 +51,7 @@ def _is_installed(name: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _may_evade_analysis(code: CodeType) -> bool:
-    """Importing the user's own module into a local variable is one too."""
+    """Whether the code uses reflection, or imports one of the user's modules as it runs."""
     names = {name for each in nested_codes(code) for name in each.co_names}
     found = (op for each in nested_codes(code) for op in dis.get_instructions(each))
     imported = (op.argval.partition(".")[0] for op in found if op.opname == "IMPORT_NAME")
@@ -67,7 +67,7 @@ def _is_wrapped_by_user(member: Any) -> bool:
 
 
 def _has_only_users_code(cls: type) -> bool:
-    """What a decorator's wrapper does with `self` is not followed."""
+    """Whether all the class's methods are the user's, with no wrapper that could pass on `self`."""
     bases = [x for x in cls.__mro__ if (x.__module__, x.__name__) not in _NEUTRAL_BASES]
     members = (member for base in bases for member in vars(base).values())
     is_users = bool(bases) and all(map(is_users_class, bases))
@@ -93,9 +93,9 @@ def _slot(holder: object, name: Any) -> Slot:
 class _Search:
     def __init__(self, objects: list[Any], uses: Uses) -> None:
         self._reached, self._uses = set(map(id, objects)), uses
-        #: What only the code that was followed can get at, as far as is known so far.
+        #: By id, the objects that only analysed code can reach, as far as is known.
         self.followed: dict[int, Any] = {}
-        #: The cells, partials and other objects on the way to those.
+        #: The ids of the cells, partials and namespaces that lead to those objects.
         self.links: set[int] = set()
         self.escaped: list[Any] = list(uses.exposed)
         #: The dicts that are unpacked as keywords.
@@ -125,7 +125,7 @@ class _Search:
                     pending.append(self._note_escape(value, _slot(value, name), each))
 
     def _entries(self, holder: Any) -> dict[Any, Any]:
-        """A dict may be a large table. What the code does not name in it is left as in doubt."""
+        """Return an object's attributes, or only the named items of a dict, which may be large."""
         if type(holder) is not dict:
             return slots.attributes(holder)
         return {slot.name: slots.get(holder, slot) for slot in self._uses.read_of(holder)}
@@ -150,7 +150,7 @@ class _Search:
             self.enter(value)
 
     def enter_call(self, function: Any, keywords: dict[str, Any]) -> None:
-        """A keyword is followed if it goes straight to a parameter of the user's function."""
+        """Follow the keywords. Any that is not a parameter of the user's function escapes."""
         callee = (callee_of(function) or [None])[0]
         code = callee.__code__ if callee and is_users_function(callee) else None
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
@@ -173,7 +173,7 @@ class _Search:
             self.enter(innermost(value))
 
     def _children(self, value: Any) -> Iterable[Any]:
-        """The user's code is followed wherever it is, and so leads nowhere from here."""
+        """Return what unanalysed code can reach from a value. The user's functions lead nowhere."""
         if type(value) is FunctionType:
             return () if is_users_function(value) else _held_by(value)
         if issubclass(type(value), type):
@@ -203,8 +203,8 @@ def _held_by(function: FunctionType) -> Iterator[Any]:
 def find(
     objects: list[Any], uses: Uses, function: Any, keywords: dict[str, Any], own: Iterable[Any]
 ) -> Narrowed:
-    """`objects` are all that a transform reaches, and `own` those that only hold it and its
-    `keywords` for the cache."""
+    """Return the configs that count only in part. `objects` are all that the transform reaches, and
+    `own` are the cache's own containers for it and its `keywords`."""
     functions = users_functions(objects)
     if uses.is_opaque or any(_may_evade_analysis(each.__code__) for each in functions):
         return {}

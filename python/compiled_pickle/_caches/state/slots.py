@@ -59,7 +59,7 @@ def is_empty(value: object) -> bool:
 
 
 def generator_state(value: Any) -> Any:
-    """None unless it is a random generator."""
+    """Return the state of a random generator, or None for any other value."""
     kind = type(value)
     numpy, torch = (sys.modules.get(name) for name in ("numpy.random", "torch"))
     if kind is random.Random:
@@ -72,7 +72,7 @@ def generator_state(value: Any) -> Any:
 
 
 def _read_position(value: Any) -> int | None:
-    """None unless it is a file that is open for reading alone."""
+    """Return the position of a file that is open only for reading, or else None."""
     kind = type(value)
     if kind in _READERS or (kind.__module__, kind.__name__) == ("soundfile", "SoundFile"):
         with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
@@ -90,7 +90,7 @@ def _set_generator_state(generator: Any, state: Any) -> None:
 
 
 def attributes(holder: Any) -> dict[str, Any]:
-    """Return a copy of them, under the names that a fingerprint gives them."""
+    """Return a copy of an object's attributes, under the names that a fingerprint gives them."""
     kind = type(holder)
     if kind is CellType:
         try:
@@ -198,7 +198,7 @@ def names_in(function: FunctionType) -> set[str]:
 
 
 def namespaces_of(function: FunctionType) -> list[dict[str, Any]]:
-    """A fingerprint reads `steps.model` without reading all of `steps`."""
+    """Return the function's globals, and those of the user's modules that it names."""
     found, names = [function.__globals__], sorted(names_in(function))
     for namespace in found:
         for value in map(namespace.get, names):
@@ -209,14 +209,14 @@ def namespaces_of(function: FunctionType) -> list[dict[str, Any]]:
 
 
 def _belongs_to_process(value: object) -> bool:
-    """`process.py` looks after these."""
+    """Whether it is a global generator or `os.environ`, which `process.py` handles."""
     numpy, torch = (sys.modules.get(name) for name in ("numpy.random.mtrand", "torch"))
     own = vars(random)["_inst"], numpy and numpy._rand, torch and torch.default_generator
     return any(value is each for each in own) or type(value) is type(os.environ)
 
 
 def holders_among(objects: list[Any]) -> list[Any]:
-    """Return those that can change, with the cells and globals of the functions among them."""
+    """Return the mutable objects, with the cells and globals of the functions among them."""
     is_value: Any = functools.cache(lambda kind: hashes_by_value(kind) and not is_users_class(kind))
     found: list[Any] = []
     for value in objects:

@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
 
 def binds_submodule(change: Change) -> bool:
-    """Importing a submodule binds it in its package, which is no change of state."""
+    """Whether the change is only an import binding a submodule in its package."""
     is_global = slots.is_namespace(change.holder)
     name = f"{change.holder.get('__name__')}.{change.slot.name}" if is_global else ""
     return sys.modules.get(name, ABSENT) is change.new is not ABSENT
@@ -50,7 +50,7 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 def _output_position(holder: Any) -> int | None:
-    """None unless it is a file on disk that is open for writing."""
+    """Return the position of a file on disk that is open for writing, or else None."""
     if type(holder) in _FILE_TYPES:
         with contextlib.suppress(OSError, ValueError):
             is_named = holder.writable() and not isinstance(holder.name, int)
@@ -88,7 +88,7 @@ class Snapshot:
         self.reading = reading
         self._attributes: dict[int, dict[str, Any]] = {}
         self._contents: dict[int, Any] = {}
-        self._stamps: dict[int, Any] = {}
+        self._stamps: dict[int, Any] = {}  # an array's gradient mark, or an output file's position
         self._global_names = reading.names()
         for holder in reading.holders:
             if slots.is_namespace(holder):
@@ -143,7 +143,7 @@ class Snapshot:
                     yield from _content_changes(holder, self._contents[id(holder)])
 
     def changes(self, after: Reading, digests: Digests) -> list[Change]:
-        """`after` is a new reading of the same value, which filled `digests`."""
+        """Return what differs in `after`, a new reading of the same value that filled `digests`."""
         before, found = self.reading, list[Change]()
         differs = after.digest != before.digest
         counted = before.counted | after.counted

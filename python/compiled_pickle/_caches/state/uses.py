@@ -105,7 +105,7 @@ def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dic
 
 
 def _place_of(value: Any, step: Slot) -> tuple[Any, Slot] | None:
-    """None if code of the object's own decides what the step gives."""
+    """Return the place that a step reads, or None if the object's own code computes the result."""
     kind = type(value)
     if step.kind in ("[", "get"):
         is_plain = issubclass(kind, dict) and kind.__getitem__ is dict.__getitem__
@@ -135,7 +135,7 @@ def may_count(functions: list[FunctionType]) -> bool:
 
 
 class Uses:
-    """`given` holds the arguments that `function` gets by name."""
+    """How the user's code among `objects` uses each place. `given` are `function`'s keywords."""
 
     def __init__(self, objects: list[Any], function: Any, given: dict[str, Any]) -> None:
         self._parameters = _parameters(objects, function, given)
@@ -240,7 +240,7 @@ class Uses:
         return found
 
     def read_of(self, holder: Any) -> list[Slot]:
-        """Return its places that the code names. A method that it calls is among them."""
+        """Return the holder's slots that the code reads, including the methods that it calls."""
         return self._read_by_holder.get(id(holder), [])
 
     def writes_to(self, holder: Any) -> bool:
