@@ -93,11 +93,9 @@ def _pickle_overrides(overrides: dict[str, Any]) -> SentOverrides:
 
 def _encode(settings: Settings) -> str:
     fields = dict(vars(settings))
-    on_load = (
-        _pickle_overrides(settings.on_load)
-        if isinstance(settings.on_load, dict)
-        else settings.on_load
-    )
+    on_load = settings.on_load
+    if isinstance(on_load, dict):
+        on_load = _pickle_overrides(on_load)
     if isinstance(on_load, SentOverrides):
         fields["on_load"] = [on_load.pickled, on_load.fault]
     return json.dumps(fields)

@@ -54,9 +54,8 @@ def normalize(own_normalize: Callable[[Any], Any], value: Any, /) -> Any:
         # dask has a setting of its own for what to do when there is no stable token.
         with contextlib.suppress(_core.FingerprintError):
             scope = Scope.ANY if is_torch_object(value) else Scope.TORCH
-            if digest := _shared_weights.get(SharedWeights(_details, draws_at_random)).digest(
-                value, scope
-            ):
+            shared = _shared_weights.get(SharedWeights(_details, draws_at_random))
+            if digest := shared.digest(value, scope):
                 return "compiled_pickle", digest
     return own_normalize(value)
 

@@ -19,26 +19,20 @@ def _files_in(folder: bytes) -> Iterator[bytes]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def _is_count(path: bytes, size: int, count_lines: CountLines) -> bool:
+def _is_count(path: bytes, size: int, lines: CountLines) -> bool:
     with contextlib.suppress(OSError):
-        return (
-            size >= 0 and os.path.isfile(path) and count_files.only_counts(path, size, count_lines)
-        )
+        return size >= 0 and os.path.isfile(path) and count_files.only_counts(path, size, lines)
     return False
 
 
 def as_inputs(
-    left: Mapping[bytes, int], sorter: PathSorter, ignored: Ignored, count_lines: CountLines
+    left: Mapping[bytes, int], sorter: PathSorter, ignored: Ignored, lines: CountLines
 ) -> Inputs:
     """Return the inputs that check a run's output files. `left` maps each real path that it wrote
     to the size before, if it only appended, or else to one of the three constants above."""
     found, files = {}, list[bytes]()
     for path, size in left.items():
-        if (
-            not sorter.may_be_output(path)
-            or ignored.path(path)
-            or _is_count(path, size, count_lines)
-        ):
+        if not sorter.may_be_output(path) or ignored.path(path) or _is_count(path, size, lines):
             continue
         path_type = _outside.stamp(path)[0]
         is_removed = path_type == _outside.PATH_MISSING and size == REMOVED

@@ -46,6 +46,5 @@ def check() -> RetainedInputs:
         states.update(_outdated_state(key, value) for key, value in changed.items())
         inputs.merge(outdated, changed)
         inputs.merge(current, loaded)
-    return RetainedInputs(
-        current, outdated, inputs.digest_of_names(states).hex() if states else None
-    )
+    state_digest = inputs.digest_of_names(states).hex() if states else None
+    return RetainedInputs(current, outdated, state_digest)

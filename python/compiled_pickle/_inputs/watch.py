@@ -70,6 +70,11 @@ def database_log_stamp(path: bytes) -> bytes | None:
     return size_and_write_time_in(stamp) if size_in(stamp) else None
 
 
+def _stamp_if_exists(path: bytes) -> bytes | None:
+    path_type, stamp, _ = _outside.stamp(path)
+    return None if path_type == _outside.PATH_MISSING else stamp
+
+
 def _users_frame(between: tuple[str, ...]) -> FrameType | None:
     """The frame that caused the event, if it is the user's. `between` names modules to pass."""
     frame: FrameType | None = sys._getframe()
@@ -239,10 +244,7 @@ class Watch:
             if event == _outside.READ:
                 self.read(path, kept)
             elif path not in self.program_files:
-                path_type, stamp, _ = _outside.stamp(path)
-                self.program_files[path] = Write(
-                    time.time_ns(), stamp if path_type else None, False
-                )
+                self.program_files[path] = Write(time.time_ns(), _stamp_if_exists(path), False)
                 if kept:
                     self.kept.add(path)
 
@@ -263,9 +265,8 @@ class Watch:
     def _update(self, path: bytes, kept: bool) -> None:
         if path in self.updated and path in self.reads:
             return
-        path_type, stamp, _ = _outside.stamp(path)
-        self.updated.setdefault(path, None if path_type == _outside.PATH_MISSING else stamp)
-        if path_type != _outside.PATH_MISSING:
+        self.updated.setdefault(path, stamp := _stamp_if_exists(path))
+        if stamp is not None:
             self.read(path, kept)
 
     def _note_update(self, path: bytes, time_: int, stamp: bytes | None) -> None:

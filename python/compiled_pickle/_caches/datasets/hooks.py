@@ -141,9 +141,8 @@ def _open_call(
         return own_key()
     if uses_torch or follows or setting == "all":
         try:
-            call = calls.Call(
-                transform, cache._replace(reports_new_input=uses_torch or not follows)
-            )
+            reports_new_input = uses_torch or not follows
+            call = calls.Call(transform, cache._replace(reports_new_input=reports_new_input))
             call.reuses_rows = uses_torch
             step.call, step.is_ours = step.cleanup.enter_context(call), True
             return None
