@@ -99,7 +99,7 @@ class ClassMethodBody:
 
 @dataclasses.dataclass(eq=False)
 class Feature:
-    """What has become of one feature's patches in this process."""
+    """The state of one feature's patches in this process."""
 
     name: str
     package: str = ""  # the folder of its table
@@ -131,7 +131,7 @@ class Target:
         return self.owner if isinstance(self.owner, dict) else vars(self.owner)
 
     def _set(self, *value: object) -> None:
-        """With no value, delete the name."""
+        """Set the target to the one value given, or delete it if there is none."""
         if isinstance(self.owner, type):
             _core.set_attribute(self.owner, self.name, *value)
         elif value:
@@ -152,14 +152,14 @@ class Target:
 
 
 class Intended(Exception):
-    """Raised `from` an error that a fail-safe wrapper means its caller to get."""
+    """Raise this `from` an error, to pass that error through a `fails_safe` patch to its caller."""
 
 
 _disabled = set(re.findall(r"[^\s,]+", os.environ.get(DISABLE_VARIABLE, "")))
 features: dict[str, Feature] = {}
 _announced: set[str] = set()
 _announcing = threading.RLock()
-_took_name_of: dict[int, Any] = {}  # patched functions, by the id of their original
+_patched_by_original: dict[int, Any] = {}  # patched functions, by the id of their original
 _patched: set[tuple[int, object]] = set()  # the id of each owner, and the name in it
 
 
@@ -168,14 +168,14 @@ def is_on(feature: str) -> bool:
     return not state.is_disabled and state.fault is None
 
 
-def turn_off(feature: str, error: Exception, *, is_at_work: bool = True) -> None:
+def turn_off(feature: str, error: Exception, *, was_in_use: bool = True) -> None:
     """Undo a feature's patches because of `error`, and warn if it was still on."""
     state = features.setdefault(feature, Feature(feature))
     if state.fault is not None:
         return
     state.fault = f"{type(error).__name__}: {error}"
     for entry in state.applied[::-1]:
-        if not (is_at_work and entry[0].outlives_failure):
+        if not (was_in_use and entry[0].outlives_failure):
             state.applied.remove(entry)
             entry[1]()
     warnings.warn(
@@ -187,7 +187,7 @@ def turn_off(feature: str, error: Exception, *, is_at_work: bool = True) -> None
 
 
 def _failing_safe(feature: Feature, wrap: Callable[..., Any]) -> Callable[..., Any]:
-    """Whatever goes wrong in `wrap`, its caller gets the original's own result or error."""
+    """Guard `wrap`: if it fails, turn the feature off and give the original's result or error."""
 
     def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         results: list[Any] = []
@@ -239,8 +239,8 @@ def as_if_unpatched(function: Any) -> Any:
     the patched one if it is now found by the original's name. Return any other function as it is.
     """
     original = original_of(function)
-    patched = _took_name_of.get(id(original))
-    if patched is None or (home := _home(original)) is None:
+    patched = _patched_by_original.get(id(original))
+    if patched is None or (home := _definition_site(original)) is None:
         return original
     return patched if getattr(home.owner, home.name, None) is patched else original
 
@@ -287,7 +287,7 @@ def _check_signature(patch: Patch, wrap: Any, function: Any) -> None:
             raise TypeError(f"{patch.target}{signature} has no `{needed.name}` where expected")
 
 
-def _home(function: Any) -> Target | None:
+def _definition_site(function: Any) -> Target | None:
     """Return the place that a function's own name refers to."""
     try:
         return find_target(f"{function.__module__}:{function.__qualname__}")
@@ -301,8 +301,8 @@ def _name_after(patched: Any, original: Any, patch: Patch) -> None:
     for name in ("cache_clear", "cache_info"):
         if hasattr(original, name):
             setattr(patched, name, getattr(original, name))
-    if _home(original) in [find_target(name) for name in (patch.target, *patch.aliases)]:
-        _took_name_of[id(original)] = patched
+    if _definition_site(original) in [find_target(name) for name in (patch.target, *patch.aliases)]:
+        _patched_by_original[id(original)] = patched
     else:
         patched.__module__, _, patched.__qualname__ = patch.target.partition(":")
 
@@ -326,7 +326,7 @@ def _replacement(feature: Feature, patch: Patch, place: Target) -> Any:
 
 
 def _target_to_patch(patch: Patch) -> Target | None:
-    """None if this version needs no patch, or if the target was patched under another name."""
+    """Return the target, or None if this version needs no patch or an alias was patched already."""
     if (patch.since and release() < patch.since) or (patch.before and release() >= patch.before):
         return None
     try:
@@ -356,7 +356,7 @@ def _apply(feature: Feature, patches: list[Patch], _: ModuleType) -> None:
                 feature.applied.append((patch, each.replace(replacement)))
                 _patched.add((id(each.owner), each.name))
     except Exception as error:
-        turn_off(feature.name, error, is_at_work=False)
+        turn_off(feature.name, error, was_in_use=False)
 
 
 def _apply_on_import(event: str) -> None:

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 #: The calls that are open in this process, and those that enclose the present code.
 _open: list["Call"] = []
 _enclosing: contextvars.ContextVar[tuple["Call", ...]] = contextvars.ContextVar("calls", default=())
-#: A function cache restores the same variables call after call, and says so once.
-_told: set[str] = set()
+#: The "restored" messages already printed. A function cache prints each only once.
+_reported: set[str] = set()
 
 
 def can_observe() -> bool:
@@ -39,14 +39,11 @@ def can_observe() -> bool:
 
 
 class Call:
-    """Use it as a context manager. An error of our own means that the run is made, and that its
-    result is not reused.
+    """A context manager that takes one call through `find`, `begin`, `end` and `record`.
 
-    Args:
-        owner: What the user called, which `depends_on` may decorate.
-
-    Raises:
-        FingerprintError: The transform has no key.
+    An error of ours is kept in `fault`: the transform then runs, and its result is not reused.
+    `owner` is what the user called, which `depends_on` may decorate. Raises FingerprintError if the
+    transform has no key.
     """
 
     #: Whether the run may store and reuse single calls of the transform.
@@ -60,16 +57,16 @@ class Call:
         self.found: Hit | Miss = Miss()
         self.observation: Observation | None = None
         self.has_begun = self.is_overlapped = False
-        #: Workers say here whether their copies of the transform have changed.
+        #: Whether any worker's copy of the transform has changed.
         self.has_changed_workers = False
         self._comparison: Comparison | None = None
-        self._report: misses.Report | None = None
-        #: What `end` has prepared for `record`, by the key that each is to be found under.
+        self._report: misses.MissReport | None = None
+        #: The records that `end` has prepared, by the key that each is to be found under.
         self._records: dict[str, Record] = {}
         self._running = contextlib.ExitStack()
-        self._turn: ranks.Turn | None = None
+        self._handoff: ranks.RankHandoff | None = None
         self._is_prepared = False
-        #: Whether `call_ended` is still to be told of the transform's first call.
+        #: Whether the transform's first call has yet to end. See `call_ended`.
         self.watches_first_call = False
         self._read()
 
@@ -103,7 +100,7 @@ class Call:
     def _read(self) -> None:
         earlier = getattr(self, "readings", None)
         self.readings = Readings.of(self.transform, earlier.whole.walk.digests if earlier else {})
-        self._observe(self.readings.whole.objects, self.readings.whole.with_loaded())
+        self._observe(self.readings.whole.objects, self.readings.whole.all_objects())
 
     def _observe(self, keyed: list[Any], reached: list[Any], *, is_plain: bool = False) -> None:
         if can_observe():
@@ -121,7 +118,7 @@ class Call:
 
     @property
     def key(self) -> str:
-        """That of the transform on its input."""
+        """The key of the transform on its input."""
         return self.key_of(self.readings.uncounted)
 
     @property
@@ -141,7 +138,7 @@ class Call:
         return miss
 
     def shared_key(self) -> str:
-        """Return one that is the same on each rank of a job."""
+        """Return a key that is the same on each rank of a job."""
         reading = self.readings.uncounted
         return self.key_of(reading.again(reading.walk.digests, across_ranks=reading.names()))
 
@@ -150,21 +147,19 @@ class Call:
         return self.readings.whole if has_data else self.readings.uncounted
 
     def _follow_first_rank(self) -> bool:
-        self._turn = ranks.Turn(self.cache, self.shared_key())
-        path = self._turn.earlier_record()
+        self._handoff = ranks.RankHandoff(self.cache, self.shared_key())
+        path = self._handoff.earlier_record()
         if path and (record := records.load(path)) and self.cache.has_result(record.key):
             # This rank's state has a digest of its own, which no record has.
             record.effects = record.effects and [None, *record.effects[1:]]
             self.found = self.lookup.accept(record, path, self._reading_for(record))
-        self._turn = None if self.hit else self._turn
+        if self.hit:
+            self._handoff = None
         return self.hit is not None
 
     def find(self, *, may_load: bool = True) -> str | None:
-        """Return the key of a result that stands in for the run, whose changes are then put back.
-
-        Args:
-            may_load: Whether to load what earlier hits have not, which a run would need.
-        """
+        """Return the key of a stored result, after restoring what its run changed, or None. With
+        `may_load`, a miss loads what earlier hits left unloaded, and then looks again."""
         if self.cache.folder is None:
             return None
         with self.guarded():
@@ -172,10 +167,10 @@ class Call:
             if not (is_shared and self._follow_first_rank()):
                 while self.fault is None:
                     self.found = self._search()
-                    if self.hit or not (may_load and self._make_up()):
+                    if self.hit or not (may_load and self._load_skipped()):
                         break
-            if self.hit and self._turn is not None:
-                self._turn.publish(self.hit.path)
+            if self.hit and self._handoff is not None:
+                self._handoff.publish(self.hit.path)
         return self.hit.record.key if self.hit else None
 
     @property
@@ -193,58 +188,57 @@ class Call:
                 return key
         return random_key(self.cache.key_length)
 
-    def _make_up(self) -> bool:
-        """Return whether there was anything to load. The keys may then be others."""
+    def _load_skipped(self) -> bool:
+        """Load what earlier hits left unloaded. Return whether there was any, as keys may
+        change."""
         if not (unloaded := self.readings.whole.unloaded()):
             return False
-        effects.make_up_for(unloaded)
+        effects.load_skipped(unloaded)
         self._read()
         return True
 
-    def take_back(self) -> None:
-        """Undo a hit."""
-        hit, self.found = self.hit, Miss() if self.hit else self.found
-        if hit is not None and hit.restoration is not None:
-            hit.restoration.undo()
+    def undo_hit(self) -> None:
+        if (hit := self.hit) is not None:
+            self.found = Miss()
+            if hit.restoration is not None:
+                hit.restoration.undo()
 
-    def tell_restored(self) -> None:
-        """Call this once the cache has returned the stored result."""
+    def report_restored(self) -> None:
+        """Say which variables a hit restored, once the cache has returned the stored result."""
         if self.hit and self.hit.restored:
             restored = _messages.listed(self.hit.restored)
             line = f"{self.transform.name} hit the cache; restored {restored}"
-            if line not in _told:
+            if line not in _reported:
                 _messages.tell(line)
-            _told.update([line] if self.cache.varies_arguments else ())
+            if self.cache.varies_arguments:
+                _reported.add(line)
 
-    def prepare(self, *, holds_news: bool = False) -> None:
-        """Call this once a miss is certain. It says why, once.
-
-        Args:
-            holds_news: Whether to leave it to `tell_news` to say that only the input has changed.
-        """
+    def prepare(self, *, defer_new_input: bool = False) -> None:
+        """Get ready to run after a miss, and say why it missed. With `defer_new_input`, the message
+        that only the input has changed waits for `report_new_input`."""
         if self._is_prepared:
             return
         self._is_prepared = True
-        self.take_back()
+        self.undo_hit()
         with self.guarded():
-            while self._make_up():
+            while self._load_skipped():
                 pass
         assert isinstance(self.found, Miss)
         self._explain(self.found)
-        if not holds_news:
-            self.tell_news()
+        if not defer_new_input:
+            self.report_new_input()
 
-    def tell_news(self) -> None:
-        if self._report is not None and self._report.news:
-            _messages.tell(self._report.news)
-            self._report.news = None
+    def report_new_input(self) -> None:
+        if self._report is not None and self._report.new_input_message:
+            _messages.tell(self._report.new_input_message)
+            self._report.new_input_message = None
 
     def _explain(self, miss: Miss) -> None:
-        self._report = misses.Report(self.transform, self.cache, self.readings.uncounted)
+        self._report = misses.MissReport(self.transform, self.cache, self.readings.uncounted)
         self._report.explain(miss, self.key)
 
     def begin(self) -> None:
-        """The transform is about to run."""
+        """Start observing, just before the transform runs."""
         if self.has_begun:
             return
         self.prepare()
@@ -262,11 +256,11 @@ class Call:
                     readings.whole, readings.counts, self.transform.uses_of
                 )
                 self._running.callback(self._comparison.close)
-                self._aliases = {each: self._views_of(each) for each in readings}
+                self._views = {each: self._views_of(each) for each in readings}
                 self.watches_first_call = True
 
     def _views_of(self, reading: Reading) -> list[Reading]:
-        """Return it, and its readings in the other ways in which a later process may come here."""
+        """Return the reading, and the variants of it under which a later process may look."""
         digests, found = reading.walk.digests, [reading]
         if reading.walk.met_emptied:  # where that load was skipped, nothing shows the emptying
             found.append(reading.again(digests, keeps_emptied=True))
@@ -283,11 +277,10 @@ class Call:
                 self._comparison.first_call_ended()
 
     def end(self, numbers: Collection[int], key: str | None = None) -> str:
-        """The run is over. Return the key that its result is to have.
+        """Stop observing, and return the key to store the result under.
 
-        Args:
-            numbers: Of its calls of the transform, and of its rows.
-            key: That key, if the result cannot be renamed.
+        `numbers` are the run's counts of calls and of rows. Pass `key` if the result cannot be
+        renamed.
         """
         self._running.close()
         with self.guarded():
@@ -306,9 +299,8 @@ class Call:
 
     def _plan_records(self, record: Record, numbers: Collection[int], key: str | None) -> None:
         if self._comparison is None:
-            self._records[self.key] = dataclasses.replace(
-                record, key=key or self._result_key(self.key)
-            )
+            record.key = key or self._result_key(self.key)
+            self._records[self.key] = record
             return
         variables = self.observation.library_variables if self.observation else ()
         outcome, after = self._comparison.finish(numbers, self._result_key(self.key), variables)
@@ -331,7 +323,7 @@ class Call:
         assert self._comparison is not None
         digests = self._comparison.digests
         parts = {name: snapshot.reading for name, snapshot in self._comparison.snapshots.items()}
-        for view in self._aliases[before]:
+        for view in self._views[before]:
             after = whole if view is self.readings.whole else view.again(digests)
             try:
                 written, data = effects.write(outcome, parts | {"": view}, after)
@@ -348,7 +340,7 @@ class Call:
             self._records.setdefault(self.key_of(after), dataclasses.replace(record, inputs=inputs))
 
     def record(self, **fields: Any) -> None:
-        """Call this once the result is stored under the key that `end` gave."""
+        """Write the run's records, once its result is stored under the key that `end` returned."""
         name, paths = self.transform.name, []
         if self.cache.folder is None:
             return
@@ -366,9 +358,9 @@ class Call:
             self.fault = f"its record cannot be written ({error.strerror}: {paths[-1].parent})"
         if self.fault is not None:
             _messages.say(f"the result of {name} will not be reused: {self.fault}")
-        elif self._turn is not None:
+        elif self._handoff is not None:
             with self.guarded():
-                self._turn.publish(paths[0])
+                self._handoff.publish(paths[0])
 
 
 if hasattr(os, "register_at_fork"):

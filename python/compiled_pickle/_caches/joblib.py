@@ -26,34 +26,35 @@ if TYPE_CHECKING:
 
 Original = Callable[..., Any]
 
-_TIES = "_compiled_pickle_ties"  # on a Hasher; None while it must hash as it does without us
+#: An attribute of a Hasher. It is None once a fingerprint has failed, and joblib then hashes alone.
+_SHARED_WEIGHTS = "_compiled_pickle_shared_weights"
 _OWN_FRAMES = 8  # at most, between two levels of a cached function
 _KEY_LENGTH = 32
 _NO_KEY = "0" * _KEY_LENGTH  # until the run has ended
 
 
 def save(own_save: Original, hasher: Any, obj: Any, /, *args: Any, **kwargs: Any) -> None:
-    """For joblib.hash. A tensor's pickle holds its address."""
+    """Have `joblib.hash` use fingerprints, since a tensor's pickle holds its address."""
     if not (is_torch_object(obj) or skorch.is_net(obj)):
         return own_save(hasher, obj, *args, **kwargs)
     from .shared_weights import SharedWeights
 
-    ties = vars(hasher).setdefault(_TIES, SharedWeights(autograd_and_layout))
-    if ties is not None:
+    shared = vars(hasher).setdefault(_SHARED_WEIGHTS, SharedWeights(autograd_and_layout))
+    if shared is not None:
         try:
-            obj = f"compiled_pickle:{ties.digest(obj)}"
+            obj = f"compiled_pickle:{shared.digest(obj)}"
         except _core.FingerprintError:
-            vars(hasher)[_TIES] = None
+            vars(hasher)[_SHARED_WEIGHTS] = None
     return own_save(hasher, obj, *args, **kwargs)
 
 
 @dataclasses.dataclass
 class _Step:
-    """One call of a cached function, as far as it has got."""
+    """The state of one call of a cached function."""
 
     cached: Any
     may_hit: bool
-    ending: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     has_key: bool = False
     is_ours: bool = False
     call: "Call | None" = None
@@ -78,8 +79,11 @@ def _repeat(function: Any, args: Any, kwargs: Any, is_done: object) -> None:
 
 
 def _new_call(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) -> "Call | str":
-    """joblib keys a call on its arguments and on the function's own source lines. While tensors
-    had no stable hash that was safe. Now the key must cover all that the function reaches."""
+    """Return a `Call`, or just a key if the call is not to be tracked.
+
+    joblib keys a call on its arguments and the function's source. Once tensors hash stably that
+    could be stale, so the key must cover all that the function reaches.
+    """
     from . import calls, keys, live_results
     from .transforms import Cache, Transform
 
@@ -132,7 +136,7 @@ def key_of_call(own_key: Original, cached: Any, /, *args: Any, **kwargs: Any) ->
     step.has_key = True
     if isinstance(call := _new_call(step, args, kwargs, compute), str):
         return call
-    step.call = step.ending.enter_context(call)
+    step.call = step.cleanup.enter_context(call)
     step.result_key = (call.find() if step.may_hit else None) or _NO_KEY
     return step.result_key
 
@@ -142,12 +146,12 @@ def _look_up(step: _Step, args: Any, kwargs: Any, own_key: Callable[[], str]) ->
     if isinstance(call := _new_call(step, args, kwargs, own_key), str):
         return call
     key = call.find(may_load=False)
-    call.take_back()
+    call.undo_hit()
     return key or _NO_KEY
 
 
 def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
-    """joblib's own empties the cache if the function's text has changed."""
+    """Answer without side effects. joblib's own empties the cache if the source has changed."""
     if not _may_be_ours(cached, args, kwargs):
         return own(cached, *args, **kwargs)
     step, store = _Step(cached, True), cached.store_backend
@@ -169,13 +173,13 @@ def is_in_cache(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> boo
 
 
 @contextlib.contextmanager
-def _following(step: _Step) -> Iterator[None]:
-    """Our frames must not use up the depth that a recursive function has without them."""
+def _track_step(step: _Step) -> Iterator[None]:
+    """Make `step` current, and raise the recursion limit by the frames that we add."""
     room = _OWN_FRAMES if _step.get() is not None else 0
     token = _step.set(step)
     sys.setrecursionlimit(sys.getrecursionlimit() + room)
     try:
-        with step.ending:
+        with step.cleanup:
             yield
     finally:
         sys.setrecursionlimit(sys.getrecursionlimit() - room)
@@ -186,20 +190,20 @@ def _finish(step: _Step, result: Any) -> Any:
     if step.call is not None and step.is_ours:
         from . import live_results
 
-        step.call.tell_restored()
+        step.call.report_restored()
         with step.call.guarded():
             live_results.watch(result, step.call, step.result_key)
     return result
 
 
 def call_cached(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _following(step := _Step(cached, may_hit=True)):
+    with _track_step(step := _Step(cached, may_hit=True)):
         result = own_call(cached, *args, **kwargs)
     return _finish(step, result)
 
 
 def call_anew(own_call: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _following(step := _Step(cached, may_hit=False)):
+    with _track_step(step := _Step(cached, may_hit=False)):
         result = own_call(cached, *args, **kwargs)
     return _finish(step, result)
 
@@ -211,12 +215,12 @@ def begin_run(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def begin_coroutine(own: Original, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The coroutine runs after joblib's own call has returned."""
+    """Track the step while the coroutine runs, which is after joblib's call has returned."""
     if (step := _step_of(cached)) is None or step.call is None:
         return own(cached, *args, **kwargs)
 
     async def run(step: _Step, call: "Call") -> Any:
-        with _following(step), call:
+        with _track_step(step), call:
             call.begin()
             return await own(cached, *args, **kwargs)
 
@@ -235,7 +239,7 @@ def store_result(
     *rest: Any,
     **more: Any,
 ) -> Any:
-    """The function has returned, so its outside inputs, and with them its key, are known."""
+    """Store the result under its final key, now that the function's outside inputs are known."""
     if (step := _step_of(cached)) is None or (call := step.call) is None:
         return own(cached, call_id, args, kwargs, shelving, output, *rest, **more)
     from . import live_results
@@ -250,8 +254,8 @@ def store_result(
 
 
 def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs: Any) -> bool:
-    """joblib takes the repr of a partial or a callable object for its code. That holds an address,
-    and joblib would empty the cache in each process."""
+    """Skip joblib's check for a partial or a callable object. It compares their reprs, which hold
+    addresses, and would empty the cache in each process."""
     step = _step_of(cached)
     if step is not None and step.is_ours and not hasattr(cached.func, "__code__"):
         return True
@@ -259,7 +263,7 @@ def is_code_unchanged(own_check: Original, cached: Any, /, *args: Any, **kwargs:
 
 
 def list_items(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A result's size takes in its records."""
+    """Add the size of each result's records to its own."""
     from . import records
 
     of_function = functools.cache(records.by_result)
@@ -273,16 +277,14 @@ def list_items(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
     return list(map(sized, own(store, *args, **kwargs)))
 
 
-def _discard_records(function_folder: str) -> None:
+def _discard_records(folder: str) -> None:
     from . import records
 
-    for key, paths in records.by_result(function_folder).items():
-        if not os.path.isdir(os.path.join(function_folder, key)):
-            records.discard(paths)
+    records.discard_orphans(folder, lambda key: os.path.isdir(os.path.join(folder, key)))
 
 
 def enforce_limits(own: Original, store: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Manifests only serve messages, so they all go."""
+    """Also remove the records of evicted results, and all manifests, which only explain misses."""
     result = own(store, *args, **kwargs)
     is_folder = type(store).__name__ == "FileSystemStoreBackend"
     for folder in list(Path(store.location).rglob("compiled_pickle")) if is_folder else ():
@@ -299,7 +301,7 @@ def clear_result(own: Original, shelved: Any, /, *args: Any, **kwargs: Any) -> N
 
 
 class _Job:
-    """Unpickling it imports this package, before the worker loads what it is to run."""
+    """Wraps a job, so that a worker imports this package before it unpickles the function."""
 
     def __init__(self, run: Callable[[], Any]) -> None:
         self.run = run
@@ -318,13 +320,13 @@ def note_cached_function(own: Original, cached: Any, /, *args: Any, **kwargs: An
 
 
 def submit_job(submit: Original, backend: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A worker does not import the script, and would key a cached function as joblib alone does."""
+    """Have the worker import this package, or it would key cached functions as joblib does."""
     is_needed = _has_cached_functions or "torch" in sys.modules
     return submit(backend, _Job(func) if is_needed else func, *args, **kwargs)
 
 
 def worker_environment(prepare: Original, /, *args: Any, **kwargs: Any) -> dict[str, str]:
-    """joblib reuses its workers for as long as the variables that it sets for them are the same."""
+    """Add our settings to the workers' variables, so that joblib restarts them on a change."""
     variables = prepare(*args, **kwargs)
     if settings := os.environ.get(ENVIRONMENT_VARIABLE):
         variables[ENVIRONMENT_VARIABLE] = settings

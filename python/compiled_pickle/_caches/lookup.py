@@ -40,7 +40,7 @@ class Lookup(NamedTuple):
     is_overlapped: bool = False
 
     def accept(self, record: Record, path: Path, reading: Reading | None) -> Hit | Miss:
-        """For a record whose inputs are unchanged."""
+        """Restore the effects of a record whose inputs are unchanged, or say why it is no hit."""
         name = self.transform.name
         if record.refusal:
             return Miss(f"{name} runs again, since {record.refusal}")
@@ -59,18 +59,18 @@ class Lookup(NamedTuple):
         return Hit(record, path, restoration, effects.names)
 
     def _stored(self, folder: Path, damaged: list[Path]) -> Iterator[tuple[Record, Path]]:
+        ignored = set(_settings.current.ignore)
         for path in records.newest_first(folder):
             if (record := records.load(path)) is None:
                 damaged.append(path)
-            elif {*record.patterns} <= {*_settings.current.ignore} and self.cache.has_result(
-                record.key
-            ):
+            elif ignored.issuperset(record.patterns) and self.cache.has_result(record.key):
                 yield record, path
 
     def _matches(
         self, folder: Path, damaged: list[Path]
     ) -> Iterator[tuple["Match | None", Record, Path]]:
-        """Those that hold only because of `ignore` come after those that hold exactly."""
+        """Yield the stored records: exact matches first, then the rest by their number of
+        changes."""
         later = []
         for record, path in self._stored(folder, damaged):
             match = self.observation.compare(record, path) if self.observation else None
@@ -89,7 +89,7 @@ class Lookup(NamedTuple):
             found = self.accept(record, path, reading)
             if isinstance(found, Hit):
                 if self.observation is not None and match is not None:
-                    self.observation.pass_up(match.inputs)
+                    self.observation.add_to_outer_runs(match.inputs)
                 return found
             miss = miss if any(miss) else found
         if damaged and not any(miss):

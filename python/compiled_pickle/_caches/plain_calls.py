@@ -25,20 +25,21 @@ from .transforms import Cache, Transform
 CODE = "imported code"
 _MAX_STATES = 256
 
-#: By the digest of imported code as a run has left it: its digest before any run, and what those
-#: runs read. So a tokenizer that a helper loads on first use costs no miss, as without the import.
-_left: dict[str, tuple[str, Inputs]] = {}
+#: Maps the digest of imported code after a run to its digest before any run, and what those runs
+#: read. So a tokenizer that a helper module loads on first use costs no miss.
+_before_runs: dict[str, tuple[str, Inputs]] = {}
 
 
 class PlainCall(Call):
-    """`key` is the cache's own."""
+    """A call that keeps `key`, the cache's own, unless its run reads outside inputs."""
 
     def __init__(self, transform: Transform, cache: Cache, key: str, owner: Any = None) -> None:
         self._key = key
         super().__init__(transform, cache, owner)
 
     def _walk(self) -> tuple[str | None, list[Any]]:
-        """The digest is None if it reaches no imported code, or has a part that cannot be read."""
+        """Return a digest of the imported code, and the objects reached. The digest is None if
+        there is no such code, or a part of it cannot be read."""
         scope = Scope.NONE if self.cache.folder is None else Scope.UNSEEN
         walk, reached = KeyWalk(View(warns=False), scope), [self.transform.function]
         walk.reached = reached
@@ -49,11 +50,12 @@ class PlainCall(Call):
     def _read(self) -> None:
         with self.guarded():
             code, reached = self._walk()
-            self._code, self._carried = _left.get(code or "", (code or "", {}))
+            self._code, self._earlier_inputs = _before_runs.get(code or "", (code or "", {}))
             self._observe(reached, reached, is_plain=True)
             assert self.observation is not None
-            self.observation.context |= {CODE: self._code} if self._code else {}
-            self.observation.add(Findings(self._carried))
+            if self._code:
+                self.observation.context[CODE] = self._code
+            self.observation.add(Findings(self._earlier_inputs))
 
     @property
     def key(self) -> str:
@@ -66,7 +68,7 @@ class PlainCall(Call):
         return records.folder_of(str(self.cache.folder), self._key) / f"{self._key}{records.RESULT}"
 
     def _search(self) -> Hit | Miss:
-        """An entry without a record was made without the import, or has read nothing."""
+        """Also accept a result without a record: it read nothing, or was made without us."""
         assert self.observation is not None
         path = self._own_record()
         if records.newest_first(path.parent) or not self.cache.has_result(self._key):
@@ -82,7 +84,7 @@ class PlainCall(Call):
     def _reading_for(self, record: Record) -> None:
         return None
 
-    def _make_up(self) -> bool:
+    def _load_skipped(self) -> bool:
         return False
 
     def _explain(self, miss: Miss) -> None:
@@ -91,7 +93,7 @@ class PlainCall(Call):
         elif _settings.current.explain_misses:
             with contextlib.suppress(_core.FingerprintError):
                 reading = Reading(self.transform.value, View(warns=False), {})
-                misses.Report(self.transform, self.cache, reading).explain(miss, self._key)
+                misses.MissReport(self.transform, self.cache, reading).explain(miss, self._key)
 
     def _begin_comparing(self) -> None:
         pass
@@ -100,9 +102,9 @@ class PlainCall(Call):
         assert self.observation is not None
         read = {k: v for k, v in self.observation.inputs.items() if k[:1] != inputs.OUTPUT}
         if self._code and (after := self._walk()[0]) not in (None, self._code):
-            if len(_left) >= _MAX_STATES:
-                del _left[next(iter(_left))]
-            _left[str(after)] = self._code, read
+            if len(_before_runs) >= _MAX_STATES:
+                del _before_runs[next(iter(_before_runs))]
+            _before_runs[str(after)] = self._code, read
         earlier = records.load(self._own_record()) if self.cache.folder else None
         is_free = earlier is None or earlier.context == record.context
         has_own_key = is_free and not read and not record.context.keys() - {CODE}

@@ -43,7 +43,7 @@ def _is_mock(value: object) -> bool:
 
 
 def mock_answers(value: object) -> dict[str, Any]:
-    """What a mock was told to answer a call with. The rest of it cannot be read."""
+    """Return a mock's configured answers, which are all of it that can be hashed."""
     if not _is_mock(value):
         return {}
     unset = sys.modules["unittest.mock"].DEFAULT
@@ -61,12 +61,17 @@ def users_code_in(value: Any, depth: int = _MAX_WRAPPERS) -> Iterator[Any]:
     if type(value) in _ATOMS or issubclass(type(value), ModuleType):
         return
     if issubclass(type(value), type):
-        yield from [value] if is_users_class(value) else ()
+        if is_users_class(value):
+            yield value
     elif is_users_function(value) if type(value) is FunctionType else _is_users_instance(value):
         yield value
     elif depth > 0:
         for part in wrapped_by(value):
             yield from users_code_in(part, depth - 1)
+
+
+def users_functions(objects: Iterable[Any]) -> list[FunctionType]:
+    return [each for each in objects if type(each) is FunctionType and is_users_function(each)]
 
 
 def holds_users_code(value: Any) -> bool:
@@ -83,7 +88,8 @@ def _is_setting(value: object) -> bool:
 
 
 def _differs(value: Any, literal: Any) -> bool:
-    """Added entries are no difference, since a library's other modules may register them."""
+    """Whether a value differs from its literal. Entries that other modules may have added do not
+    count."""
     if type(value) is not type(literal):
         return True
     if type(literal) is dict:
@@ -95,7 +101,7 @@ def _differs(value: Any, literal: Any) -> bool:
 
 
 def _is_other_setting(value: object, path: tuple[str, ...], namespace: Mapping[str, Any]) -> bool:
-    """Whether it has taken the place of a dotted name's value, such as `torch.float32`."""
+    """Whether `value` has replaced the setting at `path`, such as `torch.float32`."""
     found = namespace.get(path[0])
     for name in path[1:]:
         found = dict_of(found).get(name) if issubclass(type(found), ModuleType) else None
@@ -141,7 +147,7 @@ def _is_added(owner: Any, name: str, value: object, definition: Definition) -> b
     return not any(each.changes(name) for each in definitions)
 
 
-def _home_of(owner: Any) -> Any:
+def _module_name_of(owner: Any) -> Any:
     return dict_of(owner)["__name__"] if isinstance(owner, ModuleType) else owner.__module__
 
 
@@ -153,18 +159,15 @@ def _is_replaced(owner: Any, name: str, value: object, is_read: bool) -> bool:
     is_plain = not is_dunder(name) and (_is_data(value) or callable(value) or is_setting())
     if not is_plain and type(value) is not functools.partialmethod:
         return False
-    home = _home_of(owner)
+    home = _module_name_of(owner)
     definition = definition_of(home)
     if definition is None:
         return False
-    everything = definition.bindings("" if is_module else owner.__qualname__)
-    bindings = everything.get(name, [])
+    by_name = definition.bindings("" if is_module else owner.__qualname__)
+    bindings = by_name.get(name, [])
     if not bindings:
-        return (
-            bool(everything)
-            and (is_read or not is_module)
-            and _is_added(owner, name, value, definition)
-        )
+        can_matter = bool(by_name) and (is_read or not is_module)
+        return can_matter and _is_added(owner, name, value, definition)
     if any(each.is_import for each in bindings):
         return False
     if all(each.constant for each in bindings):
@@ -188,7 +191,7 @@ def _has_other_defaults(owner: Any, function: object) -> bool:
     """Whether it is a function of the owner's module whose constant defaults were replaced."""
     if type(function) is not FunctionType or not function.__defaults__:
         return False
-    home, code = _home_of(owner), function.__code__
+    home, code = _module_name_of(owner), function.__code__
     definition = definition_of(home) if function.__globals__.get("__name__") == home else None
     holder, _, name = function.__qualname__.rpartition(".")
     bindings = definition.bindings(holder).get(name, ()) if definition else ()
@@ -199,21 +202,20 @@ def _has_other_defaults(owner: Any, function: object) -> bool:
 
 
 def _is_imported(owner: Any, value: object) -> bool:
-    """A library may import from a package that the user has checked out."""
+    """Whether the library's module itself imports the value, from a package of the user's."""
     module = getattr(value, "__module__", None) if callable(value) else None
     if not isinstance(owner, ModuleType) or not isinstance(module, str):
         return False
-    definition = definition_of(_home_of(owner))
+    definition = definition_of(_module_name_of(owner))
     names = definition.code.co_names if definition else ()
     return any(name.partition(".")[0] == module.partition(".")[0] for name in names)
 
 
 def is_patched(owner: Any, name: str, value: object, *, is_read: bool = False) -> bool:
-    """`is_read` says that the user's code reads this name itself."""
+    """Whether the user has put `value` there. `is_read` says that the user's code reads it."""
     if holds_users_code(value):
-        return (callable(value) or is_read or not name.startswith("_")) and not _is_imported(
-            owner, value
-        )
+        can_matter = callable(value) or is_read or not name.startswith("_")
+        return can_matter and not _is_imported(owner, value)
     return _is_replaced(owner, name, value, is_read)
 
 
@@ -224,7 +226,7 @@ def _is_public(module: str) -> bool:
 class _Scan(NamedTuple):
     values: tuple[Any, ...]  # each function is followed by its defaults
     patched: list[str]
-    redefaulted: list[str]
+    changed_defaults: list[str]
     modules: list[ModuleType]  # the libraries' public modules among the values
 
 
@@ -232,7 +234,7 @@ _scans: dict[tuple[int, bool], _Scan] = {}
 
 
 def scan(owner: Any, *, compares_values: bool) -> _Scan:
-    """The patched names of a library's class or module. It is quick while nothing there changes."""
+    """Find the patches on a library's class or module. The result is cached until that changes."""
     known = _scans.get((id(owner), compares_values))
     if known is not None and _core.still_holds(owner, known.values):
         return known
@@ -256,12 +258,12 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     if len(_scans) >= _MAX_SCANS:
         _scans.clear()
     compared = items if compares_values else ()
-    redefaulted = [name for name, value in compared if _has_other_defaults(owner, value)]
+    changed_defaults = [name for name, value in compared if _has_other_defaults(owner, value)]
     values = (
         part
         for _, value in items
         for part in ((value, value.__defaults__) if type(value) is FunctionType else (value,))
     )
-    found = _Scan(tuple(values), patched, redefaulted, modules)
+    found = _Scan(tuple(values), patched, changed_defaults, modules)
     _scans[id(owner), compares_values] = found
     return found

@@ -58,12 +58,12 @@ class _Search:
         scan = patched.scan(owner, compares_values=compares_values)
         for name in scan.patched:
             self.found[f"{_name_of(owner)}.{name}"] = vars(owner).get(name)
-        for name in scan.redefaulted:
+        for name in scan.changed_defaults:
             self.found[f"{_name_of(owner)}.{name}.__defaults__"] = vars(owner)[name].__defaults__
         return scan.modules
 
-    def add_home(self, name: object) -> None:
-        """A library's code reads its own module's globals, and those of the modules among them."""
+    def add_defining_module(self, name: object) -> None:
+        """Scan a library's module and the modules among its globals, which its code can read."""
         module = sys.modules.get(name) if isinstance(name, str) else None
         if not isinstance(name, str) or not isinstance(module, ModuleType) or is_standard(name):
             return
@@ -80,9 +80,9 @@ class _Search:
                 continue
             if module_origin(base.__module__) >= Origin.LIBRARY:
                 self._scan(base, True)
-                self.add_home(base.__module__)
+                self.add_defining_module(base.__module__)
             if base.__module__ == settings.MODULE_HOME:
-                self.add_home("torch.nn.functional")
+                self.add_defining_module("torch.nn.functional")
                 self.found |= settings.global_hooks()
 
     def add_tensor_class(self) -> None:
@@ -92,8 +92,9 @@ class _Search:
             unpatched_tensor[:] = [] if scan.patched else [tensor, scan.values]
 
     def add_loaded_models(self) -> None:
-        """A class can have been patched only if its module is imported already."""
-        self.found |= settings.global_hooks() if settings.MODULE_HOME in sys.modules else {}
+        """Scan the imported modules of model classes. Any others cannot have been patched."""
+        if settings.MODULE_HOME in sys.modules:
+            self.found |= settings.global_hooks()
         for name, module in list(sys.modules.items()):
             if _MODEL_MODULE.match(name) and module_origin(module) >= Origin.LIBRARY:
                 self._scan(module, False)
@@ -102,7 +103,7 @@ class _Search:
                         self._scan(value, False)
 
     def add_reads(self, module: ModuleType, names: Iterable[str], seen: set[int]) -> None:
-        """Each of the names may be read from the module, or from a module in it."""
+        """Add what code with these names may read from a library's module, or its submodules."""
         if id(module) in seen or module_origin(module) < Origin.LIBRARY:
             return
         seen.add(id(module))
@@ -130,7 +131,7 @@ class _Search:
         if isinstance(entry, type):
             self.add_class(entry)
         elif isinstance(entry, FunctionType):
-            self.add_home(entry.__globals__.get("__name__"))
+            self.add_defining_module(entry.__globals__.get("__name__"))
         elif isinstance(entry, _core.Record):
             self.found |= settings.registered_backend(entry.arguments.get("backend"))
         elif type(entry) is str and entry == "torch.Tensor":
@@ -146,10 +147,8 @@ class _Search:
 
 
 def of(named: list[Any], replaced: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The surroundings that count, by dotted name, in a fixed order.
-
-    `replaced` has the attributes of configs that a rule has replaced, which count if they are read.
-    """
+    """Return the surroundings that count, sorted by dotted name. `replaced` has the attributes of
+    configs that a rule has replaced, which count only if they are read."""
     search = _Search()
     for entry in named:
         search.add(entry)

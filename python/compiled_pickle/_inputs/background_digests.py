@@ -9,13 +9,13 @@ from . import digests, limits, memory_maps
 from .inputs import Ignored, Inputs
 from .path_kinds import PathKind, PathSorter
 
-_FEW = 100
+_MAX_UNBATCHED = 100
 
 
 class BackgroundDigests:
-    def __init__(self, places: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
-        self._places, self._ignored, self._base, self._started = places, ignored, base, started
-        # The hook fills these two.
+    def __init__(self, sorter: PathSorter, ignored: Ignored, base: bytes, started: int) -> None:
+        self._sorter, self._ignored, self._base, self._started = sorter, ignored, base, started
+        # The C hook fills these two: all paths, and the latest ones with their times of reading.
         self.paths: set[bytes] = set()
         self.batch: dict[bytes, int] = {}
         #: The small files that have not changed since before the run.
@@ -29,11 +29,11 @@ class BackgroundDigests:
         self._process = os.getpid()
 
     def _digest(self, batch: dict[bytes, int]) -> None:
-        for path in list(filter(self._ignored.path, batch)) if self._ignored.has_files else ():
+        for path in self._ignored.among(batch):
             del batch[path]
-        for path, place in self._places.not_plain(tuple(batch)).items():
+        for path, kind in self._sorter.not_plain(tuple(batch)).items():
             time = batch.pop(path)
-            if place is not PathKind.NOISE:
+            if kind is not PathKind.NOISE:
                 self._others[path] = time
         left = _outside.digest_batch(
             tuple(batch), self.inputs, self._base, self._started, self._mapped
@@ -45,14 +45,14 @@ class BackgroundDigests:
         return memory_maps.inodes()
 
     def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
-        """For a file that native code or another process has read."""
+        """Note a file that native code or another process has read."""
         if path not in self.paths:
             self.paths.add(path)
             self._stamps[path] = stamp
-            (self.batch if len(self.paths) > _FEW else self._others)[path] = time
+            (self.batch if len(self.paths) > _MAX_UNBATCHED else self._others)[path] = time
 
     def time_of(self, path: bytes) -> int | None:
-        """Return when a file was read that has changed lately."""
+        """Return when a file was read, unless it is already among `inputs`."""
         return self._others.get(path)
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class BackgroundDigests:
             table.clear()
 
     def finish(self, reads: dict[bytes, bytes], probes: dict[bytes, int]) -> None:
-        """Wait for the thread, and add the other paths to those that were stamped at once."""
+        """Wait for the thread, and add the paths that it did not digest to `reads` or `probes`."""
         if self._pool is not None:
             self._pool.shutdown()
         for job in self._jobs:

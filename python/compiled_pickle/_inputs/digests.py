@@ -1,4 +1,4 @@
-"""The values that a record holds: a digest, followed by a file's stamp or by zeros."""
+"""The value of an input: a digest, then a file's stamp (size, two times, inode) or zeros."""
 
 import secrets
 import struct
@@ -23,10 +23,6 @@ def digest_in(value: bytes) -> bytes:
 def unknown() -> bytes:
     """Return a value that nothing matches, for an input that changed while it was in use."""
     return _UNKNOWN + secrets.token_bytes(_outside.DIGEST_SIZE - len(_UNKNOWN)) + NO_STAMP
-
-
-def is_unknown(value: bytes) -> bool:
-    return value.startswith(_UNKNOWN)
 
 
 def of_probe(path_type: int) -> bytes:

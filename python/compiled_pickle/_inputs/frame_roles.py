@@ -44,9 +44,9 @@ _BOUNDARY = re.compile(
     r"compiled_pickle\.(_caches|_inputs)[\w.]*:.*"
     r"|datasets\.arrow_dataset:_map_single|datasets\.builder:_prepare_split_single"
 )
-#: These call the user's code, or read files for it, and keep nothing of what is read.
+#: Packages that read files for the user's code, and keep nothing of what they read.
 _NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fsspec", "pandas"}
-#: These read the variables that the user's settings name.
+#: Packages that read the environment variables which the user's settings name.
 _SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
 _ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
 
@@ -61,7 +61,7 @@ def _values_near(frame: FrameType) -> Iterator[object]:
 
 
 def _is_memoised(frame: FrameType) -> bool:
-    """`functools.lru_cache` is written in C, and so has no frame of its own."""
+    """Whether the frame's function is under `lru_cache`, which has no frame of its own."""
     return any(
         getattr(vars(value).get("__wrapped__"), "__code__", None) is frame.f_code
         for value in _values_near(frame)
@@ -70,7 +70,7 @@ def _is_memoised(frame: FrameType) -> bool:
 
 
 def _lasting_receiver(frame: FrameType) -> str | None:
-    """The name of a method's first argument, if that is a class, or a global of some caller."""
+    """Return "self" or "cls" if that argument outlives the call: a class, or a caller's global."""
     code = frame.f_code
     if not code.co_argcount or code.co_varnames[0] not in ("self", "cls"):
         return None
@@ -114,12 +114,6 @@ def _stores_beyond_call(frame: FrameType) -> bool:
     return False
 
 
-def _library_role(frame: FrameType, package: str) -> int:
-    if package not in _NEVER_KEEPERS and (_is_memoised(frame) or _stores_beyond_call(frame)):
-        return _outside.LIBRARY | _outside.KEEPER
-    return _outside.LIBRARY
-
-
 def role_of(frame: FrameType) -> int:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     is_generated = code.co_filename.startswith("<") and not code.co_filename.startswith("<frozen ")
@@ -140,8 +134,13 @@ def role_of(frame: FrameType) -> int:
         return role | _outside.NOISE
     if module == "linecache":
         return _outside.LIBRARY | _outside.KEEPER
-    if module.partition(".")[0] in sys.stdlib_module_names:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
         return role | (_outside.RESOLVER if _RESOLVER.fullmatch(name) else 0)
-    loader = _outside.LOADER if _LOADER.fullmatch(name) else 0
-    role |= _outside.SETTINGS if module.partition(".")[0] in _SETTINGS_READERS else 0
-    return role | loader | _library_role(frame, module.partition(".")[0])
+    if _LOADER.fullmatch(name):
+        role |= _outside.LOADER
+    if package in _SETTINGS_READERS:
+        role |= _outside.SETTINGS
+    if package not in _NEVER_KEEPERS and (_is_memoised(frame) or _stores_beyond_call(frame)):
+        role |= _outside.KEEPER
+    return role | _outside.LIBRARY

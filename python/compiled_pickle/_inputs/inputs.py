@@ -35,7 +35,7 @@ SECRET = b"V"
 DATABASE_LOG = b"W"
 #: The paths that match a pattern which was declared.
 MATCHES = b"G"
-#: One that may hold a secret is followed by a zero byte and a salt too.
+#: An environment variable. If it may hold a secret, a zero byte and a salt follow its name.
 VARIABLE = b"E"
 VARIABLE_NAMES = b"N"
 PACKAGE = b"K"
@@ -47,7 +47,7 @@ LOOKUP = b"C"
 ARGUMENT = b"A"
 #: An `ignore` pattern that kept something out of the record, which holds only under that pattern.
 IGNORED = b"I"
-#: A whole key, which says that some inputs are not known. It never holds.
+#: A key without a name, which says that some inputs are unknown. It never matches.
 INCOMPLETE = b"U"
 
 PATH_KINDS = FILE + MADE + OUTPUT + PROBE + FOLDER + LINK + SECRET + DATABASE_LOG + MATCHES
@@ -140,6 +140,9 @@ class Ignored:
         names = [whole, shown(path), os.fsdecode(path)]
         return self._matches("file", *names, *(f"{name}/" for name in names if is_folder))
 
+    def among(self, paths: Iterable[bytes]) -> list[bytes]:
+        return list(filter(self.path, paths)) if self.has_files else []
+
     def __call__(self, key: bytes) -> bool:
         kind, name = key[:1], name_in(key)
         if kind in PATH_KINDS:
@@ -178,10 +181,8 @@ def digest_of_variable(salted: bytes, environment: Mapping[str, str]) -> bytes:
 
 
 def digest_of_variable_names(environment: Mapping[str, str]) -> bytes:
-    is_left_out = credentials.is_session_variable, credentials.is_credential
-    return digest_of_names(
-        os.fsencode(n) for n in environment if not any(f(n) for f in is_left_out)
-    )
+    names = (name for name in environment if not credentials.is_session_variable(name))
+    return digest_of_names(os.fsencode(n) for n in names if not credentials.is_credential(n))
 
 
 def _digest_of_secret(salted: bytes) -> bytes:
@@ -236,6 +237,10 @@ def measure(key: bytes) -> bytes:
     return digest_in(unknown())
 
 
+def measured(*keys: bytes) -> Inputs:
+    return {key: measure(key) + NO_STAMP for key in keys}
+
+
 def _holds(key: bytes, recorded: bytes) -> bool:
     if key[:1] != FOLDER:
         return measure(key) == recorded
@@ -248,10 +253,8 @@ def _holds(key: bytes, recorded: bytes) -> bool:
 
 
 class Changes:
-    """Checks `inputs`, and stops once `most` of those that count have changed.
-
-    Files that were touched get their new stamps in `inputs`.
-    """
+    """Finds which of `inputs` have changed, stopping after `most` that are not ignored. Files that
+    were only touched get their new stamps in `inputs`."""
 
     def __init__(self, inputs: Inputs, most: int | None = None) -> None:
         self.counted: list[bytes] = []

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from .._fingerprint.origins import Origin, file_origin, installed_root
+from .._fingerprint.origins import Origin, file_origin, installed_root, is_standard
 from . import IMPORT_TIME
 from .digests import digest, file_digests
 
@@ -24,13 +24,12 @@ class Package:
 
 
 _ABSENT = Package(digest(b"not installed"))
-#: The code of an imported package stays as it was, so it is looked at once. By name and spec.
+#: By name, each imported package's spec and identity. Its loaded code cannot change.
 _imported: dict[str, tuple[object, Package]] = {}
 
 
 def _counts(name: str) -> bool:
-    top = name.partition(".")[0]
-    return top not in _UNCOUNTED and top not in sys.stdlib_module_names
+    return name.partition(".")[0] not in _UNCOUNTED and not is_standard(name)
 
 
 def name_of_module(module: str) -> str | None:
@@ -150,7 +149,7 @@ def _identify(name: str, spec: importlib.machinery.ModuleSpec) -> Package:
 
 
 def _of_distribution(name: str) -> Package:
-    """For `depends_on(packages=)`, which also takes the name that pip knows."""
+    """Identify a package by the name that pip knows, which `depends_on` also accepts."""
     import importlib.metadata
 
     try:

@@ -10,16 +10,16 @@ from .digests import digest_in
 from .inputs import Changes, Inputs
 
 
-class Loaded(NamedTuple):
-    #: Those that are still as they were when they were loaded.
+class RetainedInputs(NamedTuple):
+    #: The inputs that are unchanged since they were loaded.
     current: Inputs
-    #: The others. What is in memory is then not what a new process would load.
+    #: The inputs that have changed, so that a new process would load something else.
     outdated: Inputs
-    #: Tells that state of memory from any other. None if nothing is outdated.
-    mark: str | None
+    #: Identifies the outdated state in memory. None if nothing is outdated.
+    state_digest: str | None
 
 
-#: By the working folder of the time.
+#: The retained inputs, by the working folder that their paths are relative to.
 _kept: dict[bytes, Inputs] = {}
 
 
@@ -28,22 +28,23 @@ def keep(found: Inputs, folder: bytes) -> None:
         inputs.merge(_kept.setdefault(folder, {}), found)
 
 
-def _mark_of_kept(key: bytes, value: bytes) -> bytes:
-    """A library may have loaded its copy again, and nothing would show it. A module is reloaded
-    only from the source that it has now."""
+def _outdated_state(key: bytes, value: bytes) -> bytes:
+    """Identify what is in memory of a changed input: for a module, its old and new sources. Any
+    other file gives a unique value, since a library may have reloaded it unseen."""
     if not key.endswith(b".py"):
         return digests.unknown()
     return key + digest_in(value) + b"".join(digests.file_digests([key[1:]]).values())
 
 
-def check() -> Loaded:
-    here, marks = inputs.working_folder(), set[bytes]()
+def check() -> RetainedInputs:
+    here, states = inputs.working_folder(), set[bytes]()
     current: Inputs = {}
     outdated: Inputs = {}
     for folder, kept in list(_kept.items()):
         loaded = dict(inputs.rebased(kept, folder, here))
         changed = {key: loaded.pop(key) for key in Changes(loaded).counted}
-        marks.update(_mark_of_kept(key, value) for key, value in changed.items())
+        states.update(_outdated_state(key, value) for key, value in changed.items())
         inputs.merge(outdated, changed)
         inputs.merge(current, loaded)
-    return Loaded(current, outdated, inputs.digest_of_names(marks).hex() if marks else None)
+    state_digest = inputs.digest_of_names(states).hex() if states else None
+    return RetainedInputs(current, outdated, state_digest)

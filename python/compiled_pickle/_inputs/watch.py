@@ -23,7 +23,7 @@ from .path_kinds import PathKind, PathSorter
 _IMPORTERS = ("importlib", "_frozen_importlib", "wrapt.importer")
 _WRITES = (_outside.WRITE, _outside.APPEND, _outside.WRITE_ASIDE, _outside.REMOVE)
 _VARIABLE_SETTERS = ("os", "collections.abc", "_collections_abc", "dotenv")
-#: LLVM's OpenMP opens these as it starts, only to see that they exist.
+#: Native listings of these are ignored: LLVM's OpenMP opens them to see that they exist.
 _SCRATCH_FOLDERS = (b"/dev/shm", b"/tmp")
 _FOLDER_MAKERS = ("os", "pathlib")
 
@@ -34,21 +34,21 @@ class Listing(NamedTuple):
 
 
 class Write(NamedTuple):
-    """The first to one path."""
+    """The first write to a path."""
 
     time: int
     stamp: bytes | None  # before it; None if there was no such file
     keeps_content: bool
 
 
-class Start(NamedTuple):
-    """How things stood when a run began. A worker is given its parent's."""
+class RunStart(NamedTuple):
+    """When and in which folder a run began. A worker is given its parent's."""
 
     time: int
     folder: bytes
 
     @classmethod
-    def now(cls) -> "Start":
+    def now(cls) -> "RunStart":
         return cls(time.time_ns(), working_folder())
 
 
@@ -59,18 +59,20 @@ def database_path(name: bytes) -> tuple[bytes | None, bool]:
     parts = urllib.parse.urlsplit(os.fsdecode(name))
     path = urllib.parse.unquote_to_bytes(os.fsencode(parts.path))
     is_memory = path in (b"", b":memory:") or "mode=memory" in parts.query
-    return None if is_memory else path, not (
-        "mode=ro" in parts.query or "immutable=1" in parts.query
-    )
+    is_read_only = "mode=ro" in parts.query or "immutable=1" in parts.query
+    return None if is_memory else path, not is_read_only
 
 
 def database_log_stamp(path: bytes) -> bytes | None:
-    """None if SQLite's write-ahead log is missing or empty, as it is when it is only read.
-
-    The change time is left out, since SQLite sets the log's owner whenever root opens it.
-    """
+    """Return the size and write time of SQLite's write-ahead log, or None if it is empty. The
+    change time is left out, since SQLite sets the log's owner whenever root opens it."""
     stamp = _outside.stamp(path + b"-wal")[1]
     return size_and_write_time_in(stamp) if size_in(stamp) else None
+
+
+def _stamp_if_exists(path: bytes) -> bytes | None:
+    path_type, stamp, _ = _outside.stamp(path)
+    return None if path_type == _outside.PATH_MISSING else stamp
 
 
 def _users_frame(between: tuple[str, ...]) -> FrameType | None:
@@ -82,27 +84,27 @@ def _users_frame(between: tuple[str, ...]) -> FrameType | None:
 
 
 class Watch:
-    """While it is on, it is told of every thread's events, as a run may use any pool."""
+    """Records the files and variables that any thread uses while it is on."""
 
-    def __init__(self, start: Start, own_files: Iterable[str]) -> None:
+    def __init__(self, start: RunStart, own_files: Iterable[str]) -> None:
         self.start = start
-        self.places = PathSorter(start.folder, own_files)
+        self.sorter = PathSorter(start.folder, own_files)
         self.ignored = Ignored()
-        # The hook fills these four by itself.
+        # The C hook fills these four. See `_Log` in `_outside.pyi`.
         self.reads: dict[bytes, bytes] = {}
         self.probes: dict[bytes, int] = {}
         self.variables: dict[bytes, bool] = {}
         self.kept: set[bytes] = set()
-        self.bulk = BackgroundDigests(self.places, self.ignored, start.folder, start.time)
+        self.background = BackgroundDigests(self.sorter, self.ignored, start.folder, start.time)
         self.written: dict[bytes, Write] = {}
-        #: Those of them that are no log, lock or cache, as `outputs.py` takes them.
-        self.left: dict[bytes, int] = {}
-        #: What another program was given, and may have read or written.
-        self.given: dict[bytes, Write] = {}
-        #: From when to when each import has lasted.
+        #: The written paths that are not logs, locks or caches. See `outputs.as_inputs`.
+        self.output_sizes: dict[bytes, int] = {}
+        #: The arguments of the programs that it started, which they may have read or written.
+        self.program_files: dict[bytes, Write] = {}
+        #: The start and end time of each import.
         self._imports: list[tuple[int, int]] = []
         self._position: int | None = None
-        #: The digests of what it found by name.
+        #: The digests of the globals that the run found by name.
         self.lookups: dict[bytes, bytes] = {}
         #: Paths that were opened to be read or written, with their stamps then.
         self.updated: dict[bytes, bytes | None] = {}
@@ -110,7 +112,7 @@ class Watch:
         self.listings: dict[bytes, Listing] = {}
         self.links: dict[bytes, bytes] = {}
         self.packages: set[str] = set()
-        #: Those that the run set before it read them, which are therefore no inputs.
+        #: The environment variables that the run set before reading them, which are no inputs.
         self.own_variables: set[bytes] = set()
         self.library_variables: set[str] = set()
         self.lists_variables = False
@@ -128,19 +130,13 @@ class Watch:
             self.fault = fault
         hooks.hook_libraries()
         self._position = journals.start_listening()
-        tables = (
-            self.reads,
-            self.probes,
-            self.variables,
-            self.kept,
-            self.bulk.paths,
-            self.bulk.batch,
-        )
-        self._log = (*tables, self.start.folder, limits.MAX_PATHS, self.note)
+        tables = self.reads, self.probes, self.variables, self.kept
+        unstamped = self.background.paths, self.background.batch
+        self._log = (*tables, *unstamped, self.start.folder, limits.MAX_PATHS, self.note)
         _outside.set_watched(self._log, True)
 
     def leave_to_parent(self) -> None:
-        """Call this in a fork."""
+        """Stop watching in a forked child, without reading the parent's journal."""
         self._position = None
         self.turn_off()
 
@@ -150,15 +146,15 @@ class Watch:
             self._log = None
         if self._position is not None:
             try:
-                self.hear_journal()
+                self.read_journal()
             except Exception as error:
                 self.fail(error)
             finally:
                 self._position = None
                 journals.stop_listening()
 
-    def hear_journal(self) -> None:
-        """Take what native code and the run's processes have done since the last time."""
+    def read_journal(self) -> None:
+        """Record what native code and child processes have done since the last call."""
         assert self._position is not None
         entries, self._position = _outside.read_journal(self._position)
         here = self.start.folder if working_folder() == self.start.folder else None
@@ -169,7 +165,7 @@ class Watch:
             if any(began <= time_ <= ended for began, ended in self._imports):
                 self.kept.add(path)
             if event == _outside.READ:
-                self.bulk.add(path, time_, stamp)
+                self.background.add(path, time_, stamp)
             elif event == _outside.PROBE:
                 probed.append(path)
             elif event == _outside.READ_VARIABLE:
@@ -186,17 +182,18 @@ class Watch:
             elif event == _outside.UPDATE:
                 self._note_update(path, time_, stamp)
             elif event == _outside.RUN_PROGRAM:
-                self.given.setdefault(path, Write(time_, stamp, False))
+                self.program_files.setdefault(path, Write(time_, stamp, False))
             elif event != _outside.LIST or path not in _SCRATCH_FOLDERS:
                 self.note(event, path)
         for path in probed:
-            if path not in self.bulk.paths and path not in self.reads and self.counts(path):
+            if path not in self.background.paths and path not in self.reads and self.counts(path):
                 self.probes.setdefault(path, _outside.stamp(path)[0])
         for folder, times in vanished.items():
             self._find_renamed(folder, times)
 
     def _find_renamed(self, folder: bytes, times: dict[int, int]) -> None:
-        """Rust's `tempfile` renames without libc. `times` has when each inode was written."""
+        """Find by inode the files that were renamed without libc, as Rust's `tempfile` does.
+        `times` has when each inode was written."""
         with contextlib.suppress(OSError), os.scandir(folder or b".") as entries:
             for entry in (each for each in entries if each.inode() in times):
                 path = os.path.join(folder, entry.name)
@@ -223,12 +220,12 @@ class Watch:
             self.written[path] = Write(time_, stamp, is_appended)
         if is_appended:
             size = size_in(stamp) if stamp else 0
-            self.left[path] = min(self.left.get(path, size), size)
+            self.output_sizes[path] = min(self.output_sizes.get(path, size), size)
         elif event != _outside.WRITE_ASIDE:
-            self.left[path] = outputs.REWRITTEN
+            self.output_sizes[path] = outputs.REWRITTEN
 
     def _write(self, path: bytes, _: bool, event: int = _outside.WRITE) -> None:
-        earlier = self.left.get(path)
+        earlier = self.output_sizes.get(path)
         if earlier == outputs.REWRITTEN or (earlier is not None and event == _outside.APPEND):
             return
         path_type, stamp, _ = _outside.stamp(path)
@@ -238,7 +235,7 @@ class Watch:
     def _make_folder(self, path: bytes, kept: bool) -> None:
         self._write(path, kept, _outside.WRITE_ASIDE)
         if _users_frame(_FOLDER_MAKERS) is not None:
-            self.left.setdefault(path, outputs.MADE_FOLDER)
+            self.output_sizes.setdefault(path, outputs.MADE_FOLDER)
 
     def _run_program(self, audited: tuple[Any, ...], kept: bool) -> None:
         for event, path in programs.events_of(audited):
@@ -246,10 +243,10 @@ class Watch:
                 path = os.path.join(working_folder(), path)
             if event == _outside.READ:
                 self.read(path, kept)
-            elif path not in self.given:
-                path_type, stamp, _ = _outside.stamp(path)
-                self.given[path] = Write(time.time_ns(), stamp if path_type else None, False)
-                self.kept.update([path] if kept else ())
+            elif path not in self.program_files:
+                self.program_files[path] = Write(time.time_ns(), _stamp_if_exists(path), False)
+                if kept:
+                    self.kept.add(path)
 
     def _note_import(self, began: int | None, _: bool) -> None:
         if began is not None:
@@ -268,9 +265,8 @@ class Watch:
     def _update(self, path: bytes, kept: bool) -> None:
         if path in self.updated and path in self.reads:
             return
-        path_type, stamp, _ = _outside.stamp(path)
-        self.updated.setdefault(path, None if path_type == _outside.PATH_MISSING else stamp)
-        if path_type != _outside.PATH_MISSING:
+        self.updated.setdefault(path, stamp := _stamp_if_exists(path))
+        if stamp is not None:
             self.read(path, kept)
 
     def _note_update(self, path: bytes, time_: int, stamp: bytes | None) -> None:
@@ -282,7 +278,7 @@ class Watch:
                 self.reads.setdefault(path, stamp)
 
     def _list(self, path: bytes, _: bool) -> None:
-        if path in self.listings or self.places.folder(path)[0] is not PathKind.PLAIN:
+        if path in self.listings or self.sorter.folder(path)[0] is not PathKind.PLAIN:
             return
         path_type, stamp, is_settled = _outside.stamp(path)
         try:
@@ -301,10 +297,13 @@ class Watch:
         if working_folder() != self.start.folder:
             path = os.path.join(working_folder(), path)
         self.databases.setdefault(path, database_log_stamp(path))
-        (self._update if may_write else self.read)(path, kept)
+        if may_write:
+            self._update(path, kept)
+        else:
+            self.read(path, kept)
 
     def _execute(self, code: CodeType, _: bool) -> None:
-        """A module's source counts even when its bytecode is what was read."""
+        """Note what an `eval` or an import runs. A module counts by its source, not its `.pyc`."""
         if code.co_filename == "<string>" and (caller := _users_frame(())) is not None:
             self.look_up(lookups.of_eval(code, caller))
         if code.co_name != "<module>" or code.co_filename.startswith("<"):
@@ -328,19 +327,21 @@ class Watch:
         self.lists_variables = True
 
     def forget_reads(self) -> None:
-        """Call this once they are settled. What the run has written is still known after it."""
-        self.reads, self.probes, self.listings, self.links, self.given = {}, {}, {}, {}, {}
-        self.bulk = BackgroundDigests(self.places, self.ignored, self.start.folder, self.start.time)
+        """Drop the reads that have been settled, and keep the writes."""
+        self.reads, self.probes, self.listings, self.links, self.program_files = {}, {}, {}, {}, {}
+        self.background = BackgroundDigests(
+            self.sorter, self.ignored, self.start.folder, self.start.time
+        )
 
     def forget_unkept(self) -> None:
-        self.bulk.discard()
+        self.background.discard()
         tables: tuple[dict[bytes, Any], ...] = self.reads, self.probes
         for table in tables:
             for path in table.keys() - self.kept:
                 del table[path]
 
     def counts(self, path: bytes) -> bool:
-        return self.places.of(path) is not PathKind.NOISE and not self.ignored.path(path)
+        return self.sorter.of(path) is not PathKind.NOISE and not self.ignored.path(path)
 
     def _make_room(self, *_: object) -> None:
         tables: tuple[dict[bytes, Any], ...] = self.reads, self.probes
@@ -353,12 +354,12 @@ class Watch:
                 table.clear()
 
     def _hand_over(self, batch: dict[bytes, int], _: bool) -> None:
-        if len(self.bulk) + len(self.reads) > limits.MAX_PATHS:
+        if len(self.background) + len(self.reads) > limits.MAX_PATHS:
             self.fault = self.fault or limits.too_many_paths()
-        self.bulk.hand_over(batch, is_wanted=self.fault is None)
+        self.background.hand_over(batch, is_wanted=self.fault is None)
 
     def fail(self, error: Exception, _: bool = False) -> None:
-        """Our own error must not become the program's, but the result cannot be vouched for."""
+        """Record an error of ours, so that the program goes on and the result is not reused."""
         is_refusal(error, False)  # raises it again if it came from a signal handler
         self.fault = f"what it read could not be observed ({type(error).__name__}: {error})"
 

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 Original = Callable[..., Any]
 
-#: The fingerprints of the data sets that were made under a key of ours, or from such a one.
-_ours: set[str] = set()
+#: The fingerprints of the data sets that were made under our keys, or derived from those.
+_our_fingerprints: set[str] = set()
 _KEY_LENGTH = 16
 
 
@@ -57,12 +57,12 @@ def update_hasher(
 
 @dataclasses.dataclass
 class Step:
-    """One call of `map`, `filter` or `from_generator`, as far as it has got."""
+    """The state of one call of `map`, `filter` or `from_generator`."""
 
     verb: str
     dataset: Any
     given: dict[str, Any]
-    ending: contextlib.ExitStack
+    cleanup: contextlib.ExitStack
     process: int = dataclasses.field(default_factory=os.getpid)
     has_key: bool = False
     is_ours: bool = False
@@ -83,26 +83,26 @@ _step: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", defa
 _is_left_to_datasets = contextvars.ContextVar("left to datasets", default=False)
 
 
-def _current() -> Step | None:
-    """A forked worker inherits the step, and has nothing to do with it."""
+def _current_step() -> Step | None:
+    """Return the step in progress, unless it was only inherited by a fork."""
     step = _step.get()
     return step if step is not None and step.process == os.getpid() else None
 
 
 @contextlib.contextmanager
-def _following(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[Step]:
-    with contextlib.ExitStack() as ending:
-        step = Step(verb, dataset, given, ending)
-        ending.callback(_step.reset, _step.set(step))
-        ending.callback(_rejoin_environment, os.environ)
+def _track_step(verb: str, dataset: Any, given: dict[str, Any]) -> Iterator[Step]:
+    with contextlib.ExitStack() as cleanup:
+        step = Step(verb, dataset, given, cleanup)
+        cleanup.callback(_step.reset, _step.set(step))
+        cleanup.callback(_rejoin_environment, os.environ)
         yield step
         if step.call is not None:
-            step.call.tell_restored()
+            step.call.report_restored()
 
 
 def _rejoin_environment(first: Any) -> None:
-    """After a pool, Datasets binds `os.environ` to a copy. Modules that hold the first must go on
-    seeing the same variables, or a cache could not check what they read."""
+    """Make `os.environ` share its data with `first` again. Datasets rebinds it to a copy after a
+    pool, and a cache could then not check what modules read from the original."""
     copy: Any = os.environ
     if copy is not first and type(copy) is type(first) and copy._data is not first._data:
         for name in first._data.keys() - copy._data.keys():
@@ -112,11 +112,11 @@ def _rejoin_environment(first: Any) -> None:
 
 
 def _follows_ours(fingerprint: object) -> bool:
-    """`concatenate_datasets` joins those of its parts."""
-    if not _ours or type(fingerprint) is not str or _settings.current.datasets == "off":
+    """Whether it is one of our fingerprints, or contains one after `concatenate_datasets`."""
+    if not _our_fingerprints or type(fingerprint) is not str or _settings.current.datasets == "off":
         return False
     parts = (fingerprint[at : at + _KEY_LENGTH] for at in range(0, len(fingerprint), _KEY_LENGTH))
-    return fingerprint in _ours or not _ours.isdisjoint(parts)
+    return fingerprint in _our_fingerprints or not _our_fingerprints.isdisjoint(parts)
 
 
 def _own_key(compute: Callable[[], str]) -> str:
@@ -130,7 +130,7 @@ def _own_key(compute: Callable[[], str]) -> str:
 def _open_call(
     step: Step, transform: "Transform", cache: "Cache", own_key: Callable[[], str]
 ) -> str | None:
-    """Give the step its call. Return a key instead if there is to be none."""
+    """Set `step.call` and return None, or return a key if the call is not to be tracked."""
     from .. import calls, keys, misses
 
     step.has_key, setting = True, _settings.current.datasets
@@ -141,9 +141,10 @@ def _open_call(
         return own_key()
     if uses_torch or follows or setting == "all":
         try:
-            call = calls.Call(transform, cache._replace(tells_input=uses_torch or not follows))
+            reports_new_input = uses_torch or not follows
+            call = calls.Call(transform, cache._replace(reports_new_input=reports_new_input))
             call.reuses_rows = uses_torch
-            step.call, step.is_ours = step.ending.enter_context(call), True
+            step.call, step.is_ours = step.cleanup.enter_context(call), True
             return None
         except _core.FingerprintError as error:
             if uses_torch or setting == "all":
@@ -155,7 +156,7 @@ def _open_call(
         return key
     from ..plain_calls import PlainCall
 
-    step.call = step.ending.enter_context(PlainCall(transform, cache, key))
+    step.call = step.cleanup.enter_context(PlainCall(transform, cache, key))
     return None
 
 
@@ -171,8 +172,8 @@ def _after_each_call(function: Any, then: Callable[[], object]) -> Any:
     return call
 
 
-class _Enough(BaseException):
-    """Ends a run that is made again."""
+class _StopRepeat(BaseException):
+    """Ends a repeated run once it has loaded what was needed."""
 
 
 def _repeat_rows(
@@ -182,17 +183,13 @@ def _repeat_rows(
 
     def stop_if_done() -> None:
         if is_done():
-            raise _Enough
+            raise _StopRepeat
 
     function = _after_each_call(given.get("function"), stop_if_done)
-    unstored: dict[str, Any] = {
-        "keep_in_memory": True,
-        "load_from_cache_file": False,
-        "cache_file_name": None,
-    }
-    unstored |= {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
-    with contextlib.suppress(_Enough):
-        getattr(dataset, verb)(**given | unstored)
+    uncached = {"keep_in_memory": True, "load_from_cache_file": False, "cache_file_name": None}
+    changed = {"function": function, "new_fingerprint": keys.random_key(), "num_proc": None}
+    with contextlib.suppress(_StopRepeat):
+        getattr(dataset, verb)(**given | uncached | changed)
 
 
 def _repeat_generator(
@@ -211,18 +208,19 @@ def _folder_of(dataset: Any, file_name: str | None) -> str | None:
 
 
 def _later_fingerprint(own_update: Original, /, fingerprint: str, *args: Any, **kwargs: Any) -> str:
-    """Datasets may build on a result's key, to restore a format, before that key is final."""
+    """Derive a fingerprint as Datasets does, and note how, since the key that it builds on may
+    still be provisional."""
     updated = own_update(fingerprint, *args, **kwargs)
     if _follows_ours(fingerprint):
-        _ours.add(updated)
-    if (step := _current()) and step.dataset is not None and step.result:
+        _our_fingerprints.add(updated)
+    if (step := _current_step()) and step.dataset is not None and step.result:
         step.result.note_step(fingerprint, updated, lambda key: own_update(key, *args, **kwargs))
     return updated
 
 
 def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> str:
     given = dict(zip(("fingerprint", "transform", "transform_args"), args, strict=False)) | kwargs
-    step, arguments = _current(), given.get("transform_args", {})
+    step, arguments = _current_step(), given.get("transform_args", {})
     is_due = step and step.dataset is not None and not (step.has_key or step.is_running)
     if step is None or not is_due or "function" not in arguments:
         return _later_fingerprint(own_update, *args, **kwargs)
@@ -258,39 +256,39 @@ def update_fingerprint(own_update: Original, /, *args: Any, **kwargs: Any) -> st
 def cache_file_path(
     own: Original, dataset: Any, /, fingerprint: str, *args: Any, **kwargs: Any
 ) -> str:
-    path, step = own(dataset, fingerprint, *args, **kwargs), _current()
+    path, step = own(dataset, fingerprint, *args, **kwargs), _current_step()
     if step and step.dataset is not None and step.result and step.result.diverts(fingerprint):
         folder = sys.modules["datasets.fingerprint"].get_temporary_cache_files_directory()
         return os.path.join(folder, os.path.basename(path))
     return path
 
 
-def _numbers(rows: int, given: dict[str, Any]) -> set[int]:
-    """Of the rows that the function got, and of its calls."""
+def _row_and_call_counts(rows: int, given: dict[str, Any]) -> set[int]:
     if not given.get("batched"):
         return {rows}
     size = given.get("batch_size", 1000)
     size = size if size and size > 0 else rows
-    rows -= rows % size if given.get("drop_last_batch") else 0
+    if given.get("drop_last_batch"):
+        rows -= rows % size
     return {rows, -(-rows // size)}
 
 
-def _transform(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
+def _run_step(verb: str, own: Original, dataset: Any, args: Any, kwargs: Any) -> Any:
     names = list(inspect.signature(own).parameters)[1:] if len(args) > 1 else ["function"]
-    with _following(verb, dataset, dict(zip(names, args, strict=False)) | kwargs) as step:
+    with _track_step(verb, dataset, dict(zip(names, args, strict=False)) | kwargs) as step:
         result = own(dataset, *args, **kwargs)
         if step.result is not None and step.is_running:
-            step.result.store(result, _numbers(len(dataset), step.given))
+            step.result.store(result, _row_and_call_counts(len(dataset), step.given))
     if step.is_ours:
-        _ours.add(getattr(result, "_fingerprint", ""))
+        _our_fingerprints.add(getattr(result, "_fingerprint", ""))
     return result
 
 
 def map_rows(own_map: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    step = _current()
+    step = _current_step()
     if step and step.verb == "filter" and step.dataset is dataset and not step.is_running:
         return own_map(dataset, *args, **kwargs)
-    return _transform("map", own_map, dataset, args, kwargs)
+    return _run_step("map", own_map, dataset, args, kwargs)
 
 
 def clean_up(own: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -305,24 +303,24 @@ def clean_up(own: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def filter_rows(own_filter: Original, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _transform("filter", own_filter, dataset, args, kwargs)
+    return _run_step("filter", own_filter, dataset, args, kwargs)
 
 
 def from_generator(own: Original, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(own).parameters, args, strict=False)) | kwargs
-    with _following("from_generator", None, given) as step:
+    with _track_step("from_generator", None, given) as step:
         dataset = own(*args, **kwargs)
         if step.result is not None and step.is_running and step.result.store({1, len(dataset)}):
             dataset = own(*args, **kwargs)  # it now hits, under the final key
     if step.is_ours:
-        _ours.add(getattr(dataset, "_fingerprint", ""))
+        _our_fingerprints.add(getattr(dataset, "_fingerprint", ""))
     return dataset
 
 
 def create_config_id(
     own: Original, config: Any, /, config_kwargs: Any, *args: Any, **kwargs: Any
 ) -> str:
-    compute, step = functools.partial(own, config, config_kwargs, *args, **kwargs), _current()
+    compute, step = functools.partial(own, config, config_kwargs, *args, **kwargs), _current_step()
     if step is None or step.verb != "from_generator" or "generator" not in config_kwargs:
         return compute()
     if step.has_key or step.is_running:
@@ -345,7 +343,7 @@ def create_config_id(
     if step.call is None or folder is None:
         call, step.call = step.call, None
         return prefix + (str(key) if call is None else call.key)
-    step.result = generator_results.GeneratorResult(step.call, prefix, step.ending)
+    step.result = generator_results.GeneratorResult(step.call, prefix, step.cleanup)
     return step.result.name
 
 
@@ -354,16 +352,14 @@ def _rows_of(step: Step) -> Any:
 
 
 def open_writer(own: Original, writer: Any, /, *args: Any, **kwargs: Any) -> None:
-    if (
-        temporary_files := sys.modules.get("compiled_pickle._caches.rows.temporary_files")
-    ) is not None:
+    if temporary_files := sys.modules.get("compiled_pickle._caches.rows.temporary_files"):
         temporary_files.note(kwargs.get("path"))
     own(writer, *args, **kwargs)
 
 
 def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
-    """Datasets calls this only for what it has not found in its cache."""
-    if (step := _current()) is None or step.is_running:
+    """Begin the run. Datasets calls this only after a miss."""
+    if (step := _current_step()) is None or step.is_running:
         return own(*args, **kwargs)
     step.begin()
     call, rows = step.call, _rows_of(step)
@@ -378,14 +374,14 @@ def map_shard(own: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def prepare_split(own: Original, /, *args: Any, **kwargs: Any) -> Any:
-    if (step := _current()) is not None and step.verb == "from_generator":
+    if (step := _current_step()) is not None and step.verb == "from_generator":
         step.begin()
     return own(*args, **kwargs)
 
 
 def step_with_workers() -> Step | None:
-    """Only then is a pool the step's own, and not one that the transform has asked for."""
-    step = _current()
+    """Return the current step if it has `num_proc`. Any other pool is the transform's own."""
+    step = _current_step()
     return step if step is not None and step.given.get("num_proc") else None
 
 
@@ -397,7 +393,7 @@ def run_in_pool(
     step.begin()
     if step.sender is not None and step.sender.pool is pool:
         own = functools.partial(step.sender.run, own)
-        step.ending.callback(step.sender.close)
+        step.cleanup.callback(step.sender.close)
     if (call := step.call) is not None and call.observation is None:
         call.has_changed_workers = True
     if call is None or call.observation is None:

@@ -16,14 +16,12 @@ if TYPE_CHECKING:
 
 
 class MapResult:
-    """`arguments` are those of the call."""
-
     def __init__(self, call: Call, dataset: Any, arguments: Mapping[str, Any]) -> None:
         self._call, self._folder = call, call.cache.folder
-        #: The user named the file. Datasets then reads it whatever the key, and so do we.
+        #: With `cache_file_name`, Datasets reads that file whatever the key, and so do we.
         self._is_named = arguments.get("cache_file_name") is not None
         self._is_written = self._folder is not None and not arguments.get("keep_in_memory")
-        #: The folder is read-only, and the result goes to Datasets' temporary one.
+        #: A result is diverted to Datasets' temporary folder if its cache is read-only.
         self._is_diverted = self._was_found = False
         #: How Datasets made each later fingerprint from an earlier one, as `set_format` does.
         self._steps: dict[str, tuple[str, Callable[[str], str]]] = {}
@@ -44,7 +42,7 @@ class MapResult:
             with call.guarded():
                 self.rows = Reuse(call, dataset, arguments)
         if self.rows is None or not self.rows.may_reuse:
-            call.tell_news()
+            call.report_new_input()
 
     def _choose(self, may_load: bool) -> str:
         call, folder = self._call, self._folder
@@ -54,7 +52,7 @@ class MapResult:
         if may_load and (key := call.find()):
             self._was_found = True
             return key
-        call.prepare(holds_news=True)  # before the progress bar
+        call.prepare(defer_new_input=True)  # before the progress bar
         key = call.provisional_key()
         if folder is None or not self._is_written:
             return key
@@ -109,7 +107,7 @@ class MapResult:
         numbers = (self.rows and self.rows.numbers()) or numbers
         key = call.end(numbers, None if call.observation else self.key)
         if self.rows is not None and not self.rows.finish():
-            call.tell_news()
+            call.report_new_input()
         is_stored = folder is not None and self._is_written
         # A function that returns nothing leaves no file.
         has_files = is_stored and not self._is_named and call.cache.has_result(self.key)

@@ -9,14 +9,14 @@ from ..._fingerprint.unreadable import is_refusal
 from ..._fingerprint.walks import Scope, reached_by
 from ..._inputs.collectors import Collector
 from ..._inputs.findings import Findings
-from ..._inputs.watch import Start
+from ..._inputs.watch import RunStart
 from ..state.readings import KeyWalk, View
 
 #: A job yields its number, whether it is done, and either its progress or its result.
 Message = tuple[Any, bool, Any]
 
 
-#: Runs a job, given its keywords. It returns the messages, and what says in the end how it went.
+#: Runs a job, and returns its messages and a report that is complete once they end.
 Runner = Callable[..., tuple[Iterable[Message], Any]]
 
 
@@ -28,12 +28,12 @@ class JobResult(NamedTuple):
 
 
 class ObservedJob(NamedTuple):
-    """It is pickled by reference, so a spawned worker imports this package if it has not yet."""
+    """Runs a job under observation. Unpickling it makes a spawned worker import this package."""
 
     job: Callable[..., Iterable[Message]]
-    start: Start
+    start: RunStart
     own_files: tuple[str, ...]
-    #: Whether to tell if the worker's copy of the transform has changed.
+    #: Whether to check if the job changes the worker's copy of the transform.
     compares: bool
     runner: Runner | None = None
 
@@ -41,11 +41,10 @@ class ObservedJob(NamedTuple):
         transform = kwargs.get("function"), kwargs.get("fn_kwargs")
         before = _state_of(transform) if self.compares else ""
         with Collector(self.start, self.own_files, []) as collector:
-            messages, report = (
-                self.runner(self.job, kwargs, collector)
-                if self.runner
-                else (self.job(**kwargs), None)
-            )
+            if self.runner:
+                messages, report = self.runner(self.job, kwargs, collector)
+            else:
+                messages, report = self.job(**kwargs), None
             for number, is_done, content in messages:
                 if is_done:
                     collector.settle()
@@ -57,7 +56,7 @@ class ObservedJob(NamedTuple):
 
 
 def _state_of(transform: tuple[Any, Any]) -> str | None:
-    """It reads no weights, but tells whether they were written to. None if it cannot tell."""
+    """Return a digest that covers weights by their version counters, or None on an error."""
     if transform[0] is None:
         return None
     try:

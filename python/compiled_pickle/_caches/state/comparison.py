@@ -43,23 +43,27 @@ _SCALARS = (bool, int, float, str)
 class Outcome(NamedTuple):
     """What a run has changed."""
 
-    #: What a hit cannot put back. If there is any, the other fields do not matter.
+    #: The names of what a hit cannot restore. If there are any, the other fields do not matter.
     others: list[str]
     data: list[Change] = []  # noqa: RUF012
     names: list[str] = []  # noqa: RUF012 - of the data
     #: The globals that the code assigns and never reads, and that have kept their values.
     assigned: list[tuple[Any, Slot]] = []  # noqa: RUF012
-    #: The places that it filled, or whose values it changed, and whether each was empty before.
+    #: The places that it loaded into, and whether each was empty before.
     loaded: dict[Load, bool] = {}  # noqa: RUF012
-    #: Whether what it loaded is as it was at first, however it was used since.
+    #: Whether using the loaded values has left them unchanged.
     is_steady: bool = True
     #: Whether the same run, made again now, would give the same result and change nothing.
     can_repeat: bool = False
     in_process: process.Changes = process.NO_CHANGES
 
 
-def _place(change: Change) -> tuple[int, Slot]:
-    return id(change.holder), change.slot
+def _place(change: Change | tuple[Any, Slot]) -> tuple[int, Slot]:
+    return id(change[0]), change[1]
+
+
+def _seeded_draws(positions: dict[str, random_state.Position]) -> list[str]:
+    return [name for name, (_, now) in random_state.moved_since(positions).items() if now.is_seeded]
 
 
 def _changes_with_use(value: object) -> bool:
@@ -68,7 +72,7 @@ def _changes_with_use(value: object) -> bool:
 
 
 def _own_containers(value: object) -> set[int]:
-    """Return the addresses of those within it that no library's object holds."""
+    """Return the ids of the objects in a value, without looking inside a library's objects."""
     found, pending = set(), [value]
     while pending:
         if id(each := pending.pop()) in found or type(each) in _SCALARS:
@@ -86,13 +90,13 @@ def _own_containers(value: object) -> set[int]:
 def _has_grown(change: Change) -> bool:
     if slots.container_type(change.holder) is None:
         return False
-    return (
-        len(change.new) > len(change.old) if change.slot == CONTENTS else change.old is slots.ABSENT
-    )
+    if change.slot == CONTENTS:
+        return len(change.new) > len(change.old)
+    return change.old is slots.ABSENT
 
 
 class Comparison:
-    """Made as a run begins.
+    """Takes snapshots as a run begins. `finish` then says what the run changed.
 
     Args:
         before: The reading that the whole key was made from.
@@ -104,8 +108,8 @@ class Comparison:
         self, before: Reading, counts: list[tuple[Any, Slot]], uses_of: Callable[[list[Any]], Uses]
     ) -> None:
         self._before, self._counts, self._uses_of = before, counts, uses_of
-        self.process = process.Process()
-        #: Of the transform under "", and of the modules that it imports only when it runs.
+        self.process = process.ProcessState()
+        #: The transform's snapshot under "", and one for each module that it imports as it runs.
         self.snapshots = {"": Snapshot(before)}
         for name in sorted(before.walk.by_source & sys.modules.keys()):
             self._add_module(name)
@@ -113,9 +117,9 @@ class Comparison:
         #: What the first call of the transform filled, and where the generators stood after it.
         self._first: dict[tuple[int, Slot], Any] | None = None
         self._first_positions = self.process.positions
-        #: If that was only plain data, such as a table of weights, its reading then.
+        #: A reading of what the first call filled, if that was only plain data.
         self._first_data: Reading | None = None
-        #: Those of the tensors and arrays as the run has left them.
+        #: The digests of the tensors and arrays after the run.
         self.digests: Digests = {}
         lazy_imports.listeners.append(self._add_module)
 
@@ -128,9 +132,11 @@ class Comparison:
             with contextlib.suppress(_core.FingerprintError):  # it then counts by its values
                 self.snapshots[name] = Snapshot(of_module(name, self._before))
 
+    def _holder_addresses(self) -> set[int]:
+        return {id(each) for part in self.snapshots.values() for each in part.reading.holders}
+
     def _is_plain(self, change: Change) -> bool:
-        holders = (each for part in self.snapshots.values() for each in part.reading.holders)
-        writer = Writer(dict.fromkeys(map(id, holders), 0))
+        writer = Writer(dict.fromkeys(self._holder_addresses(), 0))
         try:
             writer.write(change.new[:] if change.slot == CONTENTS else change.new)
         except NotPlainError:
@@ -154,7 +160,7 @@ class Comparison:
         return [] if len(doubtful) > _MAX_LOADS else [c for c in doubtful if not self._is_plain(c)]
 
     def first_call_ended(self) -> None:
-        """What has been loaded by now can be watched for the rest of the run."""
+        """Snapshot what the first call has loaded, to see whether later calls change it."""
         filled = self._filled(self._references())
         if len(filled) > _MAX_LOADS or all(type(each.new) in _SCALARS for each in filled):
             return
@@ -176,7 +182,8 @@ class Comparison:
         return first is change.new or loads.refills_itself(change.holder)
 
     def _register(self, changes: list[Change], origin: str) -> dict[Load, Change]:
-        """Return those that the key reads. The others are a library's own bookkeeping."""
+        """Register changes as loads, and return them. Those that the key does not read, or that
+        hold outputs or trained weights, are dropped."""
         made = {loads.new(each.holder, each.slot): each for each in changes}
         values = self._before.again(self.digests).walk.values if made else {}
         for load, change in list(made.items()):
@@ -190,7 +197,8 @@ class Comparison:
         return made
 
     def _find_loads(self, origin: str) -> dict[Load, Change]:
-        """A flag or a size that was set with a load goes with it, as the code may test it first."""
+        """Register and return the run's loads, with any flag or size that was set along with
+        one."""
         filled = [each for each in self._filled(self._references()) if self._has_stayed(each)]
         if not (objects := self._objects_among(filled)):
             return {}
@@ -220,19 +228,16 @@ class Comparison:
 
     def _changes_within_loaded(self, after: Reading) -> tuple[list[str], bool]:
         """Return what a hit would lose within the loaded values, and whether they are steady."""
-        outer = {id(each) for part in self.snapshots.values() for each in part.reading.holders}
-        lost, is_steady = [], True
+        outer, lost, is_steady = self._holder_addresses(), [], True
         for snapshot in self._of_loaded:
             found = snapshot.changes(snapshot.reading.again(self.digests), self.digests)
             found = [each for each in found if id(each.holder) not in outer]
             inner = set(map(_place, self._objects_among(self._filled(found))))
             if not (found := [each for each in found if _place(each) not in inner]):
                 continue
-            is_steady, uses = False, self._uses_of(after.with_loaded())
-            counts = [(id(holder), slot) for holder, slot in uses.counts()]
-            kept = {
-                id(slots.get(*p)) for p in uses.only_written() if (id(p[0]), p[1]) not in counts
-            }
+            is_steady, uses = False, self._uses_of(after.all_objects())
+            counts = list(map(_place, uses.counts()))
+            kept = {id(slots.get(*p)) for p in uses.only_written() if _place(p) not in counts}
             own = _own_containers(snapshot.reading.value)
             own -= {id(slots.get(*place)) for place in uses.counts()}
             found = [
@@ -274,14 +279,14 @@ class Comparison:
         return self._before.again(self.digests), found
 
     def finish(
-        self, numbers: Collection[int], origin: str, of_libraries: Collection[str]
+        self, numbers: Collection[int], origin: str, library_variables: Collection[str]
     ) -> tuple[Outcome, Reading]:
-        """Call this once the run has ended. Also returns a new reading of the transform.
+        """Return what the run changed, and a new reading of the transform.
 
         Args:
-            numbers: Of the run's calls of the transform, and of its rows.
-            origin: What tells this run from one that may have loaded something else.
-            of_libraries: The environment variables that libraries have set.
+            numbers: The run's counts of calls and of rows.
+            origin: The run's key, which identifies a loaded value that cannot be read.
+            library_variables: The environment variables that libraries have set.
         """
         self.close()
         after, filled = self._read_after(origin)
@@ -294,19 +299,17 @@ class Comparison:
         for load in loaded:
             load.digest = after.walk.tokens[load]
         others, is_steady = self._changes_within_loaded(after)
-        values = [each for load in loaded for each in after.walk.values[load].with_loaded()]
+        values = [each for load in loaded for each in after.walk.values[load].all_objects()]
         is_steady = is_steady and not any(map(_changes_with_use, values))
 
-        holders = (each for part in self.snapshots.values() for each in part.reading.holders)
-        writer, places = (
-            Writer(dict.fromkeys(map(id, holders), 0)),
-            set(map(_place, filled.values())),
-        )
-        data, names, marks = [], [], count_files.CountLines(after.with_loaded(), min(numbers))
+        writer = Writer(dict.fromkeys(self._holder_addresses(), 0))
+        places = set(map(_place, filled.values()))
+        data, names = [], []
+        count_lines = count_files.CountLines(after.all_objects(), min(numbers))
         for name, snapshot in self.snapshots.items():
             now = snapshot.reading.again(self.digests) if name else after
             found = [c for c in snapshot.changes(now, self.digests) if _place(c) not in places]
-            found = [each for each in found if not is_count_in_file(each, marks)]
+            found = [each for each in found if not is_count_in_file(each, count_lines)]
             places.update(map(_place, found))
             others += snapshot.names(c for c in found if not self._is_restorable(c, writer))
             if not name and len(call_counts.among(found, self._counts, numbers)) == len(found):
@@ -314,7 +317,7 @@ class Comparison:
             data += found
             names += snapshot.names(found)
         try:
-            in_process = self.process.changes(of_libraries)
+            in_process = self.process.changes(library_variables)
         except NotPlainError as error:
             others.append(str(error))
         if others:
@@ -322,13 +325,13 @@ class Comparison:
 
         names += in_process.names()
         changed = set(map(_place, data))
-        assigned = [p for p in self.snapshots[""].assigned() if (id(p[0]), p[1]) not in changed]
+        assigned = [p for p in self.snapshots[""].assigned() if _place(p) not in changed]
         can_repeat = is_steady and self._has_only_prepared(data, values, min(numbers))
         outcome = Outcome([], data, names, assigned, loaded, is_steady, can_repeat, in_process)
         return outcome, after
 
     def _has_only_prepared(self, data: list[Change], loaded: list[Any], calls: int) -> bool:
-        """Whether it has only loaded things or put models in eval mode, and drew only for that."""
+        """Whether the run only loaded things or set eval mode, and drew numbers only to load."""
         rest = [c for c in data if not (is_module(c.holder) and c.slot.name == "training")]
         if rest:  # only further calls can show that data is loaded, and not gathered
             first, values = self._first_data, self._first or {}
@@ -336,18 +339,14 @@ class Comparison:
                 return False
             if not all(values.get(_place(each)) is each.new for each in rest):
                 return False
-        drawn = random_state.moved_since(self._first_positions)
-        seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
         if (self._first is not None and calls > 1) or not any(map(is_module, loaded)):
-            return not seeded
-        drawn = random_state.moved_since(self.process.positions)
-        seeded = [name for name, (_, now) in drawn.items() if now.is_seeded]
-        is_torch = all(name.startswith("torch") for name in seeded)
+            return not _seeded_draws(self._first_positions)
+        is_torch = all(name.startswith("torch") for name in _seeded_draws(self.process.positions))
         return is_torch and not any(map(draws_at_random, (*loaded, *self._before.objects)))
 
 
-def is_count_in_file(change: Change, marks: count_files.CountLines) -> bool:
+def is_count_in_file(change: Change, count_lines: count_files.CountLines) -> bool:
     if change.slot != WRITTEN or change.holder.closed:
         return False
     change.holder.flush()
-    return count_files.only_counts(change.holder.name, change.old, marks)
+    return count_files.only_counts(change.holder.name, change.old, count_lines)

@@ -15,15 +15,16 @@ from .plain_data import Reader, Writer
 from .readings import Reading, of_module
 from .slots import Slot
 
-#: Calls the transform on the input of a skipped run, until the function that it is given is true.
+#: Repeats a skipped run, and stops early once the given function returns true.
 Repeat = Callable[[Callable[[], bool]], object]
 _Assignment = tuple[Any, Slot, Any]
 
 
 class Effects(NamedTuple):
-    """As a record holds them. A holder is named by a module, or "", and its index in a reading."""
+    """What a run changed, in stored form. A holder is stored as a module's name, or "" for the
+    transform, and its index in that reading's `holders`."""
 
-    #: The digest of the transform once they are put back, if that is known.
+    #: The transform's digest once the changes are restored, if that is known.
     after: str | None
     #: Each is a holder, and a change as `plain_data.py` writes it.
     data: list[Any]
@@ -49,7 +50,8 @@ def _digest_of(holder: Any, name: str) -> str:
 
 
 def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[Effects, bytes]:
-    """`parts` are the readings from before the run. Raises KeyError if they lack a holder."""
+    """Return the stored form of an outcome, and its arrays' bytes. `parts` are the readings from
+    before the run. Raises KeyError if they lack a holder."""
     addresses = {
         id(holder): [name, index]
         for name, reading in reversed(parts.items())
@@ -67,20 +69,13 @@ def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[
         for load, was_empty in outcome.loaded.items()
         if load in after.walk.tokens
     ]
-    effects = Effects(
-        after.digest,
-        data,
-        outcome.names,
-        assigned,
-        loaded,
-        outcome.is_steady,
-        [*outcome.in_process],
-    )
+    names, is_steady, in_process = outcome.names, outcome.is_steady, list(outcome.in_process)
+    effects = Effects(after.digest, data, names, assigned, loaded, is_steady, in_process)
     return effects, bytes(writer.data)
 
 
 def _assign(assignments: Iterable[_Assignment], undo: list[_Assignment]) -> None:
-    """`undo` gets the assignments that take these back, in the order in which to make them."""
+    """Make the assignments, and prepend to `undo` those that reverse them."""
     done = []
     try:
         for holder, slot, value in assignments:
@@ -98,19 +93,19 @@ class Restoration:
         name: What to call the skipped call in a message.
     """
 
-    _turns = itertools.count()
+    _counter = itertools.count()
 
     def __init__(
         self, effects: Effects, data: bytes, before: Reading, name: str, repeat: Repeat
     ) -> None:
         self._name, self._repeat, self._is_steady = name, repeat, effects.is_steady
-        self._turn = next(self._turns)
+        self._sequence = next(self._counter)
         self._undo: list[_Assignment] = []
         #: Each place that the run would have filled, with what was known of it before.
         self._places: list[tuple[Any, Load, Load | None]] = []
         changes = process.Changes(*effects.process)
         self._has_drawn, self._variables = bool(changes.generators), changes.variables
-        self._process = process.Process() if any(changes) or effects.loads else None
+        self._process = process.ProcessState() if any(changes) or effects.loads else None
         try:
             self._put_back(effects, data, before, changes)
         except BaseException:
@@ -143,10 +138,9 @@ class Restoration:
         changed = {id(holder) for holder, _, _ in assignments}
         digests = {k: v for k, v in (before.walk.digests or {}).items() if k not in changed}
         for holder, slot, digest, origin, was_empty in places:
-            self._leave_unloaded(
-                holder, slot, Load(slot, id(type(holder)), digest, origin), was_empty
-            )
-            self._places[-1][1].actual = before.walk.read_value(*self._places[-1][:2]).digest
+            load = Load(slot, id(type(holder)), digest, origin)
+            self._leave_unloaded(holder, slot, load, was_empty)
+            load.actual = before.walk.read_value(holder, load).digest
         is_changed = assignments or places or effects.after != before.digest
         if is_changed and effects.after and before.again(digests).digest != effects.after:
             raise MismatchError
@@ -159,8 +153,8 @@ class Restoration:
         load.skipped = (*(earlier.skipped if earlier and not was_empty else ()), self)
         self._places.append((holder, load, earlier))
         loads.put(holder, slot, load)
-        if _let_go not in gc.callbacks:
-            gc.callbacks.append(_let_go)
+        if _release_filled not in gc.callbacks:
+            gc.callbacks.append(_release_filled)
 
     def undo(self) -> None:
         for holder, load, earlier in reversed(self._places):
@@ -174,14 +168,14 @@ class Restoration:
         values = ((load.slot, slots.get(holder, load.slot)) for holder, load, _ in self._places)
         return not any(loads.is_unfilled(*each) for each in values)
 
-    def _make_run(self) -> None:
-        """The run gets the state that it would have had, and leaves only what it loads."""
+    def _repeat_run(self) -> None:
+        """Repeat the skipped run from its original state, and keep only what it loads."""
         refills = all(loads.refills_itself(holder) for holder, _, _ in self._places)
         if self._process is None or (refills and self._is_steady and not self._has_drawn):
             return
         extent = "the first batch of " if self._is_steady else ""
         _messages.tell(f"repeating {extent}an earlier {self._name}, for what it loads")
-        now, redo = process.Process(), list[_Assignment]()
+        now, redo = process.ProcessState(), list[_Assignment]()
         try:
             _assign(self._undo, redo)
             self._process.put_back(self._variables)
@@ -194,19 +188,20 @@ class Restoration:
             now.put_back(self._variables)
 
 
-def make_up_for(unloaded: list[Load]) -> None:
+def load_skipped(unloaded: list[Load]) -> None:
     """Fill the places that hits have left empty, as their runs would have."""
     skipped = {each for load in unloaded for each in load.skipped}
     for table in loads.known.values():
         for load in table.values():
             if load in unloaded or (load.skipped and skipped.issuperset(load.skipped)):
                 load.actual, load.skipped = None, ()
-    for each in sorted(skipped, key=lambda each: each._turn):
-        each._make_run()
+    for each in sorted(skipped, key=lambda each: each._sequence):
+        each._repeat_run()
 
 
-def _let_go(phase: str, info: dict[str, int]) -> None:
-    """Once the program has loaded a model itself, a skipped run must not keep it alive."""
+def _release_filled(phase: str, info: dict[str, int]) -> None:
+    """Before a full collection, drop skipped runs whose models the program has since loaded. They
+    would keep those models alive."""
     if phase == "start" and info["generation"] == 2:
         with contextlib.suppress(Exception):
             for load in (each for table in list(loads.known.values()) for each in table.values()):

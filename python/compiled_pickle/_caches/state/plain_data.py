@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._attributes import attributes_of, dict_of
-from ..._fingerprint.origins import is_users_class
+from ..._fingerprint.origins import is_users_class, package_of
 from ..._torch.storages import as_byte_tensor
 from . import slots
 from .slots import ABSENT, CONTENTS, Slot
@@ -33,12 +33,13 @@ _CLASSES: dict[str, Any] = {
         types.SimpleNamespace,
     )
 }
-#: Values that their text gives back exactly.
+#: The classes that `str` represents exactly, each with its parser.
 _TEXTS: dict[Any, Callable[[str], Any]] = {
     **{cls: cls for cls in (complex, decimal.Decimal, fractions.Fraction, type(pathlib.Path()))},
     **{cls: cls.fromisoformat for cls in (datetime.date, datetime.time, datetime.datetime)},
 }
 _FROM_TEXT = {cls.__name__: read for cls, read in _TEXTS.items()}
+_PLAIN_ZONES = (type(None), datetime.timezone)
 _OWN_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__del__")
 
 
@@ -58,7 +59,7 @@ def _base_of(cls: type) -> Any:
 
 
 class Writer:
-    """`existing` are the objects that were there before the run, which it refers to by number."""
+    """Encodes plain data. `existing` maps the ids of older objects to references to them."""
 
     def __init__(self, existing: dict[int, Any]) -> None:
         self._existing = existing
@@ -96,14 +97,11 @@ class Writer:
             return ["again", self._written[id(value)][0]]
         if kind is type and value in _CLASSES.values():
             return ["class", value.__name__]
-        if kind in _TEXTS and type(getattr(value, "tzinfo", None)) in (
-            type(None),
-            datetime.timezone,
-        ):
+        if kind in _TEXTS and type(getattr(value, "tzinfo", None)) in _PLAIN_ZONES:
             return ["text", kind.__name__, str(value)]
         if kind is datetime.timedelta:
             return ["timedelta", value.days, value.seconds, value.microseconds]
-        if kind.__module__.partition(".")[0] in ("numpy", "torch", "random"):
+        if package_of(kind) in ("numpy", "torch", "random"):
             return self._numeric(value)
         return self._object(value)
 
@@ -124,7 +122,7 @@ class Writer:
         return ["object", cls, self.write(setting), items, own]
 
     def write_contents(self, copy: Any) -> Any:
-        """Takes what `slots.contents` returns."""
+        """Encode what `slots.contents` returned."""
         if type(copy) is dict:
             return ["items", [[self.write(key), self.write(each)] for key, each in copy.items()]]
         if type(copy) in (list, set, bytearray):
@@ -132,7 +130,7 @@ class Writer:
         return self.write(copy)
 
     def write_change(self, holder: Any, slot: Slot, old: Any, new: Any) -> Any:
-        """Of a list or a set that has only grown, it writes the new members alone."""
+        """Encode a change. For a list or set that has only grown, that is just the new members."""
         if slot != CONTENTS:
             return [slot.kind, self.write(slot.name), self.write(new)]
         if slots.is_array(holder):
@@ -148,12 +146,7 @@ class Writer:
         if (state := slots.generator_state(value)) is not None:
             if kind.__module__.startswith("torch") and value.device.type != "cpu":
                 raise NotPlainError(kind.__name__)
-            found = [
-                "generator",
-                kind.__module__.partition(".")[0],
-                kind.__name__,
-                self.write(state),
-            ]
+            found = ["generator", package_of(kind), kind.__name__, self.write(state)]
         elif numpy and (kind is numpy.ndarray or issubclass(kind, numpy.generic)):
             if value.dtype.kind in "OVT":
                 raise NotPlainError(str(value.dtype))
@@ -183,7 +176,7 @@ class Writer:
 
 
 class Reader:
-    """`existing` returns an object from the number that the writer was given for it."""
+    """Decodes what `Writer` wrote. `existing` resolves a reference to an older object."""
 
     def __init__(self, existing: Callable[[Any], Any], data: bytes) -> None:
         self._existing, self._data = existing, data

@@ -35,12 +35,9 @@ class Change(NamedTuple):
 
 
 def binds_submodule(change: Change) -> bool:
-    """Importing a submodule binds it in its package, which is no change of state."""
-    name = (
-        f"{change.holder.get('__name__')}.{change.slot.name}"
-        if slots.is_namespace(change.holder)
-        else ""
-    )
+    """Whether the change is only an import binding a submodule in its package."""
+    is_global = slots.is_namespace(change.holder)
+    name = f"{change.holder.get('__name__')}.{change.slot.name}" if is_global else ""
     return sys.modules.get(name, ABSENT) is change.new is not ABSENT
 
 
@@ -53,14 +50,11 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 def _output_position(holder: Any) -> int | None:
-    """None unless it is a file on disk that is open for writing."""
+    """Return the position of a file on disk that is open for writing, or else None."""
     if type(holder) in _FILE_TYPES:
         with contextlib.suppress(OSError, ValueError):
-            if (
-                holder.writable()
-                and not isinstance(holder.name, int)
-                and os.path.isfile(holder.name)
-            ):
+            is_named = holder.writable() and not isinstance(holder.name, int)
+            if is_named and os.path.isfile(holder.name):
                 return int(holder.tell())
     return None
 
@@ -94,15 +88,15 @@ class Snapshot:
         self.reading = reading
         self._attributes: dict[int, dict[str, Any]] = {}
         self._contents: dict[int, Any] = {}
-        self._marks: dict[int, Any] = {}
+        self._stamps: dict[int, Any] = {}  # an array's gradient mark, or an output file's position
         self._global_names = reading.names()
         for holder in reading.holders:
             if slots.is_namespace(holder):
                 self._attributes[id(holder)] = holder.copy()
             elif slots.is_array(holder):
-                self._marks[id(holder)] = gradient_mark(holder)
+                self._stamps[id(holder)] = gradient_mark(holder)
             elif (position := _output_position(holder)) is not None:
-                self._marks[id(holder)] = position
+                self._stamps[id(holder)] = position
             else:
                 self._attributes[id(holder)] = slots.attributes(holder)
                 self._contents[id(holder)] = slots.contents(holder)
@@ -126,10 +120,8 @@ class Snapshot:
 
     def _attribute_changes(self, holder: Any, names: Iterable[str] | None) -> Iterator[Change]:
         is_namespace = slots.is_namespace(holder)
-        old, new = (
-            self._attributes[id(holder)],
-            holder if is_namespace else slots.attributes(holder),
-        )
+        old = self._attributes[id(holder)]
+        new = holder if is_namespace else slots.attributes(holder)
         for name in {**old, **new} if names is None else names:
             first, second = old.get(name, ABSENT), new.get(name, ABSENT)
             if type(holder) is CACHED_FUNCTION and ABSENT not in (first, second):
@@ -151,7 +143,7 @@ class Snapshot:
                     yield from _content_changes(holder, self._contents[id(holder)])
 
     def changes(self, after: Reading, digests: Digests) -> list[Change]:
-        """`after` is a new reading of the same value, which filled `digests`."""
+        """Return what differs in `after`, a new reading of the same value that filled `digests`."""
         before, found = self.reading, list[Change]()
         differs = after.digest != before.digest
         counted = before.counted | after.counted
@@ -163,17 +155,14 @@ class Snapshot:
             if slots.is_namespace(holder):
                 found += filterfalse(binds_submodule, self._attribute_changes(holder, variables))
             elif slots.is_array(holder):
-                if gradient_mark(holder) != self._marks[address]:
+                if gradient_mark(holder) != self._stamps[address]:
                     found.append(Change(holder, GRADIENT, ABSENT, ABSENT))
-                if (
-                    address in digests
-                    and address in earlier
-                    and digests[address][1] != earlier[address][1]
-                ):
+                has_both = address in digests and address in earlier
+                if has_both and digests[address][1] != earlier[address][1]:
                     found.append(Change(holder, CONTENTS, ABSENT, holder))
-            elif address in self._marks:
-                if _output_position(holder) != self._marks[address]:
-                    found.append(Change(holder, WRITTEN, self._marks[address], ABSENT))
+            elif address in self._stamps:
+                if _output_position(holder) != self._stamps[address]:
+                    found.append(Change(holder, WRITTEN, self._stamps[address], ABSENT))
             elif not differs:
                 # Some libraries' rules count a model as in eval mode, whichever mode it is in.
                 if (address, "training") in counted:
@@ -220,17 +209,15 @@ class Snapshot:
 
     def names(self, changes: Iterable[Change]) -> list[str]:
         """Return what the program calls the variables that these changes are in."""
-        places = {
-            (
-                id(holder),
-                slot if slot.kind == "." or slots.is_namespace(holder) else CONTENTS,
-            ): holder
-            for holder, slot, _, _ in changes
-        }
+        places = {}
+        for holder, slot, _, _ in changes:
+            is_variable = slot.kind == "." or slots.is_namespace(holder)
+            places[id(holder), slot if is_variable else CONTENTS] = holder
         parents, found = self._parents() if places else {}, []
         for (_, slot), value in places.items():
             is_step = slot.kind == "." and type(value) not in (CellType, CACHED_FUNCTION)
-            path = slot.name if slots.is_namespace(value) else f".{slot.name}" * is_step
+            last_step = f".{slot.name}" if is_step else ""
+            path = slot.name if slots.is_namespace(value) else last_step
             seen = set()
             while path[:1] in ("", ".", "[") and id(value) in parents and id(value) not in seen:
                 seen.add(id(value))

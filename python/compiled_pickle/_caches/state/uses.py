@@ -13,7 +13,8 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..._attributes import dict_of
-from ..._fingerprint.origins import is_users_class, is_users_function
+from ..._fingerprint.origins import is_users_class
+from ..._fingerprint.patched import users_functions
 from ..._fingerprint.walks import reached_by
 from ..._torch.parts import innermost
 from . import slots
@@ -77,10 +78,6 @@ def is_namespace_class(cls: type) -> bool:
     return cls is getattr(sys.modules.get("argparse"), "Namespace", None)
 
 
-def _functions(objects: list[Any]) -> list[FunctionType]:
-    return [each for each in objects if type(each) is FunctionType and is_users_function(each)]
-
-
 def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dict[Any, list[Any]]:
     """By a function and the name of its parameter, the objects that it is known to be given."""
     found: dict[Any, list[Any]] = {}
@@ -88,7 +85,7 @@ def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dic
         function = inspect.getattr_static(_unwrapped(function), "__call__", None)
     bound = [(_unwrapped(function), given)]
     bound += [(_unwrapped(p), p.keywords) for p in objects if type(p) is functools.partial]
-    for each in _functions(objects):
+    for each in users_functions(objects):
         names = each.__code__.co_varnames[: each.__code__.co_argcount][::-1]
         defaults = dict(zip(names, (each.__defaults__ or ())[::-1], strict=False))
         bound.append((each, defaults | (each.__kwdefaults__ or {})))
@@ -108,7 +105,7 @@ def _parameters(objects: list[Any], function: Any, given: dict[str, Any]) -> dic
 
 
 def _place_of(value: Any, step: Slot) -> tuple[Any, Slot] | None:
-    """None if code of the object's own decides what the step gives."""
+    """Return the place that a step reads, or None if the object's own code computes the result."""
     kind = type(value)
     if step.kind in ("[", "get"):
         is_plain = issubclass(kind, dict) and kind.__getitem__ is dict.__getitem__
@@ -138,7 +135,7 @@ def may_count(functions: list[FunctionType]) -> bool:
 
 
 class Uses:
-    """`given` holds the arguments that `function` gets by name."""
+    """How the user's code among `objects` uses each place. `given` are `function`'s keywords."""
 
     def __init__(self, objects: list[Any], function: Any, given: dict[str, Any]) -> None:
         self._parameters = _parameters(objects, function, given)
@@ -151,14 +148,14 @@ class Uses:
             each for p in objects if type(p) is functools.partial for each in p.args
         ]
         self.is_opaque = False
-        for each in _functions(objects):
+        for each in users_functions(objects):
             # What a dataclass generates runs only if an instance is handed to other code.
             is_generated = each.__code__.co_filename == "<string>" and each.__name__[:2] == "__"
             self.is_opaque |= is_reflective(each)
             for access in () if is_generated else accesses_in(each.__code__):
                 self._follow_all(each, access)
 
-    def _starts(self, function: FunctionType, access: Access) -> Iterator[tuple[Any, Slot | None]]:
+    def _roots(self, function: FunctionType, access: Access) -> Iterator[tuple[Any, Slot | None]]:
         if access.scope == "global":
             yield function.__globals__, Slot("[", access.name)
         elif access.scope == "free" and access.name in function.__code__.co_freevars:
@@ -167,7 +164,7 @@ class Uses:
             yield from ((v, None) for v in self._parameters.get((id(function), access.name), ()))
 
     def _follow_all(self, function: FunctionType, access: Access) -> None:
-        starts = list(self._starts(function, access))
+        starts = list(self._roots(function, access))
         for holder, slot in starts:
             self._follow(access, [(holder, slot)] if slot else [], holder)
         if not starts:
@@ -177,27 +174,28 @@ class Uses:
         if use in (Use.READ, Use.CALL):
             self._read_anywhere.update(steps)
 
-    def _follow(self, access: Access, way: list[tuple[Any, Slot]], value: Any) -> None:
-        value, use = slots.get(*way[0]) if way else value, access.use
+    def _follow(self, access: Access, path: list[tuple[Any, Slot]], value: Any) -> None:
+        value, use = slots.get(*path[0]) if path else value, access.use
         for index, step in enumerate(access.steps):
             kind = slots.container_type(value)
             is_added_to = kind is dict or (kind in (list, set, deque) and step != ANY_ITEM)
             if step.kind == "()" and kind is None and is_users_class(type(value)):
                 step, use = Slot(".", step.name), Use.CALL
-                way.append((value, step))
+                path.append((value, step))
             elif (place := _place_of(value, step)) is not None:
-                way.append(place)
+                path.append(place)
                 value = slots.get(*place)
             elif index == len(access.steps) - 1 and is_added_to and use in _WRITES:
-                way += [(value, ANY_ITEM)] if kind is dict else []
+                if kind is dict:
+                    path.append((value, ANY_ITEM))
             else:
                 self._read_unknown(access.steps[index:], use)
                 use = Use.READ
                 break
-        if use in _WRITES and way:
-            self._written.setdefault((id(way[-1][0]), way[-1][1]), []).append((use, way))
-            way = way[:-1]
-        self._read.update((id(holder), slot) for holder, slot in way)
+        if use in _WRITES and path:
+            self._written.setdefault((id(path[-1][0]), path[-1][1]), []).append((use, path))
+            path = path[:-1]
+        self._read.update((id(holder), slot) for holder, slot in path)
         if use is Use.READ:
             self.exposed.append(value)
 
@@ -232,7 +230,7 @@ class Uses:
         ]
         if not writes or self.is_opaque or (id(holder), slot) in self._read:
             return False
-        return not any(self._is_exposed(*place) for _, way in writes for place in way)
+        return not any(self._is_exposed(*place) for _, path in writes for place in path)
 
     @functools.cached_property
     def _read_by_holder(self) -> dict[int, list[Slot]]:
@@ -242,14 +240,14 @@ class Uses:
         return found
 
     def read_of(self, holder: Any) -> list[Slot]:
-        """Return its places that the code names. A method that it calls is among them."""
+        """Return the holder's slots that the code reads, including the methods that it calls."""
         return self._read_by_holder.get(id(holder), [])
 
     def writes_to(self, holder: Any) -> bool:
         return any(address == id(holder) for address, _ in self._written)
 
     def is_in_doubt(self, holder: Any, slot: Slot) -> bool:
-        """Whether the code may replace what is there, or may get it by a way that is not known."""
+        """Whether the code may replace what is there, or may get it in a way that is not known."""
         if (id(holder), slot) in self._written and slots.is_namespace(holder):
             return True
         is_named = slot in self._read_anywhere or Slot(".", slot.name) in self._read_anywhere
@@ -268,8 +266,7 @@ class Uses:
             if slot == ANY_ITEM or not any(use is Use.COUNT for use, _ in writes):
                 continue
             value = slots.get(holder, slot)
-            if (value is ABSENT or type(value) in (int, list)) and self.is_only_written(
-                holder, slot
-            ):
+            is_countable = value is ABSENT or type(value) in (int, list)
+            if is_countable and self.is_only_written(holder, slot):
                 found.append((holder, slot))
         return found
