@@ -93,3 +93,10 @@ def test_the_package_works_with_every_feature_disabled(fork_program, tmp_path):
         "everything_disabled.py", COMPILED_PICKLE_DISABLE=",".join(_patching.features)
     )
     assert "compiled_pickle" not in done.stderr
+
+
+@pytest.mark.datasets
+def test_nothing_is_reused_when_the_observer_cannot_be_installed(run_program):
+    done = run_program("observer_does_not_fit.py")
+    assert done.stdout.split() == ["1.0", "2.0", "3.0"]
+    assert "what it reads cannot be observed" in done.stderr

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _messages, _patching, _settings
 from .._fingerprint.unreadable import is_refusal
+from .._inputs.patches import patch_fault
 from . import misses, process_groups, ranks, records
 from .keys import random_key
 from .lookup import UNOBSERVED, Hit, Lookup, Miss
@@ -103,6 +104,8 @@ class Call:
         self._observe(self.readings.whole.objects, self.readings.whole.all_objects())
 
     def _observe(self, keyed: list[Any], reached: list[Any], *, is_plain: bool = False) -> None:
+        if _settings.current.observe:
+            self.fault = self.fault or patch_fault()
         if can_observe():
             from .observation import Observation
 
@@ -160,7 +163,7 @@ class Call:
     def find(self, *, may_load: bool = True) -> str | None:
         """Return the key of a stored result, after restoring what its run changed, or None. With
         `may_load`, a miss loads what earlier hits left unloaded, and then looks again."""
-        if self.cache.folder is None:
+        if self.cache.folder is None or self.fault is not None:
             return None
         with self.guarded():
             is_shared = not self.cache.varies_arguments and process_groups.is_running()

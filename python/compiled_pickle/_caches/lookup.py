@@ -86,10 +86,9 @@ class Lookup(NamedTuple):
         for match, record, path in self._matches(folder, damaged):
             if match is not None and match.changes:
                 return miss if any(miss) else Miss(match.reason(self.transform.name))
-            found = self.accept(record, path, reading)
-            if isinstance(found, Hit):
-                if self.observation is not None and match is not None:
-                    self.observation.add_to_outer_runs(match.inputs)
+            if self.observation is not None and match is not None:
+                self.observation.add_to_outer_runs(match.inputs)
+            if isinstance(found := self.accept(record, path, reading), Hit):
                 return found
             miss = miss if any(miss) else found
         if damaged and not any(miss):

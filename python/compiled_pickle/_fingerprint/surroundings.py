@@ -5,6 +5,7 @@ module and the names that code reads from it, or that code; the dotted name of s
 imported lazily; code that reads a `config`; a record; or a pair that `process_state.py` takes.
 """
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -36,6 +37,7 @@ _MODEL_MODULE = re.compile(
     r"transformers\.(models\.\w+\.modeling_|activations)|torch\.nn\.(modules\.|functional)"
     r"|(sentence_transformers|timm|diffusers)\.(.*\.)?(models|modules|layers)\."
 )
+_is_model_module = functools.cache(_MODEL_MODULE.match)
 
 
 def _name_of(owner: Any) -> str:
@@ -95,8 +97,8 @@ class _Search:
         """Scan the imported modules of model classes. Any others cannot have been patched."""
         if settings.MODULE_HOME in sys.modules:
             self.found |= settings.global_hooks()
-        for name, module in list(sys.modules.items()):
-            if _MODEL_MODULE.match(name) and module_origin(module) >= Origin.LIBRARY:
+        for name in filter(_is_model_module, list(sys.modules)):
+            if module_origin(module := sys.modules.get(name)) >= Origin.LIBRARY:
                 self._scan(module, False)
                 for value in list(dict_of(module).values()):
                     if issubclass(type(value), type) and value.__module__ == name:

@@ -11,7 +11,7 @@ from typing import Any
 from .. import _messages, _outside, _patching
 from .._torch import ambient
 from . import frame_roles
-from .patches import OBSERVED_RUN
+from .patches import OBSERVED_RUN, patch_fault
 
 _Function = Callable[..., Any]
 _is_tracing: Callable[[], bool] = bool
@@ -29,7 +29,9 @@ def prepare() -> str | None:
     _outside.bind(frame_roles.role_of, lambda callback: None)
     _patching.when_imported("torch", "outside_inputs", _bind_torch)
     _patching.announce(OBSERVED_RUN)
-    return None if _outside.add_hook() else "another audit hook refused the one that observes files"
+    if not _outside.add_hook():
+        return "another audit hook refused the one that observes files"
+    return patch_fault()
 
 
 def hook_libraries() -> None:

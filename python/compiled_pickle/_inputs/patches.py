@@ -2,7 +2,7 @@
 
 import functools
 
-from .._patching import Patch, Table
+from .._patching import Patch, Table, features
 
 OBSERVED_RUN = "a cache first computes a result"
 
@@ -60,3 +60,9 @@ TABLE: Table = {
         )
     ],
 }
+
+
+def patch_fault() -> str | None:
+    """Return why runs cannot be observed, if a patch for that has failed."""
+    fault = features["outside_inputs"].fault
+    return fault and f"what it reads cannot be observed ({fault})"

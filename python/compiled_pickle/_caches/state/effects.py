@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ def _digest_of(holder: Any, name: str) -> str:
     try:
         return "" if value is slots.ABSENT else fingerprint(value)
     except _core.FingerprintError:
-        return "unreadable"
+        return secrets.token_hex()  # it equals no other, so the run is made again
 
 
 def write(outcome: Outcome, parts: dict[str, Reading], after: Reading) -> tuple[Effects, bytes]:
