@@ -67,3 +67,20 @@ def test_neither_frames_nor_kernels_serve_another_storage_offset(tmp_path):
     function = lambda x: x.as_strided((2,), (1,), 3) + 1
     served = saved(function, part(0)(), tmp_path / "kernels")
     assert served(*part(2)()).tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("is_view", [False, True])
+def test_a_second_derivative_raises_and_is_not_zero(is_view, tmp_path):
+    function = lambda x: ((x * x).sin(), torch.compiler.is_compiling())
+    x = torch.ones(4, requires_grad=True)
+    torch.compiler.reset()
+    compiled = torch.compile(function)
+    compiled(x)[0].sum().backward()
+    save_kernels(compiled, tmp_path / "kernels", skip_tracing=True)
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(recompile_limit=0):
+        y, is_replayed = load_kernels(function, tmp_path / "kernels")(x.view(4) if is_view else x)
+    (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    assert is_replayed and torch.allclose(first, 2 * x * (x * x).cos())
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad(first.sum() + x.sum(), x)

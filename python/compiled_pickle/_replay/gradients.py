@@ -46,10 +46,14 @@ def _with_own_storage(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Once(torch.autograd.Function):
-    """Makes a second derivative an error, as it is for any compiled graph, and not zero."""
+    """Makes a second derivative an error, as it is for any compiled graph, and not zero.
+
+    It must be given every input of the backward graph, or `torch.autograd.grad` would find no path
+    through it and leave it out.
+    """
 
     @staticmethod
-    def forward(ctx: Any, run: Callable[[], Any], _: torch.Tensor) -> Any:
+    def forward(ctx: Any, run: Callable[[], Any], *inputs: Any) -> Any:
         return run()
 
     @staticmethod
@@ -57,9 +61,11 @@ class _Once(torch.autograd.Function):
         raise RuntimeError("torch.compile does not support double backward")
 
 
-def _detached(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """A view would keep its base alive, and that the node which saved it."""
-    return [tensor.detach() if tensor._is_view() else tensor for tensor in tensors]
+def _detached(tensors: list[torch.Tensor], inputs: tuple[Any, ...]) -> list[torch.Tensor]:
+    """Detach the views that the graph made. One would keep its base alive, and that the node which
+    saved it. An input keeps its history, by which a second derivative is noticed."""
+    given = set(map(id, inputs))
+    return [t.detach() if t._is_view() and id(t) not in given else t for t in tensors]
 
 
 def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[list[Any]], Any]:
@@ -68,15 +74,13 @@ def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[
     forward_graph, finish, prepare, backward_graph = functions
     context = torch._C._DisableAutocast if layout.is_without_autocast else contextlib.nullcontext
 
-    def run_backward(ctx: Any, gradients: list[Any]) -> Any:
-        with torch.no_grad():
-            inputs = prepare((*ctx.saved_tensors, *ctx.unchecked), ctx.sizes, (), gradients)
-            if torch._C._autograd._get_current_graph_task_keep_graph():
-                for index in layout.donated:
-                    inputs[index] = _with_own_storage(inputs[index])
-            ctx.maybe_clear_saved_tensors()
-            with context():
-                return tuple(backward_graph(inputs))
+    def run_backward(ctx: Any, inputs: list[Any]) -> Any:
+        if torch._C._autograd._get_current_graph_task_keep_graph():
+            for index in layout.donated:
+                inputs[index] = _with_own_storage(inputs[index])
+        ctx.maybe_clear_saved_tensors()
+        with context():
+            return tuple(backward_graph(inputs))
 
     class CompiledFunction(torch.autograd.Function):
         boxed_grads_call = True  # the gradients come in one list, which can be emptied early
@@ -85,8 +89,8 @@ def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[
         def forward(ctx: Any, *inputs: Any) -> Any:
             with context():
                 outputs = forward_graph(list(inputs))
-            ctx.save_for_backward(*_detached(outputs[layout.saved]))
-            ctx.unchecked = _detached(outputs[layout.saved_unchecked])
+            ctx.save_for_backward(*_detached(outputs[layout.saved], inputs))
+            ctx.unchecked = _detached(outputs[layout.saved_unchecked], inputs)
             ctx.sizes = outputs[layout.sizes]
             returned = list(outputs[layout.returned])
             ctx.mark_non_differentiable(*finish(returned))
@@ -98,10 +102,11 @@ def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[
         def backward(ctx: Any, gradients: list[Any]) -> Any:
             callback = set_callback(None)
             try:
+                inputs = prepare((*ctx.saved_tensors, *ctx.unchecked), ctx.sizes, (), gradients)
                 if not torch.is_grad_enabled():
-                    return run_backward(ctx, gradients)
-                anchor = torch.empty(0, requires_grad=True)
-                return _Once.apply(lambda: run_backward(ctx, gradients), anchor)
+                    return run_backward(ctx, inputs)
+                anchor = torch.empty(0, requires_grad=True)  # in case no input needs a gradient
+                return _Once.apply(lambda: run_backward(ctx, inputs), anchor, *inputs)
             finally:
                 set_callback(callback)
 
