@@ -2,7 +2,11 @@
 
 import abc
 import contextlib
+import copy
+import datetime
+import decimal
 import enum
+import fractions
 import inspect
 import sys
 import typing
@@ -121,6 +125,29 @@ def test_another_answer_is_noticed(name, tmp_path):
         with change():
             found, expected = outcome(lambda: served(x)[1]), outcome(question)
     assert is_replayed and found == expected != original
+
+
+NATIVE_VALUES = {
+    "timedelta": (datetime.timedelta(1), datetime.timedelta(2)),
+    "date": (datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)),
+    "Decimal": (decimal.Decimal(1), decimal.Decimal(2)),
+    "bytearray": (bytearray(b"a"), bytearray(b"b")),
+    "a Python operand": (fractions.Fraction(1), fractions.Fraction(2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:compiled_pickle")
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("name", NATIVE_VALUES)
+def test_a_native_comparison_is_not_stale(name, is_nested, tmp_path):
+    first, second = NATIVE_VALUES[name]
+    left = [decimal.Decimal(1) if name == "a Python operand" else copy.copy(first)]
+    right = [first]
+    question = (lambda: left == right) if is_nested else (lambda: left[0] >= right[0])
+    served = stored(asking(question), torch.ones(4), tmp_path)
+    right[0] = second
+    with torch._dynamo.config.patch(recompile_limit=0):
+        assert served(torch.ones(4))[1] is False
 
 
 def write_by_address():

@@ -8,9 +8,11 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 RAN_EAGERLY = []
 Pair = collections.namedtuple("Pair", ["first", "rest"])
@@ -29,6 +31,11 @@ class Block(nn.Module):
     def forward(self, x):
         note("block")
         return self.linear(x).relu()
+
+
+class AddOne(nn.Module):
+    def forward(self, x):
+        return x + 1
 
 
 class Stack(nn.Module):
@@ -134,6 +141,17 @@ def _train(model, rounds=1):
     return found
 
 
+def _double(module, inputs, output):
+    return output * 2
+
+
+def _with_a_hook():
+    model = Stack()
+    with mock.patch.object(RemovableHandle, "next_id", 0):  # as in a process with no other hooks
+        model.blocks[0].register_forward_hook(_double)
+    return model
+
+
 def _in_place(model):
     model.compile()
     return model
@@ -167,6 +185,7 @@ class Scenario(NamedTuple):
 SCENARIOS = {
     "whole": Scenario(Block),
     "built in": Scenario(lambda: nn.Sequential(Block())),
+    "a hook on a child": Scenario(_with_a_hook),
     "in place": Scenario(Block, _in_place),
     "forward": Scenario(Block, _forward),
     "by blocks": Scenario(Stack, _by_blocks),

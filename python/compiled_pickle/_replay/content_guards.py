@@ -8,10 +8,14 @@ import abc
 import collections
 import enum
 import functools
+import itertools
 import logging
 import re
+import struct
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -69,6 +73,14 @@ _KNOWN_BY_NAME = (
     *(types.GenericAlias, types.UnionType),
 )
 _NAMED_BY_REPR = ("typing", "torch._ops", "numpy")  # modules of type hints, operators and ufuncs
+#: `Contents.compare` checks all that an instance of these does.
+_COMPARED = (*_PARTS, *_KNOWN_BY_NAME, ModuleType, FunctionType, types.CodeType, type, enum.Enum)
+#: Dynamo reads what these hold through sources of their own, and `lookups.py` checks their keys.
+_HOLDERS = (
+    *(list, tuple, set, frozenset, dict, collections.deque, types.MappingProxyType, type(iter(()))),
+    *(types.CellType, weakref.ref, threading.local),
+)
+_POINTER_SIZE = struct.calcsize("P")
 
 
 def is_data(value: Any, depth: int = _MAX_DEPTH) -> bool:
@@ -155,11 +167,9 @@ class Contents:
 
     def _native(self, slot: int, whole: bool, depth: int) -> None:
         self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
-        if type(self.steps.values[slot]) is types.BuiltinFunctionType:
-            owner = self.steps.values[slot].__self__
-            if not (owner is None or isinstance(owner, ModuleType | type)):
-                owner = self.steps.read("attribute", slot, "__self__")
-                self.compare(owner, whole=whole, depth=depth - 1)
+        if _is_bound_native(self.steps.values[slot]):
+            owner = self.steps.read("attribute", slot, "__self__")
+            self.compare(owner, whole=whole, depth=depth - 1)
 
     def _module(self, slot: int) -> None:
         self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
@@ -194,7 +204,7 @@ class Contents:
             members = [steps.result(slot, "tuple")]
         elif isinstance(value, dict | types.MappingProxyType):
             members = [self.keys(slot), *map(self.value_at(slot), range(len(value)))]
-        elif not _is_python_object(value):
+        elif _has_native_state(value):
             raise UnsupportedError(f"it depends on which {type(value).__name__} an object is")
         if type(value).__dictoffset__:
             members.append(steps.read("namespace", slot))
@@ -309,7 +319,7 @@ class Contents:
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, type | ModuleType) or not type(value).__dictoffset__:
             return
-        if not _is_python_object(value) and not isinstance(value, dict):
+        if _has_native_state(value) and not isinstance(value, dict):
             return
         namespace = steps.read("namespace", slot)
         own = steps.values[namespace]
@@ -350,10 +360,38 @@ def _is_named_by_repr(value: Any) -> bool:
     return module in _NAMED_BY_REPR and (module != "numpy" or type(value).__name__ != "ndarray")
 
 
-def _is_python_object(value: Any) -> bool:
-    """Whether all its state is in attributes."""
-    native = (base for base in type(value).__mro__ if not is_defined_in_python(base))
-    return next(native) is object
+def _is_bound_native(value: Any) -> bool:
+    """Whether it is a native method of some instance. A module's own function is not, whatever
+    its `__self__` is: pybind11 keeps its description of the function there."""
+    if type(value) is not types.BuiltinFunctionType:
+        return False
+    if value.__self__ is None or isinstance(value.__self__, ModuleType | type):
+        return False
+    return getattr(sys.modules.get(value.__module__), value.__name__, None) is not value
+
+
+def _has_native_state(value: Any) -> bool:
+    """Whether the object has room for more than its attributes, which is how pickle tells too."""
+    kind = type(value)
+    slotted = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
+    slots = sum(type(each) is types.MemberDescriptorType for each in itertools.chain(*slotted))
+    pointers = slots + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    room = kind.__basicsize__ - object.__basicsize__
+    return kind.__itemsize__ > 0 or room > pointers * _POINTER_SIZE
+
+
+def is_compared_by_value(value: Any) -> bool:
+    return is_constant(value) or issubclass(type(value), _COMPARED) or _is_named_by_repr(value)
+
+
+def has_unchecked_state(value: Any) -> bool:
+    """Whether native code keeps state in the object that no step can check.
+
+    Dynamo guards only the class of such an object, and yet runs its native operators while it
+    traces, and makes constants of their results.
+    """
+    is_checked = is_compared_by_value(value) or issubclass(type(value), _HOLDERS)
+    return not is_checked and _has_native_state(value)
 
 
 def is_defined_in_python(kind: type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import UnsupportedError, code
-from ..content_guards import OPERATOR_NAMES
+from ..content_guards import OPERATOR_NAMES, has_unchecked_state, is_compared_by_value
 from ..runtime import is_constant, is_torchs
 from .sources import Sources, is_dropped, is_dynamos_code, is_lazy, is_library, is_unpatched
 from .trace import Trace
@@ -45,10 +45,13 @@ class Assumptions:
                 continue  # it is guarded, or an input of the graph, or only passed on
             if getattr(value, "_dynamo_marked_constant", False) if callable(value) else False:
                 raise UnsupportedError(f"it assumes that the result of {source.name} is constant")
+            if has_unchecked_state(value):
+                kind = type(value).__name__
+                raise UnsupportedError(f"no guard can check the value of {source.name}, a {kind}")
             if (slot := self.sources.slot_if_any(source)) is None:
                 self.trace.sourceless[id(value)] = value
                 self.contents.unguarded.add(id(value))
-            elif callable(value) or isinstance(value, ModuleType) or is_constant(value):
+            elif callable(value) or is_compared_by_value(value):
                 self.contents.compare(slot)
             else:
                 self.contents.of_type(slot)
