@@ -12,33 +12,34 @@ from .store import Kernels
 _EAGER = "this host has no C++ compiler, so calls that the loaded kernels do not cover run eagerly"
 
 
-def warn_of_tracing(kernels: Kernels, name: str, reason: str) -> None:
-    """One warning says it all, if the call may also have to run eagerly."""
-    if kernels.has_warned_of_tracing:
+def warn_of_tracing(kernels: Kernels) -> None:
+    """Give the warning in `tracing_warning`, unless the model has had one. If the call may also
+    have to run eagerly, the same warning says so."""
+    if kernels.has_warned_of_tracing or not (message := kernels.tracing_warning):
         return
     kernels.has_warned_of_tracing = True
-    message = f"compiled_pickle: tracing {name} in spite of skip_tracing, as {reason}"
     if not kernels.has_warned_of_eager and not uncovered.has_compiler():
         kernels.has_warned_of_eager = True
         message += f". Also, {_EAGER}"
-    warnings.warn(message, stacklevel=2)
+    warnings.warn(f"compiled_pickle: {message}", stacklevel=2)
 
 
 def _warn_of_eager(kernels: Kernels) -> None:
-    if kernels.has_warned_of_eager:
-        return
-    kernels.has_warned_of_eager = True
     detail = f": {kernels.thread_fault}" if kernels.thread_fault else ""
     try:
-        warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
-    except Warning as error:  # the user's filter has made it one
+        warn_of_tracing(kernels)
+        if not kernels.has_warned_of_eager:
+            kernels.has_warned_of_eager = True
+            warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
+    except Warning as error:  # the user's filter has made it an error
         raise _patching.Intended from error
 
 
 def _compiled(note: Note, build: Callable[[], Any]) -> Any:
     """Return None if that needs a compiler."""
     try:
-        return build()
+        with uncovered.quiet_about_compiler():
+            return build()
     except Exception as error:
         if not uncovered.is_for_want_of_compiler(error):
             raise

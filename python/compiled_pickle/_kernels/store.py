@@ -27,6 +27,7 @@ class Kernels:
     frames_fault: str = ""  # why frames that were loaded cannot be used
     is_loaded: bool = False  # it was given payloads, whether or not they fit this host
     thread_fault: str = ""  # why the loaded graphs do not serve the latest compilation
+    tracing_warning: str = ""  # what to say of the compilation under way, if it yields a graph
     has_warned_of_tracing: bool = False
     has_warned_of_eager: bool = False
 

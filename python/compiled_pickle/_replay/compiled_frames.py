@@ -29,11 +29,11 @@ def _finished(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Fra
     try:
         return with_backward(frame, backward)
     except Exception as error:
-        return frame._replace(refusal=refusal(error), body=b"")
+        return refused(frame, error)
 
 
 def add(graph: Graph, frame: Frame, backward: Callable[[], Any] | None) -> None:
-    graph.stored_frame = frame if frame.refusal else functools.partial(_finished, frame, backward)
+    graph.stored_frame = functools.partial(_finished, frame, backward)
 
 
 def frame_of(graph: Graph) -> Frame | None:
@@ -46,9 +46,11 @@ def frame_of(graph: Graph) -> Frame | None:
     return frame._replace(eager_resumes=tuple(sorted(left_eager.intersection(frame.resumes))))
 
 
-def refusal(error: Exception) -> str:
+def refused(frame: Frame, error: Exception) -> Frame:
+    """Return the frame with the reason that it cannot be stored, in place of its body."""
     is_known = isinstance(error, UnsupportedError)
-    return str(error) if is_known else f"torch's internals were not recognised ({error!r})"
+    reason = str(error) if is_known else f"torch's internals were not recognised ({error!r})"
+    return frame._replace(refusal=reason, body=b"")
 
 
 def digest(traced: CodeType) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -54,6 +55,8 @@ class Replay:
         #: Whether each came from this kind of host. The others stay in their own payloads.
         self.frames: dict[Frame, bool] = {}
         self._versions: dict[int, _Versions] = {}  # by the id of their code
+        #: Why a call had to import Dynamo, until `serving.py` has warned of it.
+        self.miss_before_import = ""
         self._said: set[str] = set()
         self._scope: dict[str, Any] = {}  # the globals of the frames that need none
         self.add((), is_own=True)
@@ -119,11 +122,13 @@ class Replay:
     ) -> Installed | None:
         resume = functools.partial(_resume_global, weakref.ref(self))
         try:
-            return frame.install(scope, found, self._library, resume)
+            installed = frame.install(scope, found, self._library, resume)
         except Exception as error:
             versions.loaded = [each for each in versions.loaded if each is not frame]
             versions.faults.append(f"a stored frame cannot be linked: {error}")
             return None
+        log.debug("serving %s from a stored frame", frame.stored.name)
+        return installed
 
     def reasons(self, versions: _Versions, roots: tuple[Any, ...]) -> list[str]:
         """Say why no frame serves a call, first for the frame whose guards held the longest."""
@@ -156,6 +161,11 @@ class Replay:
             return None  # the call itself will say what is wrong
         roots = (scope, *values, *free)
         if (match := self.matching(versions, roots)) is None:
+            if "torch._dynamo" not in sys.modules:
+                self.miss_before_import = (
+                    f"importing Dynamo for {versions.stored[0].name} in spite of skip_tracing, "
+                    f"as {self.reasons(versions, roots)[0]}"
+                )
             return self.explain(versions, roots)
         stored = match[0].stored
         if stored.breaks_in_callee or (stored.resumes and self._breaks_need_dynamo):
@@ -177,7 +187,8 @@ class Replay:
             found = self._bound(first, args, kwargs)
         if found is None and self._has_inline:
             inline = FunctionType(_INLINE, self._scope, None, None, (CellType(original),))
-            return self._bound(inline, args, kwargs)
+            if (found := self._bound(inline, args, kwargs)) is not None:
+                self.miss_before_import = ""
         return found
 
     @hide_from_dynamo

@@ -1,5 +1,6 @@
 """Says in words which guard of a stored frame failed."""
 
+import re
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,14 +23,17 @@ _FAULTS = {
     "has_key": "{0} lacks the key {1!r}",
     "lacks_key": "{0} has a new key {1!r}",
     "lacks_attribute": "{0} has a new attribute {1!r}",
-    "has_type": "{0} is of another class",
     "has_digest": "{0} has changed",
-    "is_named": "{0} was {1[0]}",
     "returns": "{0} returned {1[2]}, and no longer does",
     "answers": "{1[0]}() of an object was {1[1]}, and no longer is",
     "have_own_memory": "an input that it writes to shares memory with another",
     "are_subclasses": "a class has been registered with an abstract base class",
 }
+
+
+def _short(name: str) -> str:
+    """Shorten a result of `name_of`, such as "builtins.int as int"."""
+    return re.sub(r"\b(\w+) as \1\b", r"\1", name).removeprefix("builtins.")
 
 
 class _Failure:
@@ -49,6 +53,9 @@ class _Failure:
         if name == "has_global_state":
             changed = runtime.global_state(*arguments).reason().split()
             return f"torch's global state differs in {', '.join(changed)}"
+        if name == "is_named":
+            now, then = runtime.name_of(self.read(slot)), arguments[0]
+            return f"{self.paths[slot]} is {_short(now)}, and was {_short(then)}"
         if name == "are_tensors":
             for each, wanted in zip(self.gathered[slot], arguments[0], strict=True):
                 if misfit := runtime.tensor_misfit(self.read(each), wanted):
@@ -70,6 +77,9 @@ class _Failure:
             return f"{path} is {reprlib.repr(self.read(slot))}, and was {reprlib.repr(argument)}"
         if operation == "length":
             return f"{path} has the length {len(self.read(slot))}, and had {argument}"
+        if operation == "has_type":
+            now, then = runtime.name_of(type(self.read(slot))), runtime.name_of(self.read(argument))
+            return f"type({path}) is {_short(now)}, and was {_short(then)}"
         if operation == "same":
             return f"{path} is no longer {self.paths[argument]}"
         if operation == "key_count":

@@ -4,6 +4,7 @@ That serves what a lazy function cannot: a method that is decorated in its class
 hooks, and a function that is called in the midst of a graph break.
 """
 
+import warnings
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -44,8 +45,9 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
-def _stored(own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
-    if not (replay := _replay_in_charge()) or runtime.obstacle():
+def _stored(replay: Any, own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
+    """Return a stored frame whose guards hold, as the result of a compilation, or None."""
+    if runtime.obstacle():
         return None
     versions = replay.versions(own, is_inline=is_inline(own))
     roots = (scope, *map(variables.get, versions.names))
@@ -70,17 +72,27 @@ def _why_traced(
     return runtime.obstacle() or replay.reasons(versions, roots)[0]
 
 
-def _keep(done: Compilation, defer: Callable[[], retracing.Deferred]) -> None:
+def _warn_of_import(kernels: Kernels) -> None:
+    """Importing Dynamo can make a guard hold that had just failed, as by adding to `copyreg`. The
+    frame is then served, but the call has still taken seconds."""
+    miss, kernels.replay.miss_before_import = kernels.replay.miss_before_import, ""
+    if miss and not kernels.has_warned_of_tracing:
+        warnings.warn(f"compiled_pickle: {miss}", stacklevel=2)
+
+
+def _keep(done: Compilation, *call: Any) -> None:
+    """Attach to the new graph its frame, or else the `call` of Dynamo that would trace it again."""
     if done.graph is None or done.about is None:
         return
-    if done.error is not None:
-        compiled_frames.add(
-            done.graph, done.about()._replace(refusal=compiled_frames.refusal(done.error)), None
-        )
-    elif done.frame is not None:
-        compiled_frames.add(done.graph, done.frame, done.backward)
-    else:
-        done.graph.stored_frame = defer()
+    try:
+        if done.error is not None:
+            done.graph.stored_frame = compiled_frames.refused(done.about(), done.error)
+        elif done.frame is not None:
+            compiled_frames.add(done.graph, done.frame, done.backward)
+        else:
+            done.graph.stored_frame = retracing.Deferred(done, *call)
+    except Exception as error:
+        _patching.turn_off(FEATURE, error)
 
 
 def serve_or_compile(
@@ -94,38 +106,42 @@ def serve_or_compile(
 ) -> Any:
     """No function further out can be wrapped: Dynamo looks at the frame that called its own, to
     honour `torch.compiler.disable(recursive=False)`."""
-    kernels, reason, is_expected = Kernels(), None, False
+    kernels, stored, reason = Kernels(), None, None
     try:
         if found := notes.compiling_for():
             if carried_frames:
                 storing.adopt_carried(*found)
             kernels = found[0].kernels or kernels
-        if (stored := _stored(code, globals, locals)) is not None:
-            return stored
-        is_expected = (
-            bool(kernels.replay or kernels.frames_fault) and not kernels.has_warned_of_tracing
-        )
-        if is_expected:
+        if kernels.replay is not None:
+            stored = _stored(kernels.replay, code, globals, locals)
+        has_frames = kernels.replay is not None or kernels.frames_fault
+        if found and has_frames and stored is None and not kernels.has_warned_of_tracing:
             reason = _why_traced(kernels, code, globals, locals)
-        if kernels.skips_tracing:
+            kernels.tracing_warning = (
+                f"tracing {name_of_frame(code, found[1])} in spite of skip_tracing, "
+                f"as {reason or NOT_STORED}"
+            )
+        if kernels.skips_tracing and stored is None:
             _patching.announce(SKIP_TRACING)
     except Exception as error:
         _patching.turn_off(FEATURE, error)
-    if reason is not None:
-        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), reason)
+    if stored is not None:
+        _warn_of_import(kernels)
+        return stored
     if "skip" in kwargs:  # the number of frames that Dynamo leaves out of the stack that it logs
         kwargs["skip"] += 2
     compilation, given = Compilation(kernels.skips_tracing), (code, globals, locals, *args)
-    with compilations.under_way(compilation):
-        result = compile_frame(*given, **kwargs)
     try:
-        _keep(compilation, lambda: retracing.Deferred(compile_frame, given, kwargs, compilation))
-    except Exception as error:
-        _patching.turn_off(FEATURE, error)
+        if reason is not None:
+            fallbacks.warn_of_tracing(kernels)
+        with compilations.under_way(compilation):
+            result = compile_frame(*given, **kwargs)
+        _keep(compilation, compile_frame, given, kwargs)
+        if compilation.graph is not None:
+            fallbacks.warn_of_tracing(kernels)
     finally:
+        kernels.tracing_warning = ""
         compilation.error = None  # whose traceback leads back here, and holds the arguments
-    if is_expected and compilation.graph is not None:
-        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), NOT_STORED)
     return result
 
 

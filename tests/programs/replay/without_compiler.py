@@ -9,6 +9,7 @@ from pathlib import Path
 import compiled_pickle
 import torch
 from replay_edits import functions_run
+from replay_scenarios import AddOne
 from torch import nn
 
 
@@ -38,15 +39,19 @@ def gradients(model):
     assert torch.allclose(found, expected)
 
 
+def hooked(model):
+    model._orig_mod.register_forward_pre_hook(lambda module, inputs: inputs[0].sum(0) * 2)
+    assert torch.allclose(model(torch.ones(3, 8)), torch.full((8,), 7.0))
+
+
 folder = Path(sys.argv[1])
 torch.set_num_threads(int(sys.argv[2]))
 WAYS = {
-    "threads": (
-        threads,
-        "pickle",
-    ),  # first, as later on Inductor finds these kernels by their source
+    # This comes first, as later on Inductor finds these kernels by their source.
+    "threads": (threads, "pickle"),
     "shapes": (shapes, "kernels"),
     "shapes with frames": (shapes, "frames"),
+    "a new hook": (hooked, "own forward"),
     "gradients": (gradients, "forward only"),
 }
 report = {}
@@ -55,7 +60,8 @@ for name, (use, file) in WAYS.items():
     if file == "pickle":
         model = pickle.loads((folder / file).read_bytes())
     else:
-        model = compiled_pickle.load_kernels(nn.GELU(), folder / file)
+        plain = AddOne() if file == "own forward" else nn.GELU()
+        model = compiled_pickle.load_kernels(plain, folder / file)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         use(model)

@@ -1,7 +1,10 @@
 """Runs a graph eagerly, where it has no loaded kernels and the host has no compiler."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .notes import Graph
@@ -24,6 +27,21 @@ def is_for_want_of_compiler(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, InvalidCxxCompiler):
         error = getattr(error, "inner_exception", None) or error.__cause__ or error.__context__
     return error is not None
+
+
+@contextlib.contextmanager
+def quiet_about_compiler() -> Iterator[None]:
+    """Drop what Inductor logs while it handles the error that there is no compiler."""
+
+    def has_other_cause(record: logging.LogRecord) -> bool:
+        return not is_for_want_of_compiler(sys.exc_info()[1])
+
+    logger = logging.getLogger("torch._inductor.scheduler")  # "Error in codegen", 2.13 and later
+    logger.addFilter(has_other_cause)
+    try:
+        yield
+    finally:
+        logger.removeFilter(has_other_cause)
 
 
 def input_shapes(module: Any) -> dict[str, Any]:

@@ -243,11 +243,17 @@ def _about(name: str, own: CodeType, arguments: str) -> Frame:
     )
 
 
-def name_of_frame(own: CodeType, variables: dict[str, Any]) -> str:
-    if not is_inline(own):
-        return getattr(own, "co_qualname", own.co_name)
-    wrapped = variables.get("fn")
-    return getattr(wrapped, "__qualname__", type(wrapped).__qualname__)
+def name_of_frame(own: CodeType, original: Any) -> str:
+    """Name what the user compiled, and the function within it if that is another one."""
+    owner = getattr(original, "__self__", None)
+    model = owner if isinstance(owner, torch.nn.Module) else original
+    name = getattr(model, "__qualname__", type(model).__qualname__)
+    if is_inline(own):
+        return name
+    function = getattr(own, "co_qualname", own.co_name)  # Python 3.11 and later
+    return (
+        function if name in (function, function.rpartition(".")[0]) else f"{name} (in {function})"
+    )
 
 
 def _capture(compilation: Compilation, own: CodeType, bytecode: CodeType, output: Any) -> None:
@@ -260,7 +266,7 @@ def _capture(compilation: Compilation, own: CodeType, bytecode: CodeType, output
         if compilation.about is None and (found := notes.compiling_for()):
             arguments = compiled_frames.arguments_of(found[0])
             compilation.about = functools.partial(
-                _about, name_of_frame(own, output.local_scope), own, arguments
+                _about, name_of_frame(own, found[1]), own, arguments
             )
             if found[0].arguments.get("backend", "inductor") != "inductor":
                 raise UnsupportedError("its backend is not Inductor")

@@ -150,10 +150,10 @@ class Deferred:
 
     def __init__(
         self,
+        done: Compilation,
         compile_frame: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        done: Compilation,
     ) -> None:
         given = dict(zip(_parameters(compile_frame), args, strict=False)) | kwargs
         variables, closure = given["locals"], given["closure"] or ()
@@ -178,14 +178,14 @@ class Deferred:
                 raise UnsupportedError("it is being saved under a mode or a default device")
             needs_backward = self._has_backward() and not entries.has_autograd_entry(graph)
         except Exception as error:
-            return self._about()._replace(refusal=compiled_frames.refusal(error))
+            return compiled_frames.refused(self._about(), error)
         try:
             try:
                 frame = self._trace(graph, needs_backward, as_they_were=True)
             except _TwiceReachedError:
                 frame = self._trace(graph, needs_backward, as_they_were=False)
         except Exception as error:
-            frame = self._about()._replace(refusal=compiled_frames.refusal(error))
+            frame = compiled_frames.refused(self._about(), error)
         graph.stored_frame = frame  # to trace it at every save would be slow, and end the same way
         return frame
 
