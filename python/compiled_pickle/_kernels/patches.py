@@ -43,7 +43,8 @@ TABLE: Table = {
             f"{_CODECACHE}:FxGraphCachePickler.reducer_override",
             "Torch's cache keys depend on the order of imports. Fixing that makes Inductor's "
             "disk cache miss once after you adopt the package",
-            wrap="inductor.entries:reduce_memory_format",
+            make="inductor.entries:with_stable_memory_formats",
+            parameters="self, obj",
         ),
         _KERNELS(
             f"{_CODECACHE}:compiled_fx_graph_hash",

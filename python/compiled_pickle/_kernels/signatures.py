@@ -21,11 +21,12 @@ def _members(values: Any, depth: int) -> tuple[Any, ...]:
 def _module_outline(module: Any) -> tuple[Any, ...]:
     """Plain attributes are left out. Dynamo shares a graph between modules that differ in one which
     it did not read, such as a layer's index or the path of a pretrained model."""
-    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    tables = (module._parameters, module._buffers)  # their iterators cost ten times as much
+    tensors = {id(each): each for table in tables for each in table.values() if each is not None}
     return (
         type(module).__qualname__,
         getattr(getattr(type(module), "forward", None), "__code__", None),
-        _members(tensors, 2),
+        _members(tensors.values(), 2),
     )
 
 

@@ -5,6 +5,7 @@ assumes the vector width of the host that generated it, and its key does not say
 that found it on disk, without its libraries, would build it for another width.
 """
 
+import functools
 import itertools
 import pickle
 import sys
@@ -140,11 +141,16 @@ def note_artifact(
     return result
 
 
-def reduce_memory_format(
-    reduce: Callable[..., Any], /, self: Any, obj: Any, *args: Any, **kwargs: Any
-) -> Any:
+def with_stable_memory_formats(target: _patching.Target) -> Any:
     """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
-    first among those that have imported torch, so it differs with the order of imports."""
-    if type(obj) is sys.modules["torch"].memory_format:
-        return str, (str(obj),)
-    return reduce(self, obj, *args, **kwargs)
+    first among those that have imported torch, so it differs with the order of imports.
+
+    The method runs for every object in a key, where the layers of a `wrap` would cost too much.
+    """
+    original, memory_format = target.get(), sys.modules["torch"].memory_format
+
+    @functools.wraps(original)
+    def reducer_override(self: Any, obj: Any) -> Any:
+        return (str, (str(obj),)) if type(obj) is memory_format else original(self, obj)
+
+    return reducer_override

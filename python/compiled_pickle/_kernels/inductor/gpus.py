@@ -16,12 +16,18 @@ from . import notes
 def devices_of(graph: Any, inputs: Any) -> set[Any]:
     """Return the device of every tensor that goes into an FX graph, or is made in it."""
     import torch
-    from torch.utils._pytree import tree_leaves  # 2.1 and later
 
-    modules = (module for module in graph.modules() if isinstance(module, torch.fx.GraphModule))
-    metas = (node.meta for module in modules for node in module.graph.nodes)
-    values = [inputs, [(meta.get("example_value"), meta.get("val")) for meta in metas]]
-    return {value.device for value in tree_leaves(values) if isinstance(value, torch.Tensor)}
+    values, devices = list(inputs), set()
+    for module in graph.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                values += node.meta.get("example_value"), node.meta.get("val")
+    for value in values:  # which grows meanwhile. Torch's pytrees take several times as long
+        if isinstance(value, torch.Tensor):
+            devices.add(value.device)
+        elif isinstance(value, list | tuple | dict):
+            values += value.values() if isinstance(value, dict) else value
+    return devices
 
 
 def gpu_architecture(device: Any) -> str:
