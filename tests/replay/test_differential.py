@@ -89,7 +89,8 @@ def test_every_number_and_operator_of_the_source_is_edited(name, path, eager_on_
         with program(**{name: source}) as (_, model):
             found = run(load_kernels(model, path))
             misses += not is_replayed(found)
-            stale += [] if is_same(found, run(model)) else [what]
+            if not is_same(found, run(model)):
+                stale.append(what)
     assert not stale and misses > 10
 
 
@@ -100,7 +101,8 @@ def test_every_function_module_and_setting_is_changed_between_calls(loaded):
         with edit:
             found, expected = run(served), run(model)
         effective += not is_same(expected, original)
-        stale += [] if is_same(found, expected) else [what]
+        if not is_same(found, expected):
+            stale.append(what)
         assert is_replayed(run(served)), what
     assert not stale and effective > 40
 

@@ -109,7 +109,7 @@ def test_frames_of_the_first_version_are_traced_again(path, monkeypatch):
             return stored
         frames, _ = payload.unpack(stored)
         with monkeypatch.context() as patch:
-            patch.setattr(payload, "_VERSION", 1)
+            patch.setattr(payload, "_ENVELOPE", payload._ENVELOPE._replace(version=1))
             return payload.pack(frames)
 
     with path.open("rb") as file:

@@ -83,6 +83,7 @@ def test_every_function_module_and_setting_is_changed_between_calls(saved, eager
         with edit:
             found, expected = subject.run(subject.served), subject.run(subject.model)
         effective += not is_same(expected, subject.original)
-        stale += [] if is_same(found, expected) else [what]
+        if not is_same(found, expected):
+            stale.append(what)
     print(f"{saved[0]}: {len(subject.edits)} edits, {effective} of which change the result")
     assert not stale and effective > 10

@@ -39,16 +39,17 @@ def assigned(owner, name, value):
     namespace = owner if isinstance(owner, dict) else vars(owner)
     earlier = [namespace[name]] if name in namespace else []
     is_class = isinstance(owner, type)
-    type.__setattr__(owner, name, value) if is_class else namespace.__setitem__(name, value)
+    assign = functools.partial(type.__setattr__, owner) if is_class else namespace.__setitem__
+    assign(name, value)
     try:
         yield
     finally:
         if earlier:
-            type.__setattr__(owner, name, *earlier) if is_class else namespace.__setitem__(
-                name, *earlier
-            )
+            assign(name, *earlier)
+        elif is_class:
+            delattr(owner, name)
         else:
-            delattr(owner, name) if is_class else namespace.pop(name)
+            del namespace[name]
 
 
 def _skewed(value):

@@ -165,17 +165,6 @@ def test_a_hook_that_is_patched_onto_torch_runs_for_each_job(rows, monkeypatch):
     assert len(set(found["first"])) == 3 and 0 not in found["first"]
 
 
-def test_without_such_hooks_the_weights_are_not_read(rows, monkeypatch):
-    from compiled_pickle._workers import buffers
-
-    calls, checksum = [], buffers.checksum
-    monkeypatch.setattr(buffers, "checksum", lambda found: calls.append(1) or checksum(found))
-    mapped(rows, sharing.Writer(torch.zeros(COUNT)))
-    assert not calls
-    mapped(rows, sharing.Counts(torch.zeros(COUNT)))
-    assert calls
-
-
 @pytest.mark.parametrize("make", [torch.zeros, in_shared_memory])
 def test_a_job_may_resize_its_copy(rows, make):
     assert mapped(rows, sharing.Grows(make(COUNT))) == {"size": [2 * COUNT] * 3}

@@ -7,7 +7,7 @@ from .._core import Record
 
 
 class FrameStore(Protocol):
-    """What `skip_tracing` stores beside a record's kernels. `_replay/storing.py` is the one."""
+    """What `skip_tracing` stores beside a record's kernels. `_replay/storing.py` implements it."""
 
     def is_frames(self, stored: object, /) -> bool: ...
 

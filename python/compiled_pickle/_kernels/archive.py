@@ -1,25 +1,22 @@
 """The format of a file of kernels. See docs/contributing/formats.md."""
 
-import json
-import struct
 from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import xxhash
 
 from . import host
-from .bundle import DamagedError
+from .envelope import DamagedError, Envelope, NewerError
 
 MAGIC = b"CPKNFILE"
 VERSION = 1
-_PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest, header size
 
 #: What a blob that fails its checksum is read as. No payload is empty.
 DAMAGED = b""
 
 
 class ForeignFileError(ValueError):
-    """It is not a file of kernels that this release can read."""
+    """The file is of another kind, or of a format that is too new."""
 
 
 class Part(NamedTuple):
@@ -44,9 +41,9 @@ class Build(NamedTuple):
     parts: list[Part]
 
 
-def _digest(version: int, header: bytes) -> bytes:
-    """It covers the version, so that damage there is not taken for a newer format."""
-    return xxhash.xxh3_128_digest(header, seed=version)
+def _envelope() -> Envelope:
+    """Each blob has a checksum of its own, so that damage to one spoils no other."""
+    return Envelope(MAGIC, VERSION, checks_data=False)
 
 
 def write(file: BinaryIO, builds: Iterable[Build]) -> None:
@@ -63,13 +60,11 @@ def write(file: BinaryIO, builds: Iterable[Build]) -> None:
 
     rows = [build._asdict() | {"parts": list(map(listed, build.parts))} for build in builds]
     sums = [[len(blob), xxhash.xxh3_128_hexdigest(blob)] for blob in blobs]
-    header = json.dumps({"builds": rows, "blobs": sums}).encode()
-    file.write(_PREAMBLE.pack(MAGIC, VERSION, _digest(VERSION, header), len(header)))
-    file.writelines([header, *blobs])
+    file.write(_envelope().seal({"builds": rows, "blobs": sums}, b"".join(blobs)))
 
 
-def _read_blobs(data: bytes, at: int, sums: list[Any]) -> list[bytes]:
-    blobs = []
+def _read_blobs(data: bytes, sums: list[Any]) -> list[bytes]:
+    blobs, at = [], 0
     for row in sums:
         match row:
             case [int(size), str(digest)] if size >= 0:
@@ -107,10 +102,9 @@ def _read_part(row: Any, blobs: list[bytes]) -> Part:
 
 def _read_build(row: Any, blobs: list[bytes]) -> Build:
     match row:
-        case {"host": built_on, "gpus": list(gpus), "parts": list(parts)} if host.is_description(
-            built_on
-        ) and all(isinstance(gpu, str) for gpu in gpus):
-            return Build(built_on, gpus, [_read_part(part, blobs) for part in parts])
+        case {"host": built_on, "gpus": list(gpus), "parts": list(parts)}:
+            if host.is_description(built_on) and all(isinstance(gpu, str) for gpu in gpus):
+                return Build(built_on, gpus, [_read_part(part, blobs) for part in parts])
     raise DamagedError
 
 
@@ -118,26 +112,19 @@ def read(file: BinaryIO) -> list[Build]:
     """Return the builds, oldest first. Nothing is unpickled or run.
 
     Raises:
-        ForeignFileError: It is another kind of file, or of a newer version.
+        ForeignFileError: The file is of another kind, or of a newer version.
         DamagedError: The header is damaged. Damage to a blob spoils that blob alone.
     """
-    preamble = file.read(_PREAMBLE.size)
-    if not preamble.startswith(MAGIC):
-        raise ForeignFileError("save_kernels did not write it" if preamble else "it is empty")
-    if len(preamble) < _PREAMBLE.size:
-        raise DamagedError
-    _, version, digest, size = _PREAMBLE.unpack(preamble)
-    data = file.read()
-    if digest != _digest(version, data[:size]):
-        raise DamagedError
-    if version > VERSION:
-        raise ForeignFileError(f"its format version, {version}, needs a newer compiled_pickle")
+    magic = file.read(len(MAGIC))
+    if magic != MAGIC:
+        raise ForeignFileError("save_kernels did not write it" if magic else "it is empty")
     try:
-        header = json.loads(data[:size])
-    except (ValueError, RecursionError) as error:
-        raise DamagedError from error
+        _, header, data = _envelope().open(magic + file.read())
+    except NewerError as error:
+        reason = f"its format version, {error.version}, needs a newer compiled_pickle"
+        raise ForeignFileError(reason) from None
     match header:
         case {"builds": [_, *_] as rows, "blobs": list(sums)}:
-            blobs = _read_blobs(data, size, sums)
+            blobs = _read_blobs(data, sums)
             return [_read_build(row, blobs) for row in rows]
     raise DamagedError

@@ -40,8 +40,8 @@ def _layout(build: Build) -> str:
 
 
 def _joined(saved: list[Build], new: Build, skip_tracing: bool) -> list[Build]:
-    """An earlier build from this kind of host is added to if it is of the same model, and is
-    replaced otherwise. Its kernels pass through a record that nothing runs."""
+    """Return a file's builds with the new one. An earlier build from this kind of host is merged
+    into it if it is of the same model, and is dropped otherwise."""
     others = [build for build in saved if (build.host, build.gpus) != (new.host, new.gpus)]
     earlier = [build for build in saved if build not in others and _layout(build) == _layout(new)]
     held = {payload for build in others for part in build.parts for payload in part.payloads}
@@ -51,7 +51,8 @@ def _joined(saved: list[Build], new: Build, skip_tracing: bool) -> list[Build]:
         old = [p for build in earlier for p in build.parts[at].payloads if p not in part.payloads]
         both = (*old, *part.payloads)
         if old and both not in merged:
-            keeping.add_payloads(scratch := Record("compile", {}), both)
+            scratch = Record("compile", {})  # nothing runs it
+            keeping.add_payloads(scratch, both)
             merged[both] = tuple(keeping.payloads_of(scratch, skip_tracing=skip_tracing))
         own = (payload for payload in merged.get(both, both) if payload not in held)
         listed.append(part._replace(payloads=tuple(own)))
@@ -59,7 +60,7 @@ def _joined(saved: list[Build], new: Build, skip_tracing: bool) -> list[Build]:
 
 
 def _read_earlier(path: Path) -> list[Build]:
-    """Raises ForeignFileError for a file that must not be overwritten."""
+    """Return a file's builds. Raises ForeignFileError if it must not be overwritten."""
     if not path.exists():
         return []
     if not path.is_file():

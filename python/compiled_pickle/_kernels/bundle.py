@@ -1,33 +1,19 @@
 """The bytes in which graphs and their kernels are stored. See docs/contributing/formats.md."""
 
 import functools
-import json
-import struct
 import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import xxhash
-
 from . import host
+from .envelope import DamagedError as DamagedError
+from .envelope import Envelope
+from .envelope import UnusableError as UnusableError
 
 LOADER = "compiled_pickle._kernels.keeping.load_kernels"
 
-_MAGIC = b"CPKERNEL"
-_VERSION = 1
-_PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest of all that follows, header size
+_ENVELOPE = Envelope(b"CPKERNEL", 1, checks_version=False)
 _MAX_BLOB_BYTES = 1 << 32
-
-
-class UnusableError(Exception):
-    """Says why a bundle cannot be used."""
-
-
-class DamagedError(UnusableError):
-    """No host can use it."""
-
-    def __init__(self) -> None:
-        super().__init__("their payload is damaged")
 
 
 class Stored(NamedTuple):
@@ -65,9 +51,8 @@ def pack(graphs: Iterable[Stored]) -> bytes:
     ]
     packed = [zlib.compress(blob, 3) for blob in blobs]
     lengths = [[len(small), len(blob)] for small, blob in zip(packed, blobs, strict=True)]
-    header = json.dumps({"host": host.this_host(), "graphs": listed, "blobs": lengths}).encode()
-    body = b"".join([header, *packed])
-    return _PREAMBLE.pack(_MAGIC, _VERSION, xxhash.xxh3_128_digest(body), len(header)) + body
+    header = {"host": host.this_host(), "graphs": listed, "blobs": lengths}
+    return _ENVELOPE.seal(header, b"".join(packed))
 
 
 def _is_graph(graph: Any, blobs: int) -> bool:
@@ -100,25 +85,14 @@ def _is_length(length: Any) -> bool:
 
 def _open(payload: object) -> tuple[dict[str, Any], bytes]:
     """Return the checked header, and the blobs that follow it."""
-    if not isinstance(payload, bytes) or len(payload) < _PREAMBLE.size:
-        raise DamagedError
-    magic, version, digest, size = _PREAMBLE.unpack_from(payload)
-    body = payload[_PREAMBLE.size :]
-    if magic == _MAGIC and version > _VERSION:
-        raise UnusableError(f"their format version, {version}, needs a newer compiled_pickle")
-    if (magic, version, digest) != (_MAGIC, _VERSION, xxhash.xxh3_128_digest(body)):
-        raise DamagedError
-    try:
-        header = json.loads(body[:size])
-    except (ValueError, RecursionError) as error:
-        raise DamagedError from error
+    _, header, data = _ENVELOPE.open(payload)
     match header:
         case {"host": built_on, "graphs": list(graphs), "blobs": list(lengths)} if (
             host.is_description(built_on)
             and all(map(_is_length, lengths))
             and all(_is_graph(graph, len(lengths)) for graph in graphs)
         ):
-            return header, body[size:]
+            return header, data
     raise DamagedError
 
 
@@ -138,7 +112,7 @@ def _without_blobs(graph: dict[str, Any]) -> Stored:
 
 
 def is_from_this_host(payload: bytes) -> bool:
-    """Whether it was built on this very kind of host, and not only on one that it fits."""
+    """Whether the payload was built on this very kind of host, and does not merely fit it."""
     return bool(_open(payload)[0]["host"] == host.this_host())
 
 
@@ -187,8 +161,9 @@ def describe(payload: bytes) -> dict[str, Any]:
         on_gpus = {(g.gpu_name or g.gpu, g.triton): g for g in graphs if g.gpu}
         found["gpus"] = [{"name": name, "triton": triton} for name, triton in on_gpus]
         _check_fit(header)
-        for reason in filter(None, map(host.misfit_with_visible_gpus, on_gpus.values())):
-            raise UnusableError(reason)
+        for graph in on_gpus.values():
+            if reason := host.misfit_with_visible_gpus(graph):
+                raise UnusableError(reason)
     except UnusableError as error:
         found.update(fits=False, reason=str(error))
     return found

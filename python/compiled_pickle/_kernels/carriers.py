@@ -50,7 +50,7 @@ def load_function(module: str, qualname: str, carrier: _Carrier) -> Any:
 
 
 def reduce_carrying(function: FunctionType, by_reference: Any) -> Any:
-    """For a function with a carrier among its attributes, which its name alone would lose."""
+    """Pickle a function by its name and its carrier, which the name alone would lose."""
     try:
         named = attrgetter(function.__qualname__)(import_module(function.__module__))
     except (AttributeError, ImportError):
@@ -62,13 +62,12 @@ def reduce_carrying(function: FunctionType, by_reference: Any) -> Any:
 
 def _hidden_records(value: Any) -> list[Record]:
     """Return the records of compiled functions that a pickle of `value` may only name."""
+    functions = []
     if isinstance(value, FunctionType):
-        is_decorator = parts.wraps_compiled(value) and not _core.recognise(value)
-        functions = [value] if is_decorator else []
-    else:
-        functions = (
-            [] if isinstance(value, MethodType) else list(parts.compiled_methods(value).values())
-        )
+        if parts.wraps_compiled(value) and not _core.recognise(value):
+            functions = [value]
+    elif not isinstance(value, MethodType):
+        functions = list(parts.compiled_methods(value).values())
     return [part.record for function in functions for part in compiled_parts(function)]
 
 

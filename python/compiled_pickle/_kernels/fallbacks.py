@@ -36,7 +36,7 @@ def _warn_of_eager(kernels: Kernels) -> None:
 
 
 def _compiled(note: Note, build: Callable[[], Any]) -> Any:
-    """Return None if that needs a compiler."""
+    """Return what `build` makes, or None, with a warning, if it needs a compiler."""
     try:
         with uncovered.quiet_about_compiler():
             return build()
@@ -48,7 +48,8 @@ def _compiled(note: Note, build: Callable[[], Any]) -> Any:
 
 
 def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
-    """Dynamo keeps the eager graph under its usual guards, so the failure is not repeated."""
+    """Compile a graph, or else return it to run eagerly. Dynamo caches either under its usual
+    guards, so a failed build is not repeated."""
     if note.kernels is None or uncovered.has_compiler():
         return build()
     spare, shapes = uncovered.copy_of(module), uncovered.input_shapes(module)
@@ -60,7 +61,7 @@ def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
 
 
 def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    """A forward graph may be covered, or need no kernel, where its backward graph does."""
+    """Compile a backward graph, or else run it eagerly. Its forward graph may have had kernels."""
     note = notes.current()
     if note is None or note.kernels is None or uncovered.has_compiler():
         return build(gm, *args, **kwargs)

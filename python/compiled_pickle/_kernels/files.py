@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import _settings
-from .._core import Record
 from . import archive, builds, bundle, inductor, keeping, locations, plans
-from .serving import say_once
 from .store import kernels_of
 
 T = TypeVar("T")
@@ -54,31 +52,18 @@ def save_kernels(
         warnings.warn(f"no kernels are saved to {path}: {cause}", stacklevel=2)
 
 
-def _serve(payloads: dict[Record, dict[bytes, None]]) -> None:
-    reasons, is_served = [], False
-    for record, own in payloads.items():
-        if record.kind == "compile" and own:
-            kernels_of(record).is_kept = True
-            reasons += keeping.add_payloads(record, own)
-            is_served = is_served or bool(kernels_of(record).loaded)
-    if str(bundle.DamagedError()) in reasons:
-        say_once(str(bundle.DamagedError()))
-    elif reasons and not is_served:
-        say_once(reasons[0])
-
-
 def _load(model: Any, path: Path, saved: list[archive.Build]) -> Any:
-    """Nothing is changed until the whole file is known to be usable."""
+    """Apply the builds to the model, which is not changed until they are known to be usable."""
     plan = plans.for_model(model, saved)
     if plan.faults:
         message = f"{path} was saved for another model than this one: {plan.faults[0]}"
         if not plan.payloads:
             raise ValueError(message)
         warnings.warn(message, stacklevel=3)
-    for conflict in plan.conflicts[:1]:
-        warnings.warn(f"{path} was saved with other arguments: {conflict}", stacklevel=3)
+    if plan.conflicts:
+        warnings.warn(f"{path} was saved with other arguments: {plan.conflicts[0]}", stacklevel=3)
     if _settings.current.load_kernels:
-        _serve(plan.payloads)
+        keeping.serve({r: p for r, p in plan.payloads.items() if r.kind == "compile" and p})
     for each in plan.compiled:
         if kernels_of(each.record).replay is not None:
             model = locations.made_lazy(model, each)

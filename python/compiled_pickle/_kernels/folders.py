@@ -12,7 +12,7 @@ from .bundle import UnusableError
 
 
 def _is_own_group(gid: int) -> bool:
-    """Many systems give each user a group of one, and a umask that lets the group write."""
+    """Whether the user is alone in the group. Many systems then let that group write."""
     import grp
     import pwd
 
@@ -50,7 +50,7 @@ def private_folder() -> Path:
 
 
 def unpack_library(folder: Path, library: bytes) -> Path:
-    """Named by its content and written whole, so any number of processes can do this at once."""
+    """Write a library under the digest of its content. Many processes may do so at once."""
     path = folder / f"{xxhash.xxh3_128_hexdigest(library)}.so"
     if not path.is_file() or path.read_bytes() != library:
         with replacing(path, mode=0o700) as file:

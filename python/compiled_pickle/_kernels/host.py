@@ -6,11 +6,14 @@ import re
 import sysconfig
 from collections.abc import Set
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from . import inductor
 from .inductor import gpus, libraries, processor
 from .inductor.notes import Graph
+
+if TYPE_CHECKING:
+    from .bundle import Stored
 
 _CPU_INFO = Path("/proc/cpuinfo")
 
@@ -27,7 +30,7 @@ _NOT_INSTRUCTIONS = re.compile(
 
 @functools.cache
 def _cpu_features() -> list[str]:
-    """Inductor builds with -march=native. Empty where the features cannot be read."""
+    """Return what Inductor's -march=native may use, or nothing if that cannot be read."""
     try:
         text = _CPU_INFO.read_text()
     except OSError:
@@ -43,12 +46,14 @@ def this_host() -> dict[str, Any]:
     import torch
 
     features = _cpu_features()
-    return {
+    described: dict[str, Any] = {
         "torch": f"{torch.__version__} ({torch.version.git_version})",
         "python": f"{sysconfig.get_config_var('SOABI')} on {platform.machine()}",
         "cpu": features,
-        **({"sve_bits": processor.sve_bits()} if "sve" in features else {}),
     }
+    if "sve" in features:
+        described["sve_bits"] = processor.sve_bits()
+    return described
 
 
 def is_description(value: object) -> bool:
@@ -96,16 +101,7 @@ def misfit(
     return None
 
 
-class ForGpu(Protocol):
-    @property
-    def gpu(self) -> str | None: ...
-    @property
-    def gpu_name(self) -> str: ...
-    @property
-    def triton(self) -> str: ...
-
-
-def gpu_misfit(built: ForGpu, here: ForGpu) -> str | None:
+def gpu_misfit(built: "Graph | Stored", here: Graph) -> str | None:
     """Compare what torch's cache keys hold of a GPU, apart from its index."""
     if built.gpu != here.gpu:
         return f"they were built for the GPU architecture {built.gpu}, and here there is {here.gpu}"
@@ -117,7 +113,7 @@ def gpu_misfit(built: ForGpu, here: ForGpu) -> str | None:
     return None
 
 
-def misfit_with_visible_gpus(built: ForGpu) -> str | None:
+def misfit_with_visible_gpus(built: "Stored") -> str | None:
     """Return why no GPU of this host will do, or None. This initialises CUDA."""
     try:
         found = [libraries.for_gpu(Graph("", False, 0), device) for device in gpus.visible()]

@@ -4,7 +4,7 @@ Stored pickles name `load_kernels`.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from .. import _patching, _settings
@@ -12,7 +12,7 @@ from .._core import Record
 from .._pickling.inspection import compiled_parts
 from . import bundle, carriers, frame_store, inductor, packing
 from .inductor.notes import FEATURE
-from .serving import say_once
+from .serving import warn_of_recompiling
 from .signatures import signature
 from .store import kernels_of
 
@@ -27,15 +27,26 @@ def payloads_of(record: Record, *, skip_tracing: bool = False) -> list[bytes]:
 
 def add_payloads(record: Record, payloads: Iterable[bytes]) -> list[str]:
     """Let stored kernels serve a record. Return the reason for each payload that cannot."""
-    payloads = list(payloads)
-    kernels_of(record).is_loaded |= bool(payloads)
-    reasons = packing.unpack(
-        kernels_of(record), (p for p in payloads if not frame_store().is_frames(p))
-    )
-    found = (
-        frame_store().unpack(record, each) for each in filter(frame_store().is_frames, payloads)
-    )
-    return [*reasons, *filter(None, found)]
+    kernels, frames, reasons = kernels_of(record), frame_store(), []
+    for payload in payloads:
+        kernels.is_loaded = True
+        if frames.is_frames(payload):
+            reasons.append(frames.unpack(record, payload))
+        else:
+            reasons.append(packing.unpack(kernels, payload))
+    return list(filter(None, reasons))
+
+
+def serve(payloads: Mapping[Record, Iterable[bytes]]) -> None:
+    """Give each record its payloads, to keep. Warn if one is damaged, or if none fits this host."""
+    reasons = []
+    for record, stored in payloads.items():
+        kernels_of(record).is_kept = True
+        reasons += add_payloads(record, stored)
+    if (damaged := str(bundle.DamagedError())) in reasons:
+        warn_of_recompiling(damaged)
+    elif reasons and not any(kernels_of(record).loaded for record in payloads):
+        warn_of_recompiling(reasons[0])
 
 
 def reduce_kernels(record: Record) -> tuple[Any, ...] | None:
@@ -47,14 +58,8 @@ def reduce_kernels(record: Record) -> tuple[Any, ...] | None:
 
 def load_kernels(record: Record, *payloads: bytes) -> Record:
     """Attach stored kernels to a record. Nothing is written or run until the first call."""
-    if record.kind != "compile" or not _settings.current.load_kernels:
-        return record
-    kernels_of(record).is_kept = True
-    reasons = add_payloads(record, payloads)
-    if str(bundle.DamagedError()) in reasons:
-        say_once(str(bundle.DamagedError()))
-    elif reasons and not kernels_of(record).loaded:
-        say_once(reasons[0])
+    if record.kind == "compile" and _settings.current.load_kernels:
+        serve({record: payloads})
     return record
 
 

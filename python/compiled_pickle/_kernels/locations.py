@@ -24,6 +24,8 @@ class Location(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A part of a model that is compiled."""
+
     place: Location
     owner: str
     record: Record
@@ -101,8 +103,8 @@ def can_compile(model: Any, place: Location) -> bool:
 
 def standing_for(place: Location, found: dict[Location, Found]) -> Found | None:
     """Return what is compiled already at that place, in whichever way."""
-    ways = [(WRAPPER, ""), (IN_PLACE_SHAPE, ""), (ATTRIBUTE, "forward")]
-    others = [Location(place.path, *way) for way in ways] if place[1:] in ways else []
+    shapes = [(WRAPPER, ""), (IN_PLACE_SHAPE, ""), (ATTRIBUTE, "forward")]
+    others = [Location(place.path, *each) for each in shapes] if place[1:] in shapes else []
     return next((found[each] for each in (place, *others) if each in found), None)
 
 
@@ -128,7 +130,7 @@ def made_lazy(model: Any, found: Found) -> Any:
 
 
 def _wrapped(value: Any, record: Record) -> Any:
-    """A wrapper that is there already is replaced, and hands on its hooks."""
+    """Return a lazy wrapper around the value. It replaces any other, and takes over its hooks."""
     found = _core.recognise(value)
     original = found[1] if found else value
     if not parts.is_module(value):

@@ -12,8 +12,8 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 @contextlib.contextmanager
 def exclusively(path: Path) -> Iterator[None]:
-    """The lock is on a file beside `path`, which itself gets a new inode whenever it is replaced.
-    Its holder removes that file, so whoever was waiting on it starts again."""
+    """Lock a file beside `path`, since `path` gets a new inode whenever it is replaced. The holder
+    removes the lock's file, so a process that was waiting on it starts again."""
     import fcntl
 
     lock = path.with_name(f".{path.name[:100]}.lock")

@@ -3,7 +3,6 @@
 import functools
 import pickle
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -86,23 +85,22 @@ def _offer_to_all(graphs: list[Stored], *, is_foreign: bool) -> None:
         store.carry(name, (graph for graph in graphs if graph.signature == name))
 
 
-def unpack(kernels: store.Kernels, payloads: Iterable[bytes]) -> list[str]:
-    """Add the payloads to `kernels`. Return the reason for each that this host cannot use.
+def unpack(kernels: store.Kernels, payload: bytes) -> str | None:
+    """Add a payload to `kernels`. Return the reason if this host cannot use it.
 
-    One from another kind of host is kept as it is even if it fits. Packed again here, it would be
-    refused by a host like its own that lacks a feature of this one.
+    A payload from another kind of host is kept as it is even if it fits. Packed again here, it
+    would be refused by a host like its own that lacks a feature of this one.
     """
-    reasons = []
-    for payload in payloads:
-        try:
-            graphs, is_foreign = bundle.unpack(payload), not bundle.is_from_this_host(payload)
-        except bundle.UnusableError as error:
-            reasons.append(str(error))
-            graphs, is_foreign = [], not isinstance(error, bundle.DamagedError)
-        kernels.loaded = list(dict.fromkeys([*kernels.loaded, *graphs]))
-        if is_foreign and payload not in kernels.foreign:
-            kernels.foreign.append(payload)
-            kernels.borrowed.update(graphs)
-        if kernels.is_kept and graphs:  # otherwise they only pass through, on their way to a file
-            _offer_to_all(graphs, is_foreign=is_foreign)
-    return reasons
+    try:
+        graphs, reason = bundle.unpack(payload), None
+        is_foreign = not bundle.is_from_this_host(payload)
+    except bundle.UnusableError as error:
+        graphs, reason = [], str(error)
+        is_foreign = not isinstance(error, bundle.DamagedError)
+    kernels.loaded = list(dict.fromkeys([*kernels.loaded, *graphs]))
+    if is_foreign and payload not in kernels.foreign:
+        kernels.foreign.append(payload)
+        kernels.borrowed.update(graphs)
+    if kernels.is_kept and graphs:  # otherwise they only pass through, on their way to a file
+        _offer_to_all(graphs, is_foreign=is_foreign)
+    return reason

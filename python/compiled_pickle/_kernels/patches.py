@@ -59,12 +59,12 @@ TABLE: Table = {
         _KERNELS(
             f"{_CODECACHE}:FxGraphCache.iterate_over_candidates",
             "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:inductor_candidates",
+            wrap="inductor.entries:served_first",
         ),
         _KERNELS(
             f"{_AUTOGRAD_CACHE}:AOTAutogradCache.iterate_over_candidates",
             "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:autograd_candidates",
+            wrap="inductor.entries:served_first",
         ),
         *(
             _KERNELS(

@@ -23,8 +23,8 @@ class Plan:
 
 
 def _best_build(model: Any, saved: list[Build]) -> Build:
-    """Hosts may have compiled with different arguments. Return the latest build of those that are
-    most likely to serve here."""
+    """Return the latest of the builds that are most likely to serve here. Its arguments are used,
+    as each host may have compiled with others."""
     here = host.this_host()
     is_on_gpu = parts.is_module(model) and any(weight.is_cuda for weight in model.parameters())
 
@@ -36,7 +36,7 @@ def _best_build(model: Any, saved: list[Build]) -> Build:
 
 
 def _record_of(part: Part) -> Record:
-    """With `load_kernels` off, the file is not trusted to run code."""
+    """Rebuild a part's record. With `load_kernels` off, the file is not trusted to run code."""
     if not _settings.current.load_kernels:
         return _core._safe_record(1, part.kind, part.arguments)
     if part.pickled is None:
@@ -68,7 +68,7 @@ def _adopt(plan: Plan, found: Found, recorded: Record) -> Record:
 
 
 def for_model(model: Any, saved: list[Build]) -> Plan:
-    """Each part is given every host's payloads, so that none is lost if it is saved elsewhere."""
+    """Plan a load. Each part gets every host's payloads, so that a later save loses none."""
     plan = Plan()
     existing = {each.place: each for each in locations.compiled_places(model)}
     payloads: dict[Location, list[bytes]] = {}

@@ -18,7 +18,7 @@ _served: dict[Stored, Graph] = {}
 _said: set[str] = set()
 
 
-def say_once(reason: str) -> None:
+def warn_of_recompiling(reason: str) -> None:
     if reason not in _said:
         _said.add(reason)
         warnings.warn(
@@ -27,14 +27,14 @@ def say_once(reason: str) -> None:
 
 
 def _serve(stored: Stored) -> Graph | None:
-    """Return None, with a warning, if its native code cannot be used."""
+    """Offer a loaded graph to Inductor. Return None, with a warning, if it cannot be linked."""
     if stored not in _served:
         try:
             folder = folders.private_folder()
             paths = {key: folders.unpack_library(folder, code) for key, code in stored.libraries}
             inductor.serve(stored.artifacts, paths)
         except (bundle.UnusableError, OSError) as error:
-            say_once(str(error))
+            warn_of_recompiling(str(error))
             return None
         if paths and stored.toolchain in store.proven_compilers:
             toolchain.probe_as_proven(stored.toolchain)
@@ -49,6 +49,7 @@ def _serve(stored: Stored) -> Graph | None:
 
 
 def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
+    """Remember a new graph, and return the loaded ones that may serve it."""
     kernels, graph = kernels_of(record), note.graph
     graph.signature = signature(record, original)
     store.add(record, graph.signature, note)
@@ -67,7 +68,7 @@ def _on_compile(record: Record, original: Any, note: Note) -> list[Graph]:
                 "compile with options={'cpp.dynamic_threads': True} to serve any number"
             )
             if uncovered.has_compiler():
-                say_once(kernels.thread_fault)
+                warn_of_recompiling(kernels.thread_fault)
     return list(filter(None, map(_serve, loaded)))
 
 
@@ -77,6 +78,7 @@ def begin_graph(initialise: Callable[..., None], output: Any, /, *args: Any, **k
 
 
 def _on_gpu(note: Note, device: Any) -> None:
+    """Note the graph's GPU, and offer it the loaded binaries. Warn if none fits."""
     here = libraries.for_gpu(note.graph, device)
     built = [graph for graph in note.candidates if graph.gpu]
     # Another GPU of the same architecture needs its own source, but can often run the binaries.
@@ -84,13 +86,13 @@ def _on_gpu(note: Note, device: Any) -> None:
         entries.serve_on(device, graph)
     reasons = [host.gpu_misfit(graph, here) if graph.gpu_name else None for graph in built]
     if reasons and all(reasons):
-        say_once(str(reasons[0]))
+        warn_of_recompiling(str(reasons[0]))
 
 
 def compile_for_devices(
     compile_fx: Callable[..., Any], /, model_: Any, example_inputs_: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Loading touches no device, so only here is it known whether kernels fit the GPU."""
+    """Wraps `compile_fx`. Loading touches no device, so only here is a GPU's fit known."""
     if (note := notes.current()) is None:
         return compile_fx(model_, example_inputs_, *args, **kwargs)
     devices = gpus.devices_of(model_, example_inputs_)
@@ -99,7 +101,7 @@ def compile_for_devices(
     note.is_on_cpu = note.graph.gpu is None
     if note.candidates and all((not g.gpu) != note.is_on_cpu for g in note.candidates):
         built, here = ("a GPU", "the CPU") if note.is_on_cpu else ("the CPU", "a GPU")
-        say_once(f"they were built for {built}, and the model runs on {here}")
+        warn_of_recompiling(f"they were built for {built}, and the model runs on {here}")
     note.graph.is_bound_to_threads &= any(device.type == "cpu" for device in devices)
     compiled = fallbacks.forward_or_eager(
         note, model_, lambda: compile_fx(model_, example_inputs_, *args, **kwargs)

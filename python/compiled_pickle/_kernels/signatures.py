@@ -19,8 +19,8 @@ def _members(values: Any, depth: int) -> tuple[Any, ...]:
 
 
 def _module_outline(module: Any) -> tuple[Any, ...]:
-    """Plain attributes are left out. Dynamo shares a graph between modules that differ in one which
-    it did not read, such as a layer's index or the path of a pretrained model."""
+    """Describe a module by its class and tensors. Dynamo shares a graph between modules that differ
+    in a plain attribute which it did not read, such as a layer's index, so those are left out."""
     tables = (module._parameters, module._buffers)  # their iterators cost ten times as much
     tensors = {id(each): each for table in tables for each in table.values() if each is not None}
     return (

@@ -17,11 +17,11 @@ class Kernels:
     is_kept: bool = False
     skips_tracing: bool = False  # its pickles carry its frames too
     signatures: dict[str, None] = dataclasses.field(default_factory=dict)
-    #: The graphs compiled for it, which outlive `torch.compiler.reset()` here.
+    #: The graphs compiled for the record. Being held here, they outlive `torch.compiler.reset()`.
     own: dict[Graph, None] = dataclasses.field(default_factory=dict)
     loaded: list[Stored] = dataclasses.field(default_factory=list)
-    foreign: list[bytes] = dataclasses.field(default_factory=list)  # from other kinds of host
-    #: The loaded graphs that came in those payloads, and stay in them.
+    foreign: list[bytes] = dataclasses.field(default_factory=list)  # payloads of other hosts
+    #: The loaded graphs that came in `foreign`. They are saved again only as part of it.
     borrowed: set[Stored] = dataclasses.field(default_factory=set)
     replay: Any = None  # the frames that run without tracing
     frames_fault: str = ""  # why frames that were loaded cannot be used
@@ -60,7 +60,8 @@ def add(record: Record, signature: str, note: Note) -> None:
     if not kernels.is_kept and kernels.own:
         held = {each.graph for each in list(compiled)}
         kernels.own = {graph: None for graph in kernels.own if graph in held}
-    kernels.signatures[signature] = kernels.own[note.graph] = None
+    kernels.signatures[signature] = None
+    kernels.own[note.graph] = None
     note.graph.is_kept = kernels.is_kept
     compiled[note] = signature
 

@@ -79,7 +79,7 @@ def names_read(code: CodeType) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1024)
 def uses_id_only_as_key(code: CodeType) -> bool:
-    """Whether it calls `id`, and each result goes straight to a lookup in a dict or a set."""
+    """Whether the code calls `id`, and each result goes straight to a lookup in a dict or a set."""
     steps = list(dis.get_instructions(code))
     loads = [at for at, s in enumerate(steps) if (s.opname, s.argval) == ("LOAD_GLOBAL", "id")]
 

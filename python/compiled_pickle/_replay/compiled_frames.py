@@ -58,7 +58,7 @@ def digest(traced: CodeType) -> str:
 
 
 def arguments_of(record: Record) -> str:
-    """A frame serves only what is compiled with the same arguments."""
+    """Return a record's arguments as text. A frame serves only a record with the same text."""
     arguments = record.arguments
     options = sorted(arguments.pop("options", {}).items())
     return ascii((sorted(arguments.items()), options))

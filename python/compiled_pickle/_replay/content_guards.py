@@ -22,10 +22,9 @@ from typing import Any
 
 from .._torch.names import CALL, MEMBER_TABLES
 from . import UnsupportedError, code, runtime
-from .runtime import is_constant, name_of
+from .runtime import HEAP_TYPE, IMMUTABLE_TYPE, is_constant, name_of
 from .steps import GLOBALS, Steps
 
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 #: A larger table is compared only where Dynamo has guarded it.
 _MAX_MEMBERS = 256
 _MAX_DEPTH = 12
@@ -84,7 +83,7 @@ _POINTER_SIZE = struct.calcsize("P")
 
 
 def is_data(value: Any, depth: int = _MAX_DEPTH) -> bool:
-    """Whether it is made of constants and small built-in containers alone."""
+    """Whether the value is made of constants and small built-in containers alone."""
     if type(value) not in (list, tuple, set, dict) or depth == 0:
         return is_constant(value)
     members = [*value, *value.values()] if type(value) is dict else value
@@ -110,7 +109,7 @@ class Contents:
     """Adds the steps that compare values with those that were traced.
 
     Attributes:
-        names: Those that the traced code may look up on a class.
+        names: The attributes that the traced code may look up on a class.
         traced: The functions that Dynamo went through, by id.
         unguarded: The ids of objects whose state Dynamo read without a way to guard it.
     """
@@ -124,7 +123,8 @@ class Contents:
         self.instances: dict[int, None] = {}
         self._finished = 0  # how many of the classes have had their members compared
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}  # so that each is stored once
-        self._done: set[tuple[int, bool | None]] = set()
+        self._done: set[tuple[int, bool]] = set()  # each slot compared, and whether whole
+        self._followed: set[int] = set()  # the slots that `_untraced` has been through
 
     def of_type(self, slot: int) -> None:
         """Compare the value's class. Its members are left to `finish`, so inputs fail sooner."""
@@ -155,24 +155,17 @@ class Contents:
                 self.compare(steps.read("attribute", slot, name))
         elif issubclass(kind, type):
             self._class(slot)
-        elif issubclass(kind, ModuleType):
-            self._module(slot)
         elif kind is FunctionType:
             self._function(slot)
-        elif kind in _KNOWN_BY_NAME or _is_named_by_repr(value):
-            self._native(slot, whole, depth)
+        elif kind in _KNOWN_BY_NAME or issubclass(kind, ModuleType) or _is_named_by_repr(value):
+            steps.known(slot, "is_named", name_of(value))
+            if _is_bound_native(value):
+                self.compare(
+                    steps.read("attribute", slot, "__self__"), whole=whole, depth=depth - 1
+                )
         else:
             self.of_type(slot)
             self._state(slot, whole, depth - 1)
-
-    def _native(self, slot: int, whole: bool, depth: int) -> None:
-        self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
-        if _is_bound_native(self.steps.values[slot]):
-            owner = self.steps.read("attribute", slot, "__self__")
-            self.compare(owner, whole=whole, depth=depth - 1)
-
-    def _module(self, slot: int) -> None:
-        self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
 
     def _state(self, slot: int, whole: bool, depth: int) -> None:
         steps, value = self.steps, self.steps.values[slot]
@@ -203,14 +196,14 @@ class Contents:
         elif isinstance(value, set | frozenset):
             members = [steps.result(slot, "tuple")]
         elif isinstance(value, dict | types.MappingProxyType):
-            members = [self.keys(slot), *map(self.value_at(slot), range(len(value)))]
+            members = [self.keys(slot), *(self.value_at(slot, at) for at in range(len(value)))]
         elif _has_native_state(value):
             raise UnsupportedError(f"it depends on which {type(value).__name__} an object is")
         if type(value).__dictoffset__:
             members.append(steps.read("namespace", slot))
         for base in type(value).__mro__:
             for name, member in vars(base).items():
-                if type(member) is types.MemberDescriptorType and base.__flags__ & _HEAP_TYPE:
+                if type(member) is types.MemberDescriptorType and base.__flags__ & HEAP_TYPE:
                     members.append(steps.read("generic_attribute", slot, name))
         for member in members:
             self.compare(member, whole=whole, depth=depth)
@@ -222,18 +215,12 @@ class Contents:
         self.compare(keys)
         return keys
 
-    def value_at(self, slot: int) -> Any:
-        """Return a function that reads a mapping's value by the position of its key."""
-        steps, keys = self.steps, self.steps.values[self.keys(slot)]
-
-        def read(index: int) -> int:
-            if not is_constant(keys[index]):
-                return steps.read("item", steps.result(slot, "values"), index)
-            return steps.read(
-                "key" if isinstance(steps.values[slot], dict) else "item", slot, keys[index]
-            )
-
-        return read
+    def value_at(self, slot: int, index: int) -> int:
+        """Read a mapping's value by the position of its key."""
+        steps, key = self.steps, self.steps.values[self.keys(slot)][index]
+        if not is_constant(key):
+            return steps.read("item", steps.result(slot, "values"), index)
+        return steps.read("key" if isinstance(steps.values[slot], dict) else "item", slot, key)
 
     def _function(self, slot: int) -> None:
         steps, function = self.steps, self.steps.values[slot]
@@ -254,8 +241,8 @@ class Contents:
         self.compare(slot)
         if type(function) in _PARTS:
             self._untraced(steps.read("attribute", slot, _PARTS[type(function)][0]))
-        elif type(function) is FunctionType and (slot, None) not in self._done:
-            self._done.add((slot, None))
+        elif type(function) is FunctionType and slot not in self._followed:
+            self._followed.add(slot)
             scope = steps.read("attribute", slot, "__globals__")
             names = {chain[0] for chain in code.global_reads(function.__code__)}
             named = [
@@ -270,13 +257,12 @@ class Contents:
         for index, cell in enumerate(self.steps.values[slot].__closure__ or ()):
             if cell != types.CellType():
                 closure = self.steps.read("attribute", slot, "__closure__")
-                yield self.steps.read(
-                    "attribute", self.steps.read("item", closure, index), "cell_contents"
-                )
+                holder = self.steps.read("item", closure, index)
+                yield self.steps.read("attribute", holder, "cell_contents")
 
     def scope(self, slot: int, traced: types.CodeType) -> None:
-        """Dynamo guards a function's globals as those of its module, and assumes that none of them
-        has come to hide a built-in name."""
+        """Check what Dynamo assumes of a function's globals: that they are those of its module, and
+        that none has come to hide a built-in name."""
         steps, scope = self.steps, self.steps.values[slot]
         names = {chain[0] for chain in code.global_reads(traced)}
         for name in sorted(names - scope.keys()):
@@ -284,14 +270,14 @@ class Contents:
         name = scope.get("__name__")
         if slot != GLOBALS and isinstance(name, str) and not name.startswith("namedtuple_"):
             if getattr(sys.modules.get(name), "__dict__", None) is scope:
-                steps.read("namespace", steps.module(_importable(name)))
+                steps.read("namespace", steps.module(runtime.importable(name)))
             elif not names.isdisjoint(scope):
                 raise UnsupportedError(f"the globals of {traced.co_name} are not its module's")
 
     def _class(self, slot: int) -> None:
         kind = self.steps.values[slot]
         self.steps.known(slot, "is_named", name_of(kind))
-        is_fixed = kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE
+        is_fixed = kind.__flags__ & IMMUTABLE_TYPE or not kind.__flags__ & HEAP_TYPE
         if not is_fixed and slot not in self.classes:
             self.classes.append(slot)
 
@@ -315,7 +301,8 @@ class Contents:
             self.compare(steps.read("key", namespace, "_member_map_"), whole=True)
 
     def _no_new_attributes(self, slot: int, read: frozenset[str]) -> None:
-        """One could hide a member of the class or a child module, or be one that was missed."""
+        """Check that an object has gained no attribute that the frame reads. A new one could hide a
+        member of the class or a child module, or be found where the trace found none."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, type | ModuleType) or not type(value).__dictoffset__:
             return
@@ -336,7 +323,7 @@ class Contents:
             self._class_members(self.classes[self._finished - 1])
 
     def finish(self, read: set[str]) -> None:
-        """`read` are the names that the traced code reads, and does not only assign."""
+        """Add the checks that were put off. `read` has the names that the traced code reads."""
         self.finish_classes()
         for slot in list(self.instances):
             self._no_new_attributes(slot, self.names & read)
@@ -351,18 +338,14 @@ class Contents:
         return self.steps.values[slot].__name__ in self.names
 
 
-def _importable(name: str) -> str:
-    return "__main__" if name == "__mp_main__" else name
-
-
 def _is_named_by_repr(value: Any) -> bool:
     module = type(value).__module__
     return module in _NAMED_BY_REPR and (module != "numpy" or type(value).__name__ != "ndarray")
 
 
 def _is_bound_native(value: Any) -> bool:
-    """Whether it is a native method of some instance. A module's own function is not, whatever
-    its `__self__` is: pybind11 keeps its description of the function there."""
+    """Whether the value is a native method of an instance. A module's own function is not,
+    whatever its `__self__` is: pybind11 keeps its description of the function there."""
     if type(value) is not types.BuiltinFunctionType:
         return False
     if value.__self__ is None or isinstance(value.__self__, ModuleType | type):
@@ -395,5 +378,5 @@ def has_unchecked_state(value: Any) -> bool:
 
 
 def is_defined_in_python(kind: type) -> bool:
-    is_heap = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    is_heap = kind.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
     return is_heap and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)

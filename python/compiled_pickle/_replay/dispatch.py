@@ -23,7 +23,7 @@ Match = tuple[LoadedFrame, Installed]
 
 
 def _inline(fn: Any) -> Any:
-    """The shape of the frame that torch.compile puts around what Dynamo would otherwise skip."""
+    """Imitate the wrapper that torch.compile puts around what Dynamo would otherwise skip."""
     return lambda *args, **kwargs: fn(*args, **kwargs)
 
 
@@ -38,10 +38,10 @@ def _call(function: Any, *args: Any) -> Any:
 class _Versions:
     """The stored frames of one code object, the latest first."""
 
-    def __init__(self, own: CodeType, stored: list[Frame]) -> None:
-        self.own, self.stored = own, stored
-        self.names = (*code.parameters(own), *own.co_freevars)
-        self.binder = code.binder(own) if stored else own
+    def __init__(self, frame_code: CodeType, stored: list[Frame]) -> None:
+        self.frame_code, self.stored = frame_code, stored
+        self.names = (*code.parameters(frame_code), *frame_code.co_freevars)
+        self.binder = code.binder(frame_code) if stored else frame_code
         self.loaded: list[LoadedFrame] = []
         self.faults: list[str] = []
         self.waiting = [frame for frame in stored if not frame.refusal]
@@ -52,7 +52,7 @@ class Replay:
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        #: Whether each came from this kind of host. The others stay in their own payloads.
+        #: Each frame, and whether this kind of host stored it. Only those are packed again.
         self.frames: dict[Frame, bool] = {}
         self._versions: dict[int, _Versions] = {}  # by the id of their code
         #: Why a call had to import Dynamo, until `serving.py` has warned of it.
@@ -74,22 +74,22 @@ class Replay:
         # Only Dynamo can step in when a function is called in the midst of a graph break.
         self._breaks_need_dynamo = len({frame.code for frame in self._usable} - resumes) > 1
 
-    def say(self, name: str, reason: str) -> None:
+    def _log_once(self, name: str, reason: str) -> None:
         if (message := f"tracing {name}: {reason}") not in self._said and len(self._said) < 1000:
             self._said.add(message)
             log.info("%s", message)
 
-    def versions(self, own: CodeType, *, is_inline: bool = False) -> _Versions:
-        if (found := self._versions.get(id(own))) is None:
-            digest = compiled_frames.INLINE if is_inline else compiled_frames.digest(own)
+    def versions(self, frame_code: CodeType, *, is_inline: bool = False) -> _Versions:
+        if (found := self._versions.get(id(frame_code))) is None:
+            digest = compiled_frames.INLINE if is_inline else compiled_frames.digest(frame_code)
             stored = [frame for frame in self._usable if frame.code == digest]
-            found = self._versions[id(own)] = _Versions(own, stored)
+            found = self._versions[id(frame_code)] = _Versions(frame_code, stored)
         return found
 
     def _library(self, key: str) -> Path | None:
         for graph in kernels_of(self.record).loaded:
-            for own, library in graph.libraries:
-                if own == key:
+            for its_key, library in graph.libraries:
+                if its_key == key:
                     return folders.unpack_library(folders.private_folder(), library)
         return None
 
@@ -109,10 +109,10 @@ class Replay:
         return self.matching(versions, roots)
 
     def _load_next(self, versions: _Versions) -> None:
-        """It stays waiting until it is loaded, so that another thread does not miss it."""
+        """Load the first waiting frame. It is listed until then, or a thread could miss it."""
         for stored in versions.waiting[:1]:
             try:
-                versions.loaded.append(LoadedFrame(stored, versions.own))
+                versions.loaded.append(LoadedFrame(stored, versions.frame_code))
             except Exception as error:
                 versions.faults.append(f"a stored frame cannot be read ({error!r})")
             versions.waiting = [each for each in versions.waiting if each is not stored]
@@ -142,15 +142,19 @@ class Replay:
         ] or [NOT_STORED]
 
     def explain(self, versions: _Versions, roots: tuple[Any, ...]) -> None:
+        """Log why no frame serves a call."""
         if log.isEnabledFor(logging.INFO):
-            name = getattr(versions.own, "co_qualname", versions.own.co_name)
+            name = getattr(versions.frame_code, "co_qualname", versions.frame_code.co_name)
             for reason in self.reasons(versions, roots):
-                self.say(versions.stored[0].name if versions.stored else name, reason)
+                self._log_once(versions.stored[0].name if versions.stored else name, reason)
 
-    def _bound(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _stored_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return the stored bytecode for a call as a function, and its arguments, or None."""
         versions = self.versions(function.__code__, is_inline=function.__code__ is _INLINE)
         if not versions.stored:
-            return None if self._has_inline else self.explain(versions, ())
+            if not self._has_inline:
+                self.explain(versions, ())
+            return None
         scope, closure = function.__globals__, function.__closure__
         bind = FunctionType(versions.binder, scope, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
@@ -166,12 +170,13 @@ class Replay:
                     f"importing Dynamo for {versions.stored[0].name} in spite of skip_tracing, "
                     f"as {self.reasons(versions, roots)[0]}"
                 )
-            return self.explain(versions, roots)
-        stored = match[0].stored
+            self.explain(versions, roots)
+            return None
+        stored, installed = match[0].stored, match[1]
         if stored.breaks_in_callee or (stored.resumes and self._breaks_need_dynamo):
             log.debug("%s needs Dynamo to be imported, for a graph break", stored.name)
             return None
-        return FunctionType(match[1].flat, scope, None, None, closure), values
+        return FunctionType(installed.flat, scope, None, None, closure), values
 
     @hide_from_dynamo
     def find(self, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -179,15 +184,16 @@ class Replay:
         if get_callback() is not None:
             return None  # Dynamo is at work, and `_replay/serving.py` offers it the frames
         if obstacle := runtime.obstacle():
-            return self.say(type(original).__name__, obstacle)
+            self._log_once(type(original).__name__, obstacle)
+            return None
         found, first = None, entry.first_function(original)
         if type(first) is MethodType and type(first.__func__) is FunctionType:
-            found = self._bound(first.__func__, (first.__self__, *args), kwargs)
+            found = self._stored_call(first.__func__, (first.__self__, *args), kwargs)
         elif type(first) is FunctionType:
-            found = self._bound(first, args, kwargs)
+            found = self._stored_call(first, args, kwargs)
         if found is None and self._has_inline:
             inline = FunctionType(_INLINE, self._scope, None, None, (CellType(original),))
-            if (found := self._bound(inline, args, kwargs)) is not None:
+            if (found := self._stored_call(inline, args, kwargs)) is not None:
                 self.miss_before_import = ""
         return found
 

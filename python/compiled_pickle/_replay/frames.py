@@ -24,6 +24,7 @@ def _remove(scope: dict[str, Any], names: list[str]) -> None:
 
 
 def runnable(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    """Put the functions of `runtime.py` in place of their names."""
     calls = ("result", "passes", "known")
     return tuple(
         (row[0], row[1], runtime.bound_function(*row[2])) if row[0] in calls else row
@@ -32,29 +33,31 @@ def runnable(rows: tuple[Row, ...]) -> tuple[Row, ...]:
 
 
 class Installed(NamedTuple):
+    """A frame's bytecode, ready to run with one function's globals."""
+
     scope: dict[str, Any]
-    found: tuple[Any, ...]
+    found: tuple[Any, ...]  # the objects among its constants
     bytecode: CodeType  # takes the arguments of the function that it replaces
     flat: CodeType  # takes the values of that function's parameters
 
 
 class LoadedFrame:
-    """Its kernels are not loaded until its guards have held once.
+    """A stored frame that has been unpickled. Its kernels are loaded once its guards have held.
 
     Attributes:
         check: Takes the roots. If the guards hold, returns a tuple of the objects among the
             bytecode's constants. Otherwise returns the index of the step that failed.
     """
 
-    def __init__(self, stored: Frame, own: CodeType) -> None:
+    def __init__(self, stored: Frame, frame_code: CodeType) -> None:
         body = io.BytesIO(stored.body)
         self._frozen, self._links, self._rows = pickle.load(body)
         self._backward = pickle.load(body)
-        self.stored, self.names = stored, (*code.parameters(own), *own.co_freevars)
+        self.stored, self.names = stored, (*code.parameters(frame_code), *frame_code.co_freevars)
         # The names are Dynamo's kind, so that fingerprints and picklers leave them out.
         serial = next(_serials)
         self._renamed = {name: f"__import_replay{serial}{name}" for name in self._links}
-        self._filename = own.co_filename
+        self._filename = frame_code.co_filename
         self.check = _core.Guards(1 + len(self.names), runnable(self._rows)).check
         self.installed: Installed | None = None  # the latest
         self._resolved: dict[str, Any] = {}
@@ -89,6 +92,7 @@ class LoadedFrame:
         return self._resolved[name]
 
     def why_not(self, roots: tuple[Any, ...], step: int) -> str:
+        """Say why a step failed. The steps before it are run again, to see what they read."""
         filled = len(roots) + sum(row[0] in reasons.READS for row in self._rows[:step])
         rows = (*runnable(self._rows[:step]), ("slots", 0, tuple(range(filled))))
         values = _core.Guards(len(roots), rows).check(roots)

@@ -28,7 +28,7 @@ class Alias:
 
 
 def in_format(gradient: Any, wanted: Any, *_: Any) -> tuple[Any]:
-    """`wanted` is a memory format, or else sizes and strides."""
+    """Lay a gradient out for the backward graph: by a memory format, or sizes and strides."""
     if not isinstance(gradient, torch.Tensor):
         return (gradient,)
     if type(gradient) is not torch.Tensor or gradient.layout != torch.strided:
@@ -45,7 +45,7 @@ def _with_own_storage(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-class _Once(torch.autograd.Function):
+class _NoSecondDerivative(torch.autograd.Function):
     """Makes a second derivative an error, as it is for any compiled graph, and not zero.
 
     It must be given every input of the backward graph, or `torch.autograd.grad` would find no path
@@ -69,8 +69,8 @@ def _detached(tensors: list[torch.Tensor], inputs: tuple[Any, ...]) -> list[torc
 
 
 def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[list[Any]], Any]:
-    """`finish` and `prepare` are AOTAutograd's generated code for after the forward graph, and for
-    before the backward one."""
+    """Return a function that runs the forward graph and records the backward one. AOTAutograd
+    generated `finish` to follow the first, and `prepare` to precede the second."""
     forward_graph, finish, prepare, backward_graph = functions
     context = torch._C._DisableAutocast if layout.is_without_autocast else contextlib.nullcontext
 
@@ -106,7 +106,7 @@ def differentiable(layout: Layout, *functions: Callable[..., Any]) -> Callable[[
                 if not torch.is_grad_enabled():
                     return run_backward(ctx, inputs)
                 anchor = torch.empty(0, requires_grad=True)  # in case no input needs a gradient
-                return _Once.apply(lambda: run_backward(ctx, inputs), anchor, *inputs)
+                return _NoSecondDerivative.apply(lambda: run_backward(ctx, inputs), anchor, *inputs)
             finally:
                 set_callback(callback)
 

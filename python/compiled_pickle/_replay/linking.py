@@ -36,7 +36,7 @@ def named(path: str) -> Any:
 def _view_of(
     base: Any, computed: Any, requires_grad: bool, views: Any = None, *, replay_views: bool
 ) -> Any:
-    """An output that is a view of an input must share its memory, version counter and history.
+    """Make an output a view of an input, with its memory, version counter and history.
 
     `views` are the steps from the one to the other, if they hold no dynamic size. Torch's own
     function is left to the last, as it takes half a second to import.
@@ -152,7 +152,7 @@ class Linker:
         return STAND_INS[name]
 
     def named(self, path: str, chains: tuple[tuple[str, ...], ...]) -> Any:
-        """An operator that only Inductor registers must be missed now, and not in mid-graph."""
+        """Import an object, and try its attributes, so that none is found missing in mid-graph."""
         value = named(path)
         for chain in chains:
             functools.reduce(getattr, chain, value)
@@ -171,21 +171,22 @@ class Linker:
         return FunctionType(code.thaw({}), {**scope, "__builtins__": builtins})
 
     def method(self, link: Link) -> Any:
-        """For Inductor's `call`, which does not use its instance."""
-        return MethodType(self.resolve(link), self.method.__name__)
+        """Bind Inductor's `call` to a dummy, as it does not use its instance."""
+        return MethodType(self.resolve(link), "unused")
 
     def differentiable(self, forward: Link) -> Any:
         layout, *links = self.backward
         return gradients.differentiable(layout, *map(self.resolve, (forward, *links)))
 
     def graph(self, outer: Link, inner: Link) -> Any:
-        """AOTAutograd's wrapper also takes a context for the first call, and a profiler's hook."""
+        """Return a function that runs a graph within AOTAutograd's wrapper, unseen by Dynamo."""
         wrapper, call = self.resolve(outer), self.resolve(inner)
 
         @hide_from_dynamo
         def run_graph(*inputs: Any) -> Any:
             callback = set_callback(None)
             try:
+                # The two dummies are a context for the first call, and a profiler's hook.
                 return wrapper(call, contextlib.nullcontext, tuple, list(inputs))
             finally:
                 set_callback(callback)

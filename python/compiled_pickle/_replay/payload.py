@@ -1,20 +1,14 @@
 """The bytes in which frames are stored. See docs/contributing/formats.md."""
 
-import json
-import struct
 import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import xxhash
-
 from .._kernels import host
-from .._kernels.bundle import DamagedError, UnusableError
+from .._kernels.envelope import DamagedError, Envelope, UnusableError
 
-MAGIC = b"CPFRAMES"
 #: Version 1 has the same layout. Its frames check too little, and are traced again.
-_VERSION = 2
-_PREAMBLE = struct.Struct("<8sI16sI")  # magic, version, digest of all that follows, header size
+_ENVELOPE = Envelope(b"CPFRAMES", 2)
 _MAX_BODY_BYTES = 1 << 32
 
 
@@ -22,7 +16,7 @@ class Frame(NamedTuple):
     """What Dynamo made of one function for one kind of input, or why that could not be stored."""
 
     name: str
-    code: str  # a digest of the function's own
+    code: str  # a digest of the function's bytecode before Dynamo rewrote it
     arguments: str  # of torch.compile
     refusal: str = ""
     resumes: tuple[str, ...] = ()  # digests of the code that follows its graph break
@@ -32,20 +26,18 @@ class Frame(NamedTuple):
 
 
 class OutdatedError(UnusableError):
-    """The frames fit this host, and will never be used."""
+    """The frames fit this host, but are of a version that is never run."""
 
 
 def is_frames(payload: object) -> bool:
-    return isinstance(payload, bytes) and payload.startswith(MAGIC)
+    return isinstance(payload, bytes) and payload.startswith(_ENVELOPE.magic)
 
 
 def pack(frames: Iterable[Frame]) -> bytes:
     frames = list(frames)
     listed = [frame._asdict() | {"body": len(frame.body)} for frame in frames]
-    header = json.dumps({"host": host.this_host(), "frames": listed}).encode()
-    rest = header + zlib.compress(b"".join(frame.body for frame in frames), 3)
-    digest = xxhash.xxh3_128_digest(rest, seed=_VERSION)
-    return _PREAMBLE.pack(MAGIC, _VERSION, digest, len(header)) + rest
+    bodies = zlib.compress(b"".join(frame.body for frame in frames), 3)
+    return _ENVELOPE.seal({"host": host.this_host(), "frames": listed}, bodies)
 
 
 def _is_frame(row: Any) -> bool:
@@ -68,30 +60,18 @@ def _is_frame(row: Any) -> bool:
 
 def _open(payload: bytes) -> tuple[dict[str, Any], bytes]:
     """Return the checked header, and the compressed bodies that follow it."""
-    if len(payload) < _PREAMBLE.size:
-        raise DamagedError
-    _, version, digest, size = _PREAMBLE.unpack_from(payload)
-    rest = payload[_PREAMBLE.size :]
-    if digest != xxhash.xxh3_128_digest(rest, seed=version):
-        raise DamagedError
-    if version not in (1, _VERSION):
-        raise UnusableError(f"their format version, {version}, needs a newer compiled_pickle")
-    try:
-        header = json.loads(rest[:size])
-    except (ValueError, RecursionError) as error:
-        raise DamagedError from error
+    version, header, bodies = _ENVELOPE.open(payload)
     match header:
-        case {"host": built_on, "frames": list(rows)} if host.is_description(built_on) and all(
-            map(_is_frame, rows)
-        ):
-            return header | {"version": version}, rest[size:]
+        case {"host": built_on, "frames": list(rows)}:
+            if host.is_description(built_on) and all(map(_is_frame, rows)):
+                return header | {"version": version}, bodies
     raise DamagedError
 
 
 def _check_fit(header: dict[str, Any]) -> None:
     if reason := host.misfit(header["host"]):
         raise UnusableError(reason)
-    if header["version"] != _VERSION:
+    if header["version"] != _ENVELOPE.version:
         raise OutdatedError(
             "an earlier release stored its frames, with too few checks. Save them again"
         )
@@ -115,7 +95,8 @@ def unpack(payload: bytes) -> tuple[list[Frame], bool]:
     frames, at = [], 0
     for row in header["frames"]:
         tuples = {name: tuple(row[name]) for name in ("resumes", "eager_resumes")}
-        frames.append(Frame(**row | tuples | {"body": bodies[at : (at := at + row["body"])]}))
+        frames.append(Frame(**row | tuples | {"body": bodies[at : at + row["body"]]}))
+        at += row["body"]
     return frames, header["host"] == host.this_host()
 
 

@@ -87,16 +87,16 @@ class _Failure:
             return f"{path} has gained or lost one of {', '.join(present) or 'its members'}"
         if operation == "distinct":
             first: dict[int, int] = {}
-            same = ((first.setdefault(id(self.read(each)), each), each) for each in argument)
-            one, other = next(pair for pair in same if pair[0] != pair[1])
-            return f"{self.paths[other]} is now the same object as {self.paths[one]}"
+            for each in argument:
+                if (earlier := first.setdefault(id(self.read(each)), each)) != each:
+                    return f"{self.paths[each]} is now the same object as {self.paths[earlier]}"
         return _FAULTS[operation].format(path, argument)
 
 
 def of_step(
     rows: Sequence[Row], step: int, names: Sequence[str], read: Callable[[int], Any]
 ) -> str:
-    """`read` returns the value of a slot that is filled before that step."""
+    """Say why a step failed. `read` returns the value of any slot that is filled before it."""
     failure = _Failure(rows[:step], names, read)
     try:
         return failure.of_row(*rows[step])

@@ -28,6 +28,9 @@ get_callback = _eval_frame.get_eval_frame_callback
 
 TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
+#: Flags of a class.
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+
 ATOMS = frozenset(
     (
         *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes),
@@ -37,7 +40,7 @@ ATOMS = frozenset(
 
 
 def is_constant(value: Any) -> bool:
-    """Whether it is immutable, is compared by value and can be pickled."""
+    """Whether the value is immutable, is compared by value and can be pickled."""
     if type(value) in (tuple, frozenset):
         return all(map(is_constant, value))
     if type(value) is slice:
@@ -83,13 +86,17 @@ def is_switched_off() -> bool:
     return "1" in (os.environ.get("TORCHDYNAMO_DISABLE"), os.environ.get("TORCH_COMPILE_DISABLE"))
 
 
+def importable(module: str) -> str:
+    """Return a module's name as other processes know it. A spawned worker renames its script."""
+    return "__main__" if module == "__mp_main__" else module
+
+
 def name_of(value: Any) -> str:
     """Return the name of a class, or of something that native code defines."""
     if isinstance(value, type):
-        module = "__main__" if value.__module__ == "__mp_main__" else value.__module__
-        return f"{module}.{value.__qualname__} as {value.__name__}"
+        return f"{importable(value.__module__)}.{value.__qualname__} as {value.__name__}"
     if isinstance(value, ModuleType):
-        return "__main__" if value.__name__ == "__mp_main__" else value.__name__
+        return importable(value.__name__)
     if isinstance(value, BuiltinFunctionType):
         return f"{value.__module__}.{value.__qualname__}"
     return f"{name_of(type(value))}: {re.sub(r' at 0x[0-9a-f]+', '', repr(value))}"
@@ -97,14 +104,6 @@ def name_of(value: Any) -> str:
 
 def is_torchs(function: Any) -> bool:
     return function.__code__.co_filename.startswith(TORCH_FOLDER)
-
-
-def _is_named(name: str, value: Any) -> bool:
-    return name_of(value) == name
-
-
-def _has_digest(digest: bytes, value: Any) -> bool:
-    return code.digest(value) == digest
 
 
 def tensor_kind(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -121,7 +120,7 @@ def _fits(found: Sequence[int], wanted: Sequence[int | None]) -> bool:
 
 
 def tensor_misfit(tensor: Any, wanted: tuple[Any, ...]) -> str | None:
-    """A size or stride of None is dynamic, and is left to the guards on shapes."""
+    """Say how a tensor differs from the traced one. A size or stride of None is dynamic."""
     is_parameter, kind, sizes, strides = wanted
     if type(tensor) is not (torch.nn.Parameter if is_parameter else torch.Tensor):
         return f"is a {type(tensor).__name__}"
@@ -142,7 +141,7 @@ def tensor_misfit(tensor: Any, wanted: tuple[Any, ...]) -> str | None:
 
 
 def _are_tensors(wanted: tuple[tuple[Any, ...], ...], tensors: tuple[Any, ...]) -> Any:
-    """Torch's guard can only be made from tensors, so the first that fit are used for that."""
+    """If the tensors fit, return torch's quicker guard, which can only be made from tensors."""
     if any(map(tensor_misfit, tensors, wanted)):
         return False
     check = _guards.TensorGuards(
@@ -167,7 +166,7 @@ def _has_global_state(saved: str, _: object) -> Any:
 
 def _span(tensor: torch.Tensor) -> range:
     storage = tensor.untyped_storage()
-    return range(start := storage.data_ptr(), start + storage.nbytes())
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
 def _have_own_memory(written: int, tensors: tuple[torch.Tensor, ...]) -> bool:
@@ -200,7 +199,7 @@ def _have_shapes(names: Sequence[str], conditions: Sequence[str], values: tuple[
 
 
 def answer(result: Any) -> str:
-    """Where a module is installed does not count."""
+    """Return a call's result as text to compare. Where a module is installed does not count."""
     return "a module" if isinstance(result, ModuleSpec) else repr(result)
 
 
@@ -226,20 +225,24 @@ def _are_subclasses(abstract: int, wanted: tuple[bool, ...], classes: tuple[type
     )
 
 
+def _remaining(iterator: Any) -> tuple[Any, ...]:
+    """Return what an iterator over a tuple has yet to yield, without advancing it."""
+    _, (members,), *position = iterator.__reduce__()
+    return members[position[0] :] if position else members
+
+
 def _keys(mapping: Any) -> tuple[Any, ...]:
-    """In the order of iteration, without running the code of a subclass."""
-    native: Any = next(base for base in type(mapping).__mro__ if not base.__flags__ & _HEAP_TYPE)
+    """Return the keys in their order, without running the code of a subclass."""
+    native: Any = next(base for base in type(mapping).__mro__ if not base.__flags__ & HEAP_TYPE)
     return tuple(native.__iter__(mapping))
 
-
-_HEAP_TYPE = 1 << 9
 
 #: Each takes the arguments that its step holds, and then a slot's value. A test that passes may
 #: return a quicker test of the same thing, which takes its place.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "is_named": _is_named,
+    "is_named": lambda name, value: name_of(value) == name,
     "is_torchs": is_torchs,
-    "has_digest": _has_digest,
+    "has_digest": lambda digest, value: code.digest(value) == digest,
     "are_tensors": _are_tensors,
     "has_global_state": _has_global_state,
     "have_own_memory": _have_own_memory,
@@ -258,7 +261,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fields": dataclasses.fields,
     "as_tensor": torch.as_tensor,
     "as_full_tensor": lambda value: torch._as_tensor_fullprec(value),
-    "remaining": lambda iterator: (state := iterator.__reduce__())[1][0][sum(state[2:]) :],
+    "remaining": _remaining,
 }
 
 

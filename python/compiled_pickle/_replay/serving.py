@@ -20,7 +20,8 @@ from .tracing.capture import is_inline, name_of_frame
 from .tracing.compilations import Compilation
 
 
-def _replay_in_charge() -> Any:
+def _current_replay() -> Any:
+    """Return the loaded frames of the compiled object that is being called, if it has any."""
     found = notes.compiling_for()
     return found and found[0].kernels and kernels_of(found[0]).replay
 
@@ -34,7 +35,7 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
 
     def holds(variables: dict[str, Any]) -> bool:
         roots = (ready.scope, *map(variables.get, frame.names))
-        is_served = runtime.obstacle() is None and _replay_in_charge() is replay
+        is_served = runtime.obstacle() is None and _current_replay() is replay
         return is_served and frame.check(roots) == ready.found
 
     manager = GuardManagerWrapper()
@@ -45,27 +46,32 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
-def _stored(replay: Any, own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
+def _stored(
+    replay: Any, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
+) -> Any:
     """Return a stored frame whose guards hold, as the result of a compilation, or None."""
     if runtime.obstacle():
         return None
-    versions = replay.versions(own, is_inline=is_inline(own))
+    versions = replay.versions(frame_code, is_inline=is_inline(frame_code))
     roots = (scope, *map(variables.get, versions.names))
     if (match := replay.matching(versions, roots)) is None:
-        return replay.explain(versions, roots) if versions.stored else None
+        if versions.stored:
+            replay.explain(versions, roots)
+        return None
     from torch._dynamo.convert_frame import orig_code_map
 
-    orig_code_map[match[1].bytecode] = own
+    orig_code_map[match[1].bytecode] = frame_code
     return _guarded(replay, *match)
 
 
 def _why_traced(
-    kernels: Kernels, own: CodeType, scope: dict[str, Any], variables: dict[str, Any]
+    kernels: Kernels, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
 ) -> str | None:
-    """None if no frame is stored for the code. Dynamo may then find nothing in it to compile."""
+    """Say why no stored frame serves a call. Return None if none is stored for the code, as Dynamo
+    may then find nothing in it to compile."""
     if (replay := kernels.replay) is None:
         return kernels.frames_fault or None
-    versions = replay.versions(own, is_inline=is_inline(own))
+    versions = replay.versions(frame_code, is_inline=is_inline(frame_code))
     if not versions.stored:
         return None
     roots = (scope, *map(variables.get, versions.names))
@@ -73,8 +79,8 @@ def _why_traced(
 
 
 def _warn_of_import(kernels: Kernels) -> None:
-    """Importing Dynamo can make a guard hold that had just failed, as by adding to `copyreg`. The
-    frame is then served, but the call has still taken seconds."""
+    """Warn if a guard failed until Dynamo was imported, which adds to `copyreg`, for one. The frame
+    is then served, but the call has still taken seconds."""
     miss, kernels.replay.miss_before_import = kernels.replay.miss_before_import, ""
     if miss and not kernels.has_warned_of_tracing:
         warnings.warn(f"compiled_pickle: {miss}", stacklevel=2)
@@ -104,8 +110,11 @@ def serve_or_compile(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """No function further out can be wrapped: Dynamo looks at the frame that called its own, to
-    honour `torch.compiler.disable(recursive=False)`."""
+    """Give Dynamo a stored frame, or else let it compile one, and keep that.
+
+    No function further out than `_compile` can be wrapped: Dynamo looks at the frame that called
+    its own, to honour `torch.compiler.disable(recursive=False)`.
+    """
     kernels, stored, reason = Kernels(), None, None
     try:
         if found := notes.compiling_for():

@@ -68,10 +68,8 @@ class Steps:
         """Return the slot of an object that some step has reached."""
         return self._slots.get(id(value))
 
-    def root(self, slot: int) -> int:
-        return self._identified(slot)
-
-    def _identified(self, slot: int) -> int:
+    def identify(self, slot: int) -> int:
+        """Return the first slot that holds this one's object, and check that they stay the same."""
         value = self.values[slot]
         if type(value) in _WITHOUT_IDENTITY or is_constant(value):
             return slot
@@ -91,7 +89,7 @@ class Steps:
             value = _READS[operation](self.values[slot], argument)
             filled = self._fill((operation, slot, argument), value)
             is_copy = operation == "namespace" and isinstance(self.values[slot], type)
-            self._taken[key] = filled if is_copy else self._identified(filled)
+            self._taken[key] = filled if is_copy else self.identify(filled)
         return self._taken[key]
 
     def has_read(self, operation: str, slot: int, argument: Any) -> bool:
@@ -127,6 +125,6 @@ class Steps:
         self.check("known", slot, (function, arguments))
 
     def finish(self, found: Sequence[int]) -> None:
-        """`found` are the slots whose values a check returns."""
+        """End the steps. A check that holds returns the values of the slots in `found`."""
         self.check("distinct", GLOBALS, tuple(self._slots.values()))
         self.gather(found)

@@ -67,10 +67,12 @@ def unpack(record: Record, stored: bytes) -> str | None:
 def adopt_carried(record: Record, original: Any) -> None:
     """Give a record the frames that a carrier has brought for what it compiles."""
     kernels = kernels_of(record)
-    if kernels.replay is None and (
-        carrier := store.carried_frames.get(signature(record, original))
-    ):
+    if kernels.replay is not None:
+        return
+    if carrier := store.carried_frames.get(signature(record, original)):
+        from .dispatch import Replay
+
         kernels.loaded += kernels_of(carrier).loaded
-        kernels.replay = type(kernels_of(carrier).replay)(record)
+        kernels.replay = Replay(record)
         for frame, is_own in kernels_of(carrier).replay.frames.items():
             kernels.replay.add([frame], is_own=is_own)

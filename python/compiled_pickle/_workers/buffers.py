@@ -19,7 +19,7 @@ def is_array(value: object) -> bool:
 
 
 def is_plain_array(array: Any) -> bool:
-    """Whether its bytes are all there is to it. A pickle would swap those of another byte order."""
+    """Whether sharing the array's bytes equals pickling it, which would swap a foreign order."""
     return array.size > 0 and array.dtype.isnative and not array.dtype.hasobject
 
 

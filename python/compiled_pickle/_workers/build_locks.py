@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from .._kernels.inductor import cached_graphs
 from .ram_files import RamFile
 
 #: Seconds that a finished job waits for the others to begin.
@@ -30,13 +29,15 @@ def join(lock_file: RamFile) -> None:
 
 
 def mark_begun(job: int, descriptor: int | None = None) -> None:
-    if (descriptor := _descriptor if descriptor is None else descriptor) is not None:
+    if descriptor is None:
+        descriptor = _descriptor
+    if descriptor is not None:
         with contextlib.suppress(OSError):
             os.pwrite(descriptor, b"\1", job)
 
 
 def wait_until_begun(jobs: int) -> None:
-    """Keeps this worker from taking a second job while another worker has had none."""
+    """Keep this worker from taking a second job while another worker has had none."""
     deadline = time.monotonic() + _PATIENCE
     while _descriptor is not None and time.monotonic() < deadline:
         if os.pread(_descriptor, jobs, 0) == b"\1" * jobs:
@@ -48,9 +49,14 @@ def compile_in_turn(
     compile_graph: Callable[..., Any], backend: Any, graph: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """The first worker to meet a graph builds it. The others wait, and then find it cached."""
-    if _descriptor is None or not cached_graphs.is_cache_on():
+    from torch._inductor import config
+
+    # Torch 2.0 and 2.1 have no such cache, and it is on by default from 2.5.
+    has_cache = getattr(config, "fx_graph_cache", False)
+    if _descriptor is None or not has_cache or getattr(config, "force_disable_caches", False):
         return compile_graph(backend, graph, *args, **kwargs)
-    byte = zlib.crc32(cached_graphs.outline_of(graph).encode(errors="replace"))
+    # The text is the same for Dynamo's graphs of the same code and shapes.
+    byte = zlib.crc32(graph.print_readable(print_output=False).encode(errors="replace"))
     try:
         fcntl.lockf(_descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
     except OSError:

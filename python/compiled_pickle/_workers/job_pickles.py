@@ -1,6 +1,6 @@
 """Pickles a job as the pool would, but without the memory of its tensors and arrays.
 
-A parcel is three pickles with one memo: what all jobs have in common, what is this job's own, and
+A packed job is three pickles with one memo: what all jobs have in common, this job's own part, and
 the kernels that the parent has built. Nothing but a worker of the same pool can load it.
 """
 
@@ -24,7 +24,7 @@ from .._torch import storages
 from . import buffers, memory, transfers
 from .inheritance import Inheritance
 from .spans import LARGE, Regions
-from .transfers import Placement, Placer, Way
+from .transfers import Placement, Placer, Transport
 
 #: Objects of these packages pickle to the same thing each time. Others' hooks run once for each
 #: job, as they do without this package: a `__getstate__` may give each worker a seed or a handle.
@@ -36,11 +36,11 @@ _HOOKS = {"__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__ge
 _ATOMS = frozenset([str, int, float, bool, type(None), tuple, list, dict, set])
 
 
-class Parcel(NamedTuple):
+class PackedJob(NamedTuple):
     pickles: tuple[bytes, ...]
     placements: list[Placement]
-    #: Is given if the program's own hooks have run. They may have written to a tensor since it was
-    #: forked or stored, as a `__getstate__` does that merges an adapter into its weights.
+    #: Of the shared memory, if the program's own hooks have run. They may have written to a tensor
+    #: since it was forked or stored, as a `__getstate__` does that merges an adapter's weights.
     checksum: int | None
 
 
@@ -61,7 +61,8 @@ def _package_of(value: Any) -> str:
 
 
 def _is_repeatable(value: Any) -> bool:
-    """Arrow's tables name Cython functions, whose class is in a module such as `_cython_3_1_0`."""
+    """Whether a class or function is from a package of `_REPEATABLE`. So are those of Arrow's
+    tables, whose class is in a module such as `_cython_3_1_0`."""
     package = _package_of(value)
     if type(value) is FunctionType:  # `functools.wraps` copies `__module__`
         package = str(value.__globals__.get("__name__")).partition(".")[0]
@@ -80,7 +81,7 @@ def _has_own_hook(cls: type) -> bool:
 
 
 def _globals_only(function: FunctionType) -> FunctionType:
-    """A function that is stored by value takes copies of all but its globals."""
+    """Return the function without its closure and defaults, which a pickle by value copies."""
     cells = tuple(CellType() for _ in function.__code__.co_freevars)
     return FunctionType(function.__code__, function.__globals__, closure=cells)
 
@@ -152,14 +153,15 @@ class _Pickler(ForkingPickler):
 
 
 class Packer:
-    """Makes the parcels of one pool."""
+    """Packs the jobs of one pool."""
 
     def __init__(self, common: object, placer: Placer) -> None:
         self._common, self._placer = common, placer
         self._repeated: tuple[bytes, dict[int, Any], _Contents] | None = None
         self._has_run_hooks = False
 
-    def _begin(self, pickler: _Pickler) -> bytes:
+    def _pickle_common(self, pickler: _Pickler) -> bytes:
+        """Pickle what all jobs share, or reuse that pickle if no hook could make it differ."""
         if self._repeated is None:
             first = pickler.pickle_of(self._common)
             if not pickler.is_repeatable():
@@ -170,9 +172,9 @@ class Packer:
         pickler.contents = _Contents(*map(copy.copy, vars(contents).values()))
         return first
 
-    def pack(self, own: object) -> Parcel:
+    def pack(self, own: object) -> PackedJob:
         pickler = _Pickler()
-        pickles = [self._begin(pickler), pickler.pickle_of(own)]
+        pickles = [self._pickle_common(pickler), pickler.pickle_of(own)]
         contents = pickler.contents
         pickles.append(pickler.pickle_of(_built_kernels(list(contents.records.values()))))
 
@@ -191,12 +193,14 @@ class Packer:
         self._has_run_hooks = self._has_run_hooks or not pickler.is_repeatable()
         checksum = transfers.checksum(placed, found) if self._has_run_hooks else None
         rest = iter(placed)
-        placements = [(int(Way.AS_IT_IS), v) if type(v) is bytes else next(rest) for v in left_out]
-        return Parcel(tuple(pickles), placements, checksum)
+        placements = [
+            (int(Transport.AS_IT_IS), v) if type(v) is bytes else next(rest) for v in left_out
+        ]
+        return PackedJob(tuple(pickles), placements, checksum)
 
 
 def _built_kernels(records: list[_core.Record]) -> list[tuple[_core.Record, list[bytes]]]:
-    """A record that is kept carries its kernels in any pickle."""
+    """Return the parent's kernels for each record whose own pickle does not carry them."""
     if not _settings.current.load_kernels:
         return []
     wanted = (r for r in records if r.kind == "compile" and not kernels_of(r).is_kept)
@@ -217,15 +221,15 @@ class _Unpickler(dill.Unpickler):
         return super().find_class(module, name)
 
 
-def unpack(parcel: Parcel, inheritance: Inheritance | None) -> tuple[Any, Any]:
-    """In the worker. Return what is common, and what is the job's own."""
-    unpickler = _Unpickler(io.BytesIO(b"".join(parcel.pickles)))
-    unpickler.left_out = transfers.rebuild(parcel.placements, inheritance)
-    if parcel.checksum is not None and parcel.checksum != transfers.checksum(
-        parcel.placements, unpickler.left_out
-    ):
-        raise LookupError("the parent has changed this memory since it was shared")
-    common, own, kernels = (unpickler.load() for _ in parcel.pickles)
+def unpack(packed: PackedJob, inheritance: Inheritance | None) -> tuple[Any, Any]:
+    """Load a job in the worker. Return what all jobs have in common, and this one's own part."""
+    unpickler = _Unpickler(io.BytesIO(b"".join(packed.pickles)))
+    unpickler.left_out = transfers.rebuild(packed.placements, inheritance)
+    if packed.checksum is not None:
+        found = transfers.checksum(packed.placements, unpickler.left_out)
+        if found != packed.checksum:
+            raise LookupError("the parent has changed this memory since it was shared")
+    common, own, kernels = (unpickler.load() for _ in packed.pickles)
     for record, payloads in kernels:
         keeping.add_payloads(record, payloads)
     if kernels:  # nobody asked for these, so nobody need hear that they do not fit

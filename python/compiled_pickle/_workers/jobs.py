@@ -27,11 +27,11 @@ _GRACE = 2
 _watching: set[int] = set()
 
 
-class Ticket(NamedTuple):
+class JobHeader(NamedTuple):
     number: int
     lock_file: RamFile
-    inheritance: int  # its number, or 0
-    jobs: int
+    inheritance: int  # the number of the `Inheritance` that the job may use, or 0
+    job_count: int
 
 
 class Declined(NamedTuple):
@@ -48,27 +48,27 @@ def _end_with_parent() -> None:
 
 
 def watch_parent() -> None:
-    """A pool's processes outlive a parent that is killed, and would keep its weights in memory."""
+    """End this process if its parent is killed, or it would keep the weights in memory."""
     if os.getpid() not in _watching:
         _watching.add(os.getpid())
         threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def receive(ticket: Ticket, parcel: job_pickles.Parcel) -> tuple[Ticket, Job | None]:
-    """Is called as the worker unpickles its task."""
+def receive(header: JobHeader, packed: job_pickles.PackedJob) -> tuple[JobHeader, Job | None]:
+    """Load a job as the worker unpickles its task. The job is None if it cannot be loaded."""
     watch_parent()
-    build_locks.join(ticket.lock_file)
-    build_locks.mark_begun(ticket.number)
+    build_locks.join(header.lock_file)
+    build_locks.mark_begun(header.number)
     _patching.announce(WORKER)
     try:
-        (function, common), own = job_pickles.unpack(parcel, inheritance.claim(ticket.inheritance))
+        (function, common), own = job_pickles.unpack(packed, inheritance.claim(header.inheritance))
     except Exception:  # an ordinary pickle either works, or shows the program its own error
-        return ticket, None
-    return ticket, (function, common | own)
+        return header, None
+    return header, (function, common | own)
 
 
 def receive_pickled(number: int, job: Job) -> tuple[None, Job]:
-    """The job may write to inherited memory through a global, so no later job can have that."""
+    """Take an ordinary job. It may write to inherited memory, so no later job can have that."""
     inheritance.claim(number)
     return None, job
 
@@ -83,18 +83,19 @@ def _needs_own_memory(error: BaseException | None) -> bool:
     return False
 
 
-def run(delivery: tuple[Ticket | None, Job | None]) -> Iterator[Message | Declined]:
-    ticket, job = delivery
-    if ticket is None:
-        assert job is not None
-        yield from job[0](**job[1])
-        return
+def run(received: tuple[Any, Job | None]) -> Iterator[Message | Declined]:
+    """Run what `receive` or `receive_pickled` returned."""
+    header, job = received
     if job is None:
-        yield Declined(ticket.number)
+        yield Declined(header.number)
+        return
+    function, arguments = job
+    if header is None:
+        yield from function(**arguments)
         return
     number, rows = None, 0
     try:
-        for number, is_done, content in job[0](**job[1]):
+        for number, is_done, content in function(**arguments):
             rows += 0 if is_done else content
             yield number, is_done, content
     except Exception as error:
@@ -102,6 +103,6 @@ def run(delivery: tuple[Ticket | None, Job | None]) -> Iterator[Message | Declin
             raise
         if rows:
             yield number, False, -rows  # takes the progress bar back
-        yield Declined(ticket.number)
-    if ticket.inheritance:
-        build_locks.wait_until_begun(ticket.jobs)
+        yield Declined(header.number)
+    if header.inheritance:
+        build_locks.wait_until_begun(header.job_count)

@@ -23,12 +23,12 @@ def storage_of(value: Any) -> Any:
 
 
 def identity_of(storage: Any) -> int:
-    """Before torch 2.2, each access to one storage gives a new Python object."""
+    """Identify a storage. Before torch 2.2, each access to one gives a new Python object."""
     return storage._cdata
 
 
 def storage_over(memory: memoryview) -> Any:
-    """The storage keeps `memory` alive, and cannot be resized."""
+    """Return a storage that borrows `memory` and keeps it alive. It cannot be resized."""
     import torch
 
     return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
@@ -39,7 +39,7 @@ NEWER_REBUILDER = ("torch._utils", "_rebuild_tensor_v3")
 
 
 def rebuild_newer(storage: Any, *args: Any) -> Any:
-    """`Tensor.__reduce_ex__` gives that function an untyped storage, and it needs a typed one."""
+    """Call `NEWER_REBUILDER` with a typed storage. `Tensor.__reduce_ex__` gives it untyped."""
     import torch
 
     if type(storage) is torch.UntypedStorage:

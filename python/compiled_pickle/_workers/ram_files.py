@@ -31,7 +31,7 @@ class RamFile(NamedTuple):
         return descriptor
 
     def private_map(self) -> memoryview:
-        """Pages are shared with every other process until this one writes to them."""
+        """Map the file. Its pages are shared with other processes until this one writes to them."""
         descriptor = self.open(os.O_RDONLY)
         try:
             return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))

@@ -10,7 +10,7 @@ from .._fingerprint.unreadable import is_refusal
 from . import buffers, build_locks, jobs
 from .inheritance import Inheritance
 from .job_pickles import Packer
-from .jobs import Message, Ticket
+from .jobs import JobHeader, Message
 from .ram_files import RamFiles
 from .spans import LARGE, Regions
 from .transfers import Placer
@@ -19,7 +19,7 @@ Original = Callable[..., Any]
 
 
 class _Deferred:
-    """Is made when the pool pickles it, so that only one job at a time is in memory."""
+    """Packs a job only when the pool pickles it, so that one job at a time is in memory."""
 
     def __init__(self, reduce: Callable[..., tuple[Any, ...]], *arguments: Any) -> None:
         self._reduce, self._arguments = reduce, arguments
@@ -37,34 +37,37 @@ class Sender:
         self._packing = threading.Lock()
         self._thread: int | None = None
 
-    def _reduce(self, ticket: Ticket, job: jobs.Job, own: dict[str, Any]) -> tuple[Any, ...]:
+    def _reduce(self, header: JobHeader, job: jobs.Job, own: dict[str, Any]) -> tuple[Any, ...]:
         with self._packing:
             if self._packer is not None:
                 try:
-                    return jobs.receive, (ticket, self._packer.pack(own))
+                    return jobs.receive, (header, self._packer.pack(own))
                 except Exception:  # an ordinary pickle either works, or raises the pool's own error
-                    build_locks.mark_begun(ticket.number, ticket.lock_file.descriptor)
-        return jobs.receive_pickled, (ticket.inheritance, job)
+                    build_locks.mark_begun(header.number, header.lock_file.descriptor)
+        return jobs.receive_pickled, (header.inheritance, job)
 
-    def _deliveries(self, function: Original, every: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _tasks(self, function: Original, all_jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return the arguments of `jobs.run` for each job."""
         # A worker's second job would see what its first one wrote.
-        inheritance = self._inheritance if len(every) <= self.pool._processes else None
+        inheritance = self._inheritance if len(all_jobs) <= self.pool._processes else None
         common = {
             name: value
-            for name, value in every[0].items()
-            if all(name in job and job[name] is value for job in every)
+            for name, value in all_jobs[0].items()
+            if all(name in job and job[name] is value for job in all_jobs)
         }
-        file, heir = self._files.create(), inheritance.number if inheritance else 0
+        lock_file = self._files.create()
         self._packer = Packer((function, common), Placer(self._files, inheritance))
-        deliveries = []
-        for number, job in enumerate(every):
+        tasks = []
+        for number, job in enumerate(all_jobs):
             own = {name: value for name, value in job.items() if name not in common}
-            ticket = Ticket(number, file, heir, len(every))
-            deliveries.append({"delivery": _Deferred(self._reduce, ticket, (function, job), own)})
-        return deliveries
+            header = JobHeader(
+                number, lock_file, inheritance.number if inheritance else 0, len(all_jobs)
+            )
+            tasks.append({"received": _Deferred(self._reduce, header, (function, job), own)})
+        return tasks
 
     def _after_fork(self) -> None:
-        """Datasets forks one more process, for its queue of messages."""
+        """Make the process that Datasets forks for its queue of messages end with this one."""
         if self._thread == threading.get_ident():
             jobs.watch_parent()
 
@@ -79,21 +82,19 @@ class Sender:
         **kwargs: Any,
     ) -> Iterator[Message]:
         """Stands in for `flat_map`, which is Datasets' `iflatmap_unordered`."""
-        every = list(kwargs_iterable)
+        all_jobs = list(kwargs_iterable)
         try:
-            deliveries = self._deliveries(function, every) if every else []
+            tasks = self._tasks(function, all_jobs) if all_jobs else []
         except OSError:  # this system has no files in RAM
-            deliveries = []
-        left = [] if deliveries else every
+            tasks = []
+        left = [] if tasks else all_jobs
         self._thread = threading.get_ident()
         multiprocess.util.register_after_fork(self, Sender._after_fork)
         try:
-            if deliveries:
-                for message in flat_map(
-                    pool, jobs.run, *args, kwargs_iterable=deliveries, **kwargs
-                ):
+            if tasks:
+                for message in flat_map(pool, jobs.run, *args, kwargs_iterable=tasks, **kwargs):
                     if isinstance(message, jobs.Declined):
-                        left.append(every[message.number])
+                        left.append(all_jobs[message.number])
                     else:
                         yield message
             self._release()

@@ -22,7 +22,7 @@ class Span(NamedTuple):
         return self.end - self.start
 
     def memory(self) -> memoryview:
-        """The caller keeps the memory's owner alive."""
+        """Return a view of these addresses. The caller must keep their owner alive."""
         return memoryview((ctypes.c_char * self.size).from_address(self.start)).cast("B")
 
 

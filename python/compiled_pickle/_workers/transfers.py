@@ -13,7 +13,7 @@ from .ram_files import RamFile, RamFiles
 from .spans import LARGE, Regions, Span
 
 
-class Way(enum.IntEnum):
+class Transport(enum.IntEnum):
     AS_IT_IS = 0  # the pool pickles the object
     COPIED = 1  # a small storage's bytes
     HELD = 2  # a storage that the worker inherited, by its identity
@@ -21,7 +21,7 @@ class Way(enum.IntEnum):
     IN_FILE = 4  # an offset in a file
 
 
-#: A `Way` as a number, and then what that way needs. These are plain tuples, as dill is slow.
+#: A `Transport` as a number, and then its details. These are plain tuples, as dill is slow.
 Placement = tuple[Any, ...]
 
 
@@ -30,7 +30,7 @@ def _layout(buffer: Any) -> tuple[Any, ...] | None:
 
 
 def _can_be_view(buffer: Any) -> bool:
-    """A pickle makes an array contiguous and aligned. Some views fail where such a copy works."""
+    """Whether a view works wherever a pickle's copy would, which is contiguous and aligned."""
     if not buffers.is_array(buffer):
         return True
     is_regular = buffer.flags.forc or (buffer.flags.writeable and min(buffer.strides) > 0)
@@ -39,12 +39,12 @@ def _can_be_view(buffer: Any) -> bool:
 
 def _copy_of(buffer: Any, span: Span) -> Placement:
     if buffers.is_array(buffer):
-        return int(Way.AS_IT_IS), buffer
-    return int(Way.COPIED), bytes(span.memory())
+        return int(Transport.AS_IT_IS), buffer
+    return int(Transport.COPIED), bytes(span.memory())
 
 
 class Placer:
-    """Serves all the jobs of one pool, so that what they have in common is stored once."""
+    """Places the buffers of all the jobs of one pool, and stores what they share only once."""
 
     def __init__(self, files: RamFiles, inheritance: Inheritance | None) -> None:
         self._files, self.inheritance = files, inheritance
@@ -57,13 +57,13 @@ class Placer:
         """Replace each array that cannot be sent as a view by a copy that has its own memory."""
         spans = list(map(buffers.span_of, found))
         whole = Regions(s for b, s in zip(found, spans, strict=True) if buffers.is_contiguous(b))
-        crowds = collections.Counter(map(whole.around, spans))
+        sharers = collections.Counter(map(whole.around, spans))
         earlier, self._compacted = self._compacted, {}
         result = []
         for buffer, span in zip(found, spans, strict=True):
             if buffers.is_array(buffer):
                 region = whole.around(span)
-                is_alone = buffer.flags.forc and crowds[region] == 1
+                is_alone = buffer.flags.forc and sharers[region] == 1
                 if not (region and _can_be_view(buffer) and (keeps_views or is_alone)):
                     pair = earlier.get(id(buffer)) or (buffer, buffer.copy(order="A"))
                     self._compacted[id(buffer)] = pair
@@ -99,11 +99,11 @@ class Placer:
             if region in wanted:
                 file, offset = stored[region]
                 start = offset + span.start - region.start
-                return int(Way.IN_FILE), file, start, start + span.size, _layout(buffer)
+                return int(Transport.IN_FILE), file, start, start + span.size, _layout(buffer)
             identity = None if buffers.is_array(buffer) else memory.identity_of(buffer)
             if self.inheritance and identity in self.inheritance.storages:
-                return int(Way.HELD), identity
-            return int(Way.INHERITED), *span, _layout(buffer)
+                return int(Transport.HELD), identity
+            return int(Transport.INHERITED), *span, _layout(buffer)
 
         return found, list(map(placement, found, spans))
 
@@ -111,7 +111,7 @@ class Placer:
 def checksum(placements: list[Placement], found: list[Any]) -> int:
     """Return a digest of the memory that is shared, which is the same on both sides."""
     pairs = zip(placements, found, strict=True)
-    return buffers.checksum(buffer for placement, buffer in pairs if placement[0] >= Way.HELD)
+    return buffers.checksum(buffer for placement, buffer in pairs if placement[0] >= Transport.HELD)
 
 
 def _over(bytes_: memoryview, layout: tuple[Any, ...] | None) -> Any:
@@ -124,20 +124,20 @@ def _over(bytes_: memoryview, layout: tuple[Any, ...] | None) -> Any:
 
 
 def rebuild(placements: list[Placement], inheritance: Inheritance | None) -> list[Any]:
-    """In the worker. Raises OSError or LookupError if the memory is not to be had."""
+    """Make the buffers in the worker. Raises OSError or LookupError if it lacks the memory."""
     mapped = functools.cache(RamFile.private_map)
 
-    def build(way: int, *details: Any) -> Any:
-        if way == Way.AS_IT_IS:
+    def build(transport: int, *details: Any) -> Any:
+        if transport == Transport.AS_IT_IS:
             return details[0]
-        if way == Way.COPIED:
+        if transport == Transport.COPIED:
             return storages.load_untyped(details[0], "cpu")
-        if way == Way.IN_FILE:
+        if transport == Transport.IN_FILE:
             file, start, end, layout = details
             return _over(mapped(file)[start:end], layout)
         if inheritance is None:
             raise LookupError("this worker has not inherited the job's memory, or has used it")
-        if way == Way.HELD:
+        if transport == Transport.HELD:
             return inheritance.storages[details[0]]
         return _over(Span(*details[:2]).memory(), details[2])
 

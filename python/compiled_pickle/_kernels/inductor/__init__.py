@@ -46,8 +46,10 @@ def is_bound_to_threads(arguments: dict[str, Any]) -> bool:
 
 
 def serve(artifacts: Iterable[tuple[str, str, bytes]], paths: dict[str, Path]) -> None:
-    """Torch looks entries up by a digest of the graph and of its settings, and kernels by a
-    digest of their source. `opaque.py` finds the graphs whose digest leaves code out.
+    """Offer cache entries and libraries to every later compilation.
+
+    Torch looks entries up by a digest of the graph and of its settings, and kernels by a digest of
+    their source. `opaque.py` finds the graphs whose digest leaves code out.
 
     Raises OSError, and serves nothing, if a library does not link.
     """

@@ -42,35 +42,21 @@ def _opened(content: bytes) -> Any:
     return entry
 
 
-def _served_first(kind: str, key: str, on_disk: Iterator[Any]) -> Iterator[Any]:
+def served_first(
+    find: Callable[..., Any],
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    """Return the candidates of either cache for a key: the loaded entries, then those on disk."""
+    on_disk = find(cls, local, remote_cache, key, *args, **kwargs)
+    kind = _AUTOGRAD if cls.__name__ == "AOTAutogradCache" else _INDUCTOR
     loaded = [(_opened(content), content, True) for content in _served.get((kind, key), ())]
     return itertools.chain(loaded, on_disk) if loaded else on_disk
-
-
-def inductor_candidates(
-    find: Callable[..., Any],
-    /,
-    cls: type,
-    local: bool,
-    remote_cache: Any,
-    key: str,
-    *args: Any,
-    **kwargs: Any,
-) -> Iterator[Any]:
-    return _served_first(_INDUCTOR, key, find(cls, local, remote_cache, key, *args, **kwargs))
-
-
-def autograd_candidates(
-    find: Callable[..., Any],
-    /,
-    cls: type,
-    local: bool,
-    remote_cache: Any,
-    key: str,
-    *args: Any,
-    **kwargs: Any,
-) -> Iterator[Any]:
-    return _served_first(_AUTOGRAD, key, find(cls, local, remote_cache, key, *args, **kwargs))
 
 
 def serve_on(device: Any, graph: notes.Graph) -> None:
@@ -84,12 +70,12 @@ def keys(graph: notes.Graph) -> set[str]:
 
 
 def has_autograd_entry(graph: notes.Graph) -> bool:
-    """Such an entry holds the backward graph too, if there is one."""
+    """Whether AOTAutograd has cached the graph. Its entry holds any backward graph too."""
     return any(kind == _AUTOGRAD for kind, _, _ in graph.artifacts)
 
 
 def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
-    """Two builds of a graph have equal identities, although their entries also hold timings."""
+    """Return what is equal for two builds of one graph, whose entries differ in their timings."""
     graphs = (artifact for artifact in artifacts if artifact[0] in (_INDUCTOR, _AUTOGRAD))
     return frozenset((key, shape_guards(content)) for _, key, content in graphs)
 
@@ -142,10 +128,10 @@ def note_artifact(
 
 
 def with_stable_memory_formats(target: _patching.Target) -> Any:
-    """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
-    first among those that have imported torch, so it differs with the order of imports.
+    """Return a method by which the pickler of torch's keys writes a memory format as text.
 
-    The method runs for every object in a key, where the layers of a `wrap` would cost too much.
+    Its own pickle names the first module that has imported torch, and so differs with the order of
+    imports. The method runs for every object in a key, where a `wrap` would cost too much.
     """
     original, memory_format = target.get(), sys.modules["torch"].memory_format
 

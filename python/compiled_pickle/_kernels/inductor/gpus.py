@@ -65,18 +65,16 @@ def visible() -> list[Any]:
     import torch
 
     kind = torch.accelerator.current_accelerator(check_available=True)
-    return (
-        [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())]
-        if kind
-        else []
-    )
+    if not kind:
+        return []
+    return [torch.device(kind.type, index) for index in range(torch.accelerator.device_count())]
 
 
 def key_without_gpu(
     initialise: Callable[..., None], details: Any, /, *args: Any, **kwargs: Any
 ) -> None:
-    """Torch's key for a graph on the CPU also holds the host's GPU and Triton, if it has them. Give
-    it the key that it has on any other host."""
+    """Give a graph on the CPU the key that it would have on a host with no GPU. Torch's key holds
+    the host's GPU and Triton, even if the graph uses neither."""
     from torch._inductor import codecache, config
 
     initialise(details, *args, **kwargs)

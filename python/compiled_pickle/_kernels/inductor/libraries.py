@@ -26,7 +26,7 @@ _served: dict[str, Path] = {}
 
 
 def serve(paths: dict[str, Path]) -> None:
-    """Raises OSError if one does not link, as it may need a newer C++ runtime than this host's."""
+    """Offer libraries by key. Raises OSError if one does not link, as to an older C++ runtime."""
     import ctypes
 
     if paths:
@@ -52,7 +52,7 @@ def _note_libraries(graph: notes.Graph, module: Any) -> None:
 
 
 def note_module(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Generated modules are cached in memory, so this is the only step that every graph takes."""
+    """Note a generated module's libraries as it is loaded, the only step that no cache skips."""
     if (note := notes.current()) is None:
         return load(*args, **kwargs)
     try:
@@ -76,6 +76,7 @@ def _load_served(cache: Any, path: Path) -> Any:
 
 
 def load_or_build(build: Callable[..., Any], /, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """Take a kernel from a loaded library, or else build it. Mark its module with its key."""
     from torch._inductor import config
 
     flags = [getattr(config.cpp, name, None) for name in _FLAG_SETTINGS]

@@ -46,7 +46,7 @@ class Graph:
 
 @dataclasses.dataclass(eq=False)
 class Note:
-    """Lives for as long as Dynamo keeps the code that it compiled."""
+    """What is known of one compilation. It lives for as long as Dynamo keeps the code."""
 
     graph: Graph
     candidates: list[Graph]  # the loaded graphs that this one may turn out to be
@@ -56,7 +56,7 @@ class Note:
     loaded: list[Graph] = dataclasses.field(default_factory=list)  # the candidates, at first
 
     def __call__(self) -> None:
-        """Dynamo calls its cleanup hooks when it drops them. It is enough to be dropped."""
+        """Do nothing. A note is among Dynamo's cleanup hooks only to be dropped with them."""
 
 
 _given = contextvars.ContextVar[Note | None]("compiled_pickle.note", default=None)

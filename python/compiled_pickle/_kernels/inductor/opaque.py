@@ -24,7 +24,7 @@ def _is_own(code: Any) -> bool:
 
 
 def _is_own_call(node: Any) -> bool:
-    """Both the target and any operator that it is given must be torch's."""
+    """Whether the node's target, and any operator among its arguments, are torch's."""
     from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
     def is_own(callee: Any) -> bool:
@@ -37,7 +37,7 @@ def _is_own_call(node: Any) -> bool:
 
 
 def _takes_storage_offset(node: Any) -> bool:
-    """Whether it gives the argument of that name to `as_strided`, or to another such operator."""
+    """Whether the node passes a `storage_offset` to `as_strided`, or to another operator."""
     import torch
 
     if node.op not in ("call_function", "call_method"):

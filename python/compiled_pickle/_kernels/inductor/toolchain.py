@@ -27,7 +27,7 @@ _is_known_to_pass = contextvars.ContextVar("compiled_pickle.probe_passes", defau
 
 @functools.cache
 def _digest_of_compiler(name: str) -> str:
-    """Empty if there is none, or only a front such as ccache, which could lead to any."""
+    """Digest a compiler's binary. Return "" if it is missing, or a front such as ccache."""
     path = Path(os.path.realpath(shutil.which(name) or ""))
     is_compiler = (
         re.search(r"g\+\+|clang", path.name) and path.is_file() and os.access(path, os.R_OK)
@@ -73,7 +73,8 @@ def _ask_or_assume(ask: Callable[[], bool], assumed: bool) -> bool:
 
 
 def check_build(check: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
-    _answers.add(passes := _is_known_to_pass.get() or assume_true(check, *args, **kwargs))
+    passes = _is_known_to_pass.get() or assume_true(check, *args, **kwargs)
+    _answers.add(passes)
     return passes
 
 

@@ -51,13 +51,13 @@ def emit_binaries(entries: Iterable[bytes], device_index: int) -> None:
 
 
 def _kernel_key(source: str) -> str:
-    """The source still names the GPU's architecture and size, and the Triton that builds it."""
+    """Digest a kernel's source without the GPU's index. Its architecture and Triton remain."""
     return xxhash.xxh3_128_hexdigest(_DEVICE_INDEX.sub(r"\1", source.strip()).encode())
 
 
 def _prepare_tuning(graph: notes.Graph, source: str) -> None:
-    """Inductor reads the result from beside the kernel's source, perhaps in a compile worker, and
-    writes it there when the kernel is first launched."""
+    """Note the file of a kernel's best configuration, and put a loaded one there. Inductor reads
+    it, perhaps in a compile worker, and writes it when the kernel is first launched."""
     from torch._inductor.async_compile import CompiledTritonKernels
     from torch._inductor.codecache import PyCodeCache, write_atomic
     from torch._inductor.runtime.autotune_cache import AutotuneCache

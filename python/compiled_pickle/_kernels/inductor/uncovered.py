@@ -74,8 +74,8 @@ def leave_to(loaded: Iterable[Graph], shapes: dict[str, Any]) -> None:
 
 
 def copy_of(module: Any) -> Callable[[], Any]:
-    """Inductor rewrites the graph that it is given. Return a function that makes a module of the
-    graph as it is now, which is the slow part and is seldom needed."""
+    """Copy a graph before Inductor rewrites it. Return a function that makes a module of the copy,
+    which is slow and seldom needed."""
     import torch
 
     graph = torch.fx.Graph()

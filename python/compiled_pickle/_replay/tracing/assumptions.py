@@ -35,15 +35,14 @@ class Assumptions:
         self._followed: set[int] = set()
 
     def values_read(self) -> None:
-        """Dynamo leaves some functions unguarded, and all that the standard library holds."""
+        """Check every value that Dynamo read. It leaves some functions unguarded, and all that the
+        standard library holds."""
         for source, value in self.trace.sourced.items():
-            if self.sources.is_dynamos(source) or isinstance(value, torch.Tensor):
-                continue
-            if self.sources.is_synthetic(source):
+            if self.sources.is_internal(source) or isinstance(value, torch.Tensor):
                 continue
             if is_constant(value) and not is_dropped(source):
                 continue  # it is guarded, or an input of the graph, or only passed on
-            if getattr(value, "_dynamo_marked_constant", False) if callable(value) else False:
+            if callable(value) and getattr(value, "_dynamo_marked_constant", False):
                 raise UnsupportedError(f"it assumes that the result of {source.name} is constant")
             if has_unchecked_state(value):
                 kind = type(value).__name__
@@ -57,15 +56,17 @@ class Assumptions:
                 self.contents.of_type(slot)
 
     def reach_inlined(self) -> None:
+        """Compare each function that Dynamo went through, and has a path to."""
         for _, source in self.trace.inlined:
             is_own = source is None or self.sources.is_dynamos(source)
             if not is_own and (slot := self.sources.slot_if_any(source)) is not None:
                 self.contents.compare(slot)
 
     def hooks(self) -> None:
-        """Dynamo does not notice a hook that is added to a module."""
+        """Check how many hooks each module has, as Dynamo does not notice a new one."""
         steps = self.steps
-        modules = [s for s in self.contents.instances if _is_module(steps.values[s])]
+        classes = ((slot, type(steps.values[slot])) for slot in self.contents.instances)
+        modules = [slot for slot, kind in classes if issubclass(kind, torch.nn.Module)]
         for slot in modules:
             namespace = steps.read("namespace", slot)
             for name in HOOKS:
@@ -77,9 +78,9 @@ class Assumptions:
                 table = steps.read("key", scope, f"_global{name}")
                 steps.check("length", table, len(steps.values[table]))
 
-    def traced_code(self, own: Any, traced: list[Any]) -> None:
-        """All code that Dynamo went through must be compared where the frame finds it."""
-        compared = set(map(id, code.with_nested(own)))
+    def traced_code(self, frame_code: Any, traced: list[Any]) -> None:
+        """Compare all the code that Dynamo went through, or refuse if no step reaches it."""
+        compared = set(map(id, code.with_nested(frame_code)))
         for function, source in self.trace.inlined:
             is_dynamos = source is not None and self.sources.is_dynamos(source)
             if is_dynamos and function.__code__.co_filename == operator.__file__:
@@ -103,7 +104,7 @@ class Assumptions:
                 raise UnsupportedError(f"no guard leads to the class {value.__qualname__}")
 
     def graph_calls(self) -> None:
-        """What a graph calls is run once, when it is compiled."""
+        """Compare the Python functions that the graph calls, which ran only as it was compiled."""
         steps = self.steps
         tensor = steps.read("attribute", steps.module("torch"), "Tensor")
         self.contents.compare(tensor)
@@ -149,7 +150,3 @@ class Assumptions:
                 break
             scope = steps.read("namespace", slot)
         return slot
-
-
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), torch.nn.Module)

@@ -31,13 +31,16 @@ from .trace import Trace
 _INPUT_DEPTH = 2
 
 
-def is_inline(own: CodeType) -> bool:
-    """Whether it is the frame that torch.compile puts around what Dynamo would otherwise skip."""
-    return is_dynamos_code(own) and (own.co_name, own.co_freevars) == ("inner", ("fn",))
+def is_inline(frame_code: CodeType) -> bool:
+    """Whether this is the wrapper that torch.compile puts around what Dynamo would skip."""
+    return is_dynamos_code(frame_code) and (frame_code.co_name, frame_code.co_freevars) == (
+        "inner",
+        ("fn",),
+    )
 
 
 def _only_moves_values(function: FunctionType) -> bool:
-    """Dynamo calls such functions to rearrange the interpreter's stack."""
+    """Whether Dynamo made the function just to rearrange the interpreter's stack."""
     is_dynamos = str(function.__globals__.get("__name__")).startswith("torch._dynamo")
     return is_dynamos and not (function.__code__.co_names or function.__closure__)
 
@@ -103,9 +106,8 @@ class _Bytecode:
             return "module", runtime.name_of(value)
         if value is vars(builtins):
             return ("builtins",)
-        if name.startswith("__compiled_fn") and not any(
-            n.startswith("__compiled_fn") for n in self.links
-        ):
+        has_graph = any(each.startswith("__compiled_fn") for each in self.links)
+        if name.startswith("__compiled_fn") and not has_graph:
             compiled = graphs.of(value)
             self.written, self.backward = compiled.written, compiled.backward
             return compiled.link
@@ -142,7 +144,7 @@ def _is_input(guard: Any) -> bool:
 
 
 def _add_all(guards: Guards, listed: list[Any]) -> list[Any]:
-    """Return those whose object has not been reached yet."""
+    """Translate guards. Return the ones that must wait, as no step reaches their object yet."""
     left = []
     for guard in listed:
         try:
@@ -152,8 +154,9 @@ def _add_all(guards: Guards, listed: list[Any]) -> list[Any]:
     return left
 
 
-def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
-    names = (*code.parameters(own), *own.co_freevars)
+def _steps(frame_code: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
+    """Write all the checks of a frame. Those of its inputs come first, as they fail most often."""
+    names = (*code.parameters(frame_code), *frame_code.co_freevars)
     steps = Steps([output.global_scope, *map(output.local_scope.get, names)])
     traced = {id(function): function for function, _ in trace.inlined}
     traced = {key: each for key, each in traced.items() if not is_dynamos_code(each.__code__)}
@@ -166,8 +169,8 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
     listed += [guard for guard in trace.guards if is_dropped(guard.originating_source)]
 
     guards.check_global_state()
-    if not is_inline(own):
-        contents.scope(steps.root(GLOBALS), own)
+    if not is_inline(frame_code):
+        contents.scope(steps.identify(GLOBALS), frame_code)
     _add_all(guards, list(filter(_is_input, listed)))
     guards.check_tensors()
     left = _add_all(guards, listed)
@@ -175,7 +178,7 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
     assumptions.reach_inlined()
     assumptions.graph_calls()
     contents.finish_classes()
-    assumptions.traced_code(own, output.traced_code)
+    assumptions.traced_code(frame_code, output.traced_code)
     for guard in left:
         guards.add(guard)
     for source in output.guard_on_key_order:
@@ -183,7 +186,7 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
             guards.check_order(source)
     objects = list(map(sources.of_object, found.objects))
     assumptions.values_without_source()
-    folded_calls.Questions(sources, trace).add()
+    folded_calls.FoldedCalls(sources, trace).add()
     if any("autocast" in name for name in contents.names):
         folded_calls.autocast_defaults(sources)
     lookups = Lookups(sources, trace)
@@ -202,8 +205,8 @@ def _steps(own: CodeType, output: Any, trace: Trace, found: _Bytecode) -> Steps:
     return steps
 
 
-def _check_settings(own: CodeType, output: Any) -> None:
-    if is_dynamos_code(own) and not is_inline(own):
+def _check_settings(frame_code: CodeType, output: Any) -> None:
+    if is_dynamos_code(frame_code) and not is_inline(frame_code):
         raise UnsupportedError("it is a function of Dynamo's")
     if torch._inductor.config.freezing or torch._dynamo.convert_frame._bytecode_hooks:
         raise UnsupportedError("its weights are frozen, or a hook may change its bytecode")
@@ -218,12 +221,14 @@ def _check_settings(own: CodeType, output: Any) -> None:
         raise UnsupportedError("it ran under a mode, a default device or a transform")
 
 
-def _translate(compilation: Compilation, own: CodeType, bytecode: CodeType, output: Any) -> None:
+def _translate(
+    compilation: Compilation, frame_code: CodeType, bytecode: CodeType, output: Any
+) -> None:
     trace, found = tracing.of(output.tracing_context), _Bytecode(output.global_scope)
     if trace.faults:
         raise UnsupportedError(trace.faults[0])
     frozen = found.frozen(bytecode)
-    steps = _steps(own, output, trace, found)
+    steps = _steps(frame_code, output, trace, found)
     compilation.check(trace, steps)
     body = pickle.dumps((frozen, found.links, tuple(steps.rows)))
     if any(pickle.encode_long(address) in body for address in trace.addresses):
@@ -237,43 +242,44 @@ def _translate(compilation: Compilation, own: CodeType, bytecode: CodeType, outp
     )
 
 
-def _about(name: str, own: CodeType, arguments: str) -> Frame:
-    return Frame(
-        name, compiled_frames.INLINE if is_inline(own) else compiled_frames.digest(own), arguments
-    )
+def _about(name: str, frame_code: CodeType, arguments: str) -> Frame:
+    digest = compiled_frames.INLINE if is_inline(frame_code) else compiled_frames.digest(frame_code)
+    return Frame(name, digest, arguments)
 
 
-def name_of_frame(own: CodeType, original: Any) -> str:
+def name_of_frame(frame_code: CodeType, original: Any) -> str:
     """Name what the user compiled, and the function within it if that is another one."""
     owner = getattr(original, "__self__", None)
     model = owner if isinstance(owner, torch.nn.Module) else original
     name = getattr(model, "__qualname__", type(model).__qualname__)
-    if is_inline(own):
+    if is_inline(frame_code):
         return name
-    function = getattr(own, "co_qualname", own.co_name)  # Python 3.11 and later
+    function = getattr(frame_code, "co_qualname", frame_code.co_name)  # Python 3.11 and later
     return (
         function if name in (function, function.rpartition(".")[0]) else f"{name} (in {function})"
     )
 
 
-def _capture(compilation: Compilation, own: CodeType, bytecode: CodeType, output: Any) -> None:
+def _capture(
+    compilation: Compilation, frame_code: CodeType, bytecode: CodeType, output: Any
+) -> None:
     if (note := notes.current()) is None or output.export:
         return
-    compilation.graph, compilation.guards = note.graph, len(output.guards)
+    compilation.graph, compilation.guard_count = note.graph, len(output.guards)
     functions = (name for name in bytecode.co_names if name.startswith("__compiled_fn"))
     compilation.function = output.global_scope.get(next(functions, None))
     try:
         if compilation.about is None and (found := notes.compiling_for()):
             arguments = compiled_frames.arguments_of(found[0])
             compilation.about = functools.partial(
-                _about, name_of_frame(own, found[1]), own, arguments
+                _about, name_of_frame(frame_code, found[1]), frame_code, arguments
             )
             if found[0].arguments.get("backend", "inductor") != "inductor":
                 raise UnsupportedError("its backend is not Inductor")
-        _check_settings(own, output)
+        _check_settings(frame_code, output)
         if compilation.is_captured:
             with torch._C.DisableTorchFunction():
-                _translate(compilation, own, bytecode, output)
+                _translate(compilation, frame_code, bytecode, output)
     except Exception as error:
         compilation.error = error
 

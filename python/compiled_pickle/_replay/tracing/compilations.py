@@ -12,16 +12,16 @@ from ..payload import Frame
 
 @dataclasses.dataclass
 class Compilation:
-    #: Whether its trace is followed and its guards are translated.
+    #: Whether the frame's trace is followed and its guards are translated.
     is_captured: bool
     #: Takes the trace and the steps, and raises if the frame is not to be stored.
     check: Callable[..., None] = lambda *_: None
 
-    # The others are what `capture.py` finds.
+    # `capture.py` fills in the rest.
     graph: Graph | None = None
-    #: Returns the frame without a body.
+    #: Returns the frame's name, code and arguments, without a body.
     about: Any = None
-    guards: int = 0  # how many Dynamo has made
+    guard_count: int = 0
     function: Any = None  # by which the bytecode runs its graph
     frame: Frame | None = None
     backward: Callable[[], Any] | None = None

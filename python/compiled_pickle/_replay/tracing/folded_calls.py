@@ -20,11 +20,11 @@ from .trace import Operand, Trace
 
 #: Functions that ask about the process, such as `get_world_size` and `is_available`.
 _QUERY = re.compile(r"_*(is|are|get|has|current)_.*|.*_(enabled|available|count)")
-#: Those among them whose answer the guards on global state fix, and the frame may itself change.
+#: Queries whose answer the guards on global state fix, and which the frame may itself change.
 _GUARDED_QUERY = re.compile(
     r".*(grad_|autocast|inference_mode|deterministic|torch_function|default_dtype|dynamic_layer).*"
 )
-#: Their answers follow from the bases of classes, and from what is registered with them.
+#: `isinstance` with these goes by the bases of classes, and by what is registered with them.
 _PLAIN_METACLASSES = (type, abc.ABCMeta)
 
 
@@ -41,7 +41,9 @@ def _has_own_check(kind: Any) -> bool:
     return any({"__instancecheck__", "__subclasscheck__"} & vars(base).keys() for base in bases)
 
 
-class Questions:
+class FoldedCalls:
+    """Adds the steps that make each such call again, and compare its result."""
+
     def __init__(self, sources: Sources, trace: Trace) -> None:
         self.sources, self.steps, self.trace = sources, sources.steps, trace
 
@@ -85,7 +87,7 @@ class Questions:
         return self.sources.reached(function) if source is None else self.sources.slot(source)
 
     def _slot(self, operand: Operand) -> int | None:
-        """None for what the frame has made itself."""
+        """Return an operand's slot, or None if the frame has made it itself."""
         if operand.source is None or self.sources.is_dynamos(operand.source):
             return self.steps.slot_of(operand.value)
         return self.sources.slot_if_any(operand.source)
@@ -97,7 +99,7 @@ class Questions:
         return text
 
     def _class_check(self, name: str, subject: Operand, wanted: Operand) -> None:
-        """A protocol's check, or a metaclass's, may look at anything."""
+        """Repeat `isinstance` or `issubclass` if a protocol or a metaclass has its own check."""
         for kind in filter(_has_own_check, _classes_in(wanted.value)):
             slot = self._slot(subject)
             if slot is None and is_library(kind.__module__):
@@ -107,7 +109,7 @@ class Questions:
             self._ask(name, [slot, self.sources.of_object(kind)])
 
     def _description(self, name: str, operands: list[Operand], result: Any) -> None:
-        """The result of `str`, `repr`, `format`, `dir`, `hash` or `id`."""
+        """Repeat a call of `str`, `repr`, `format`, `dir`, `hash` or `id`, or refuse the frame."""
         value = operands[0].value
         if name == "id":
             raise UnsupportedError("it calls id(), whose result differs in every process")
@@ -121,7 +123,7 @@ class Questions:
 
 
 def autocast_defaults(sources: Sources) -> None:
-    """Torch's guard on autocast does not compare its dtype while it is off."""
+    """Check autocast's dtypes, which torch's guard does not compare while it is off."""
     steps = sources.steps
     module = steps.module("torch")
     for device in ("cpu", "cuda"):

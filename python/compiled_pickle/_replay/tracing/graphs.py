@@ -74,7 +74,7 @@ def of(function: Any) -> Compiled:
         graph = cells_of(graph)["f"]
     node: Any = graph.__self__ if isinstance(graph, MethodType | BuiltinFunctionType) else None
     forward = graph if node is None else _innermost(node.compiled_fw)
-    inner = _inductors(forward)
+    inner = _inductor_link(forward)
     written = list(forward.mutated_input_idxs)
     if (epilogue := outer.__globals__.get("_apply_mutations_")) is not None:
         written += _written_by(epilogue)
@@ -102,21 +102,20 @@ def _is_generated(value: Any) -> bool:
 
 
 def _check_differentiable(node: Any, forward: Any) -> None:
-    """`node` is AOTAutograd's subclass of autograd.Function."""
-    about = node.metadata
+    """Refuse what `gradients.py` cannot do. `node` is AOTAutograd's autograd.Function."""
+    metadata = node.metadata
     if (
-        about.num_graphsafe_rng_states
-        or about.is_rng_op_functionalized
-        or about.tokens
-        or about.num_backward_tokens
-        or about.num_opaque_objects_saved_for_bw
-        or about.indices_of_inputs_that_requires_grad_with_mutations_in_bw
+        metadata.num_graphsafe_rng_states
+        or metadata.is_rng_op_functionalized
+        or metadata.tokens
+        or metadata.num_backward_tokens
+        or metadata.num_opaque_objects_saved_for_bw
+        or metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw
         or node.maybe_subclass_metadata is not None
     ):
         raise UnsupportedError("its backward pass has effects, or tensor subclasses")
-    if about.num_outputs_aliased and re.search(
-        "complex|_conj|_neg_view|as_real", forward.source_code
-    ):
+    has_complex = re.search("complex|_conj|_neg_view|as_real", forward.source_code)
+    if metadata.num_outputs_aliased and has_complex:
         raise UnsupportedError("it records gradients through views of complex numbers")
 
 
@@ -128,17 +127,17 @@ def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
             "it records gradients, and its backward pass has not run. For inference, call it "
             "under torch.no_grad() or torch.inference_mode()"
         )
-    about = node.metadata
+    metadata = node.metadata
     finish = cells_of(cells_of(node.forward)["forward_epilogue"].finalize)
     layout = gradients.Layout(
-        returned=slice(about.num_forward_returns),
-        saved=about.tensors_saved_for_backwards_with_vc_check_slice,
-        saved_unchecked=about.tensors_saved_for_backwards_no_vc_check_slice,
-        sizes=about.symints_saved_for_backwards_slice,
-        donated=tuple(about.bw_donated_idxs or ()),
+        returned=slice(metadata.num_forward_returns),
+        saved=metadata.tensors_saved_for_backwards_with_vc_check_slice,
+        saved_unchecked=metadata.tensors_saved_for_backwards_no_vc_check_slice,
+        sizes=metadata.symints_saved_for_backwards_slice,
+        donated=tuple(metadata.bw_donated_idxs or ()),
         is_without_autocast=cells_of(node._backward_impl)["disable_amp"],
     )
-    formats = [each.memory_format for each in about.subclass_tangent_meta]
+    formats = [each.memory_format for each in metadata.subclass_tangent_meta]
     wanted = [f.memory_format or (tuple(f.size), tuple(f.stride)) for f in formats]
     # The other globals only word its errors.
     given = {"_tangent_metas_": wanted, "_tangent_descs_": wanted}
@@ -147,11 +146,11 @@ def _backward(reference: "weakref.ref[Any]") -> tuple[Any, ...]:
         layout,
         _function(finish["_codegen_transform_raw_returns"]),
         _function(node._bw_prologue_fn, {name: ("constant", v) for name, v in given.items()}),
-        _inductors(_innermost(node.compiled_bw)),
+        _inductor_link(_innermost(node.compiled_bw)),
     )
 
 
-def _inductors(graph: Any) -> Link:
+def _inductor_link(graph: Any) -> Link:
     if type(graph).__name__ != "CompiledFxGraph":
         raise UnsupportedError("one of its graphs computes nothing, or has effects or subclasses")
     if set(graph.device_types) - {"cpu"}:
@@ -188,7 +187,7 @@ def _home(value: Any) -> Link:
 
 
 def _link(value: Any, chains: list[tuple[str, ...]], scope: dict[str, Any]) -> Link:
-    """`chains` are the attributes that the code takes of the value."""
+    """Return the link for a global of generated code, which takes the attributes in `chains`."""
     if is_constant(value) or type(value) is set or type(value) is torch.Tensor:
         return "constant", value
     if type(value).__name__ == "ViewMetaSequence":

@@ -40,8 +40,8 @@ class _NamedRoots(ast.NodeTransformer):
         match node:
             case ast.Subscript(ast.Name("L" | "G" as scope), ast.Constant(str(name))):
                 read = self.sources.local if scope == "L" else self.sources.named_global
-                alias = name if name.isidentifier() else str(len(self.slots))
-                self.slots[alias := f"{scope}_{alias}"] = read(name)
+                alias = f"{scope}_{name if name.isidentifier() else len(self.slots)}"
+                self.slots[alias] = read(name)
                 return ast.Name(alias)
         return self.generic_visit(node)
 
@@ -52,6 +52,8 @@ class _NamedRoots(ast.NodeTransformer):
 
 
 class Guards:
+    """Has a method for each kind of guard, named after it."""
+
     def __init__(self, sources: Sources, output: Any) -> None:
         self.sources, self.contents, self.steps = sources, sources.contents, sources.steps
         self.output = output
@@ -121,7 +123,7 @@ class Guards:
         self._sequence_length(self.steps.result(slot, "remaining"), source)
 
     def _dict_keys_match(self, slot: int, source: Any) -> None:
-        """Where their order matters, the source is in `guard_on_key_order` too."""
+        """Check which keys a dict has. Where their order matters, `check_order` is called too."""
         mapping = self.steps.values[slot]
         if not isinstance(mapping, dict) or not runtime.is_constant(tuple(dict.keys(mapping))):
             self.contents.keys(slot)
@@ -163,7 +165,7 @@ class Guards:
             self.contents.keys(slot)
 
     def check_tensors(self) -> None:
-        """Check, in one step, those that have been added since the last time."""
+        """Check, in one step, the tensors that have been added since the last call."""
         slots = list(self.tensors)[self._checked :]
         self._checked = len(self.tensors)
         if slots:
@@ -171,8 +173,8 @@ class Guards:
             self.steps.passes(self.steps.gather(slots), "are_tensors", wanted)
 
     def check_global_state(self) -> None:
-        output = self.output
-        self.steps.passes(GLOBALS, "has_global_state", output.global_state_guard.__getstate__())
+        state = self.output.global_state_guard.__getstate__()
+        self.steps.passes(GLOBALS, "has_global_state", state)
 
     def check_shapes(self, conditions: list[str]) -> None:
         if conditions:
@@ -182,7 +184,7 @@ class Guards:
             self.steps.passes(values, "have_shapes", tuple(roots.slots), named)
 
     def check_memory(self, written: list[Any]) -> None:
-        """A graph that writes to an input assumes that no other input shares its memory."""
+        """Check that no other input shares the memory of one that the graph writes to."""
         slots = dict.fromkeys(map(self.sources.slot, written))
         if slots:
             tensors = self.steps.gather(list(slots | self.tensors))

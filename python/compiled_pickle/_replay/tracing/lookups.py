@@ -28,7 +28,7 @@ _READ_BY_KEY = (*_MAPPINGS, *_SETS, collections.OrderedDict)
 
 #: The fields of a tensor that its guard fixes, or leaves dynamic.
 _GUARDED_FIELDS = frozenset({"shape", "ndim", "dtype", "device", "requires_grad", "nbytes"})
-#: Those that are views of it, which the graph makes.
+#: The fields that are views of a tensor, which the graph makes.
 _VIEW_FIELDS = frozenset({"T", "mT", "H", "mH", "real", "imag", "data"})
 #: Methods of a tensor that Dynamo answers from such a field, which the guard does not fix.
 _FIELDS_BEHIND = {"_is_view": "_base"}
@@ -44,8 +44,7 @@ class Lookups:
         self.trace, self.uses = trace, trace.uses
 
     def _slot(self, source: Any) -> int | None:
-        is_own = self.sources.is_dynamos(source) or self.sources.is_synthetic(source)
-        return None if is_own else self.sources.slot_if_any(source)
+        return None if self.sources.is_internal(source) else self.sources.slot_if_any(source)
 
     def _containers(self, sources: Any) -> Iterator[tuple[Any, int]]:
         for source in sources:
@@ -64,7 +63,7 @@ class Lookups:
         whole_slots = set(used_whole.values())
 
         def is_whole(source: Any) -> bool:
-            """What goes through a container may go through its members too."""
+            """Whether this container, or one that holds it, was used other than by key."""
             if touched[source] in whole_slots or not (source in by_key or source in searched):
                 return True
             base = getattr(source, "base", None)
@@ -96,7 +95,7 @@ class Lookups:
             self.contents.compare(steps.read("attribute", slot, "default_factory"))
 
     def _members(self, slot: int) -> None:
-        """The order of a set differs between processes, and no search depends on it."""
+        """Check a container that was only searched. A set's order is then left out."""
         value = self.steps.values[slot]
         if type(value) in _SETS and is_constant(frozenset(value)):
             self.contents.compare(self.steps.result(slot, "frozenset"))
@@ -122,20 +121,20 @@ class Lookups:
                 self._attribute(slot, name)
 
     def _reached(self, value: Any) -> int | None:
-        """None for what the frame has made, and for what `Assumptions` has let pass."""
+        """Return an object's slot, or None if the frame made it or `Assumptions` let it pass."""
         slot = self.steps.slot_of(value)
         if slot is None and isinstance(value, types.ModuleType) and not is_library(value.__name__):
             raise UnsupportedError(f"no guard leads to the module {value.__name__}")
         return slot
 
     def derived_tensors(self, tensors: list[int]) -> None:
-        """An operator may return its input, or a view of it."""
+        """Check on each input the fields read of any result, which may be that input or a view."""
         for name in sorted(self.uses.tensor_attributes):
             for slot in tensors:
                 self._field(slot, name)
 
     def _attribute(self, slot: int, name: str) -> None:
-        """What the class has by that name is compared with its other members."""
+        """Check whether an object has an attribute. `Contents` compares those of its class."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, types.ModuleType):
             self._module_attribute(slot, name)
@@ -152,7 +151,7 @@ class Lookups:
                 steps.check("has_key", namespace, name)
 
     def _module_attribute(self, slot: int, name: str) -> None:
-        """A module may make its attributes on demand, so it is asked."""
+        """Check an attribute of a module with `getattr`, as the module may make it on demand."""
         module = self.steps.values[slot]
         if is_library(module.__name__) and is_lazy(vars(module), name):
             return
@@ -162,7 +161,7 @@ class Lookups:
             self.steps.check("lacks_attribute", slot, name)
 
     def _field(self, slot: int, name: str) -> None:
-        """State that native code keeps, of which Dynamo often makes a constant with no guard."""
+        """Check an attribute that native code keeps. Dynamo often folds one with no guard."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, torch.Tensor):
             if name in _STORAGE_METHODS:

@@ -70,6 +70,8 @@ _STATE: tuple[tuple[Callable[[], Any], Callable[[Any], Any]], ...] = (
 
 
 class _Settings(NamedTuple):
+    """Torch's configuration and global state, as they were when a frame was compiled."""
+
     config: dict[Any, Any]
     is_inference: bool
     state: tuple[Any, ...]
@@ -97,7 +99,7 @@ class _Settings(NamedTuple):
 
 @contextlib.contextmanager
 def _as_dynamos_callback() -> Iterator[None]:
-    """What Dynamo does around a compilation. What it has learnt of dynamic sizes is set aside."""
+    """Set Dynamo up as its callback would, but without what it has learnt of dynamic sizes."""
     from torch._dynamo import convert_frame, pgo
 
     callback = set_callback(None)
@@ -159,7 +161,7 @@ class Deferred:
         variables, closure = given["locals"], given["closure"] or ()
         self._names = tuple(variables)
         roots = (*variables.values(), *closure)
-        self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guards)
+        self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guard_count)
         self._settings = _Settings.now()
         self._compile = compile_frame
         self._given: dict[str, Any] = given
@@ -190,7 +192,7 @@ class Deferred:
         return frame
 
     def _has_backward(self) -> bool:
-        """Raises if it has one that has yet to run."""
+        """Whether the graph has a backward pass. Raises if it has one that has yet to run."""
         try:
             backward = graphs.of(self._function()).backward
         except Exception:  # it is gone, or the trace will say better why it cannot be stored
@@ -218,9 +220,8 @@ class Deferred:
         try:
             self._settings.run(trace)
         except Exception as error:
-            raise UnsupportedError(
-                f"it could not be traced again ({error!r}). {_ADVICE}"
-            ) from error
+            reason = f"it could not be traced again ({error!r}). {_ADVICE}"
+            raise UnsupportedError(reason) from error
         if again.error is not None:
             raise again.error
         if again.frame is None:

@@ -50,16 +50,13 @@ def _open_tensor(tensor: Any) -> tuple[Any, ...]:
 
 
 def _make_tensor(kind: type, members: Sequence[Any]) -> torch.Tensor:
-    shape, strides, offset, dtype, device, requires_grad, is_leaf, is_inference, base, grad = (
-        members
-    )
+    shape, strides, offset, dtype, device, *history = members
+    requires_grad, is_leaf, is_inference, base, grad = history
     with torch.inference_mode(is_inference), torch.set_grad_enabled(requires_grad and not is_leaf):
         if isinstance(base, torch.Tensor) and base.dtype == dtype:
             tensor = base.as_strided(shape, strides, offset)
         else:
-            last = offset + sum(
-                (size - 1) * step for size, step in zip(shape, strides, strict=True)
-            )
+            last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
             memory = torch.empty(max(last + 1, 0), dtype=dtype, device=device).untyped_storage()
             tensor = torch.empty(0, dtype=dtype, device=device).set_(memory, offset, shape, strides)
         if kind is torch.nn.Parameter:
@@ -174,7 +171,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(kind: type) -> _Layout | None:
-    """None if it cannot be copied. The copy of an object with a finalizer would run that."""
+    """Return how to copy an instance, or None if unknown or if a copy would run `__del__`."""
     if kind in _RULES:
         return _Layout(kind, ()) if kind is not object else None
     base = next(each for each in kind.__mro__ if not is_defined_in_python(each))
@@ -213,6 +210,7 @@ def _parts(value: Any, layout: _Layout) -> _Parts | None:
 
 
 def _coded(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Replace each empty container by its class, and any other object by its `_Id`."""
     return tuple(
         [
             each if (kind := type(each)) in _KEPT
@@ -224,7 +222,8 @@ def _coded(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _reference(value: Any, is_opaque: bool) -> Callable[[], Any] | None:
-    """`torch.utils.swap_tensors` refuses a tensor that has a weak reference."""
+    """Return a function that finds the value again if it is alive. A tensor gets none, because
+    `torch.utils.swap_tensors` refuses one that has a weak reference."""
     if issubclass(type(value), torch.Tensor):
         return None
     if type(value).__weakrefoffset__:
@@ -241,7 +240,7 @@ class _Node(NamedTuple):
 
 
 class Snapshot:
-    """Takes about `budget` values from the roots, and as many from the modules among them. Those
+    """About `budget` values that roots lead to, and as many from the modules among them. Modules
     hold the most, and are the least likely to be gone, so they must not crowd out the others."""
 
     def __init__(self, roots: tuple[Any, ...], budget: int) -> None:
@@ -253,7 +252,7 @@ class Snapshot:
         self._walk(modules, budget, None)
 
     def _walk(self, queue: list[Any], budget: int, modules: list[Any] | None) -> None:
-        """Goes breadth first."""
+        """Record values breadth first. If `modules` is a list, put modules aside in it."""
         layout_of: Callable[[type], _Layout | None] = functools.cache(_layout)
         shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         for value in queue:
@@ -281,7 +280,7 @@ def _objects(values: tuple[Any, ...], coded: tuple[Any, ...]) -> list[Any]:
 
 
 def _size(value: Any, layout: _Layout) -> int:
-    """What is small and could not be found again is taken whatever is left of the budget."""
+    """Return what a value costs of the budget. Small ones that cannot be found again are free."""
     if issubclass(layout.base, _SIZED):
         return layout.base.__len__(value)
     return 0 if issubclass(layout.base, torch.Tensor | types.CellType | types.MethodType) else 1
@@ -308,7 +307,8 @@ class Restored:
             self._fill(copy, node, layout)
 
     def _find_alive(self) -> set[int]:
-        """What has no weak reference is found in what holds it. Return those that have changed."""
+        """Find what is alive, by weak references and through what holds it. Return the keys of the
+        nodes that have changed or are gone."""
         found = (node.find() for node in self._nodes.values() if node.find is not None)
         queue = [each for each in found if each is not None]
         unchanged = set()
@@ -334,7 +334,8 @@ class Restored:
                     holders[each].append(key)
         queue = list(changed)
         for key in queue:
-            queue += (new := set(holders[key]) - changed)
+            new = set(holders[key]) - changed
+            queue += new
             changed |= new
         return changed
 

@@ -52,12 +52,12 @@ class NotReachedError(UnsupportedError):
 
 
 def is_library(module: str) -> bool:
-    """Whether the versions of Python and torch fix what it defines."""
+    """Whether a module is part of Python or torch, whose versions fix what it defines."""
     return is_standard(module) or module.partition(".")[0] == "torch"
 
 
 def is_lazy(scope: dict[str, Any], name: str) -> bool:
-    """Whether it is a submodule that a package has only once somebody has imported it."""
+    """Whether the name is a submodule, which a package has only once it has been imported."""
     return f"{scope.get('__name__')}.{name}" in sys.modules and name not in _ALWAYS_IMPORTED
 
 
@@ -70,7 +70,7 @@ def is_dynamos_code(code: Any) -> bool:
 
 
 def is_dynamos_module(value: object) -> bool:
-    """Its own stand-ins for built-in functions read their globals, which torch's version fixes."""
+    """Whether the value is a module of Dynamo's, whose globals torch's version fixes."""
     name = value.__name__ if isinstance(value, ModuleType) else ""
     return name.startswith("torch._dynamo") and name != "torch._dynamo.config"
 
@@ -84,7 +84,7 @@ def links(source: Any) -> list[Any]:
 
 
 def is_dropped(source: Any) -> bool:
-    """Whether Dynamo drops the guards on it."""
+    """Whether Dynamo drops the guards on this source."""
     return any(type(link).__name__ == "SkipGuardSource" for link in links(source))
 
 
@@ -108,7 +108,7 @@ class Sources:
         return not self.reads_by_position and f"{kind.__module__}.{kind.__name__}" == _REGISTRY
 
     def is_registry_key(self, source: Any) -> bool:
-        """Whether it is a key of such a dict, by its position."""
+        """Whether the source is a key of a registry, by its position."""
         is_key = type(source).__name__ == "ConstDictKeySource"
         return is_key and self.is_registry(self.slot(source.base))
 
@@ -120,9 +120,10 @@ class Sources:
             return is_dynamos_module(self.scope.get(root.global_name))
         return str(self.scope.get("__name__")).startswith("torch._dynamo")
 
-    def is_synthetic(self, source: Any) -> bool:
-        """Whether it leads to something that the frame made, or Dynamo for its graph."""
-        return type(links(source)[-1]).__name__ in ("SyntheticLocalSource", "TempLocalSource")
+    def is_internal(self, source: Any) -> bool:
+        """Whether the source leads to something of Dynamo's, or that the frame made itself."""
+        is_made = type(links(source)[-1]).__name__ in ("SyntheticLocalSource", "TempLocalSource")
+        return is_made or self.is_dynamos(source)
 
     def slot(self, source: Any) -> int:
         if source not in self._slots:
@@ -130,7 +131,7 @@ class Sources:
         return self._slots[source]
 
     def slot_if_any(self, source: Any) -> int | None:
-        """A source that Dynamo has put no guard on may lead nowhere."""
+        """Return None if the source leads nowhere, as one that Dynamo has not guarded may."""
         try:
             return self.slot(source)
         except (NotReachedError, AttributeError, LookupError, TypeError):
@@ -146,12 +147,12 @@ class Sources:
         return self.steps.slot_of(function)
 
     def local(self, name: str) -> int:
-        return self.steps.root(1 + self.names.index(name))
+        return self.steps.identify(1 + self.names.index(name))
 
     def named_global(self, name: str) -> int:
         value = self.scope[name]
         if not is_global_mark(name):
-            return self.steps.read("key", self.steps.root(GLOBALS), name)
+            return self.steps.read("key", self.steps.identify(GLOBALS), name)
         if isinstance(value, ModuleType):
             return self.steps.module(name_of(value))
         if value is vars(builtins):
@@ -210,14 +211,14 @@ class Sources:
             if self.is_registry(base):
                 key = list(dict.keys(self.steps.values[base]))[source.index.index]
                 return self.steps.read("key", base, constant(key))
-            return self.contents.value_at(base)(self._position(base, source.index))
+            return self.contents.value_at(base, self._position(base, source.index))
         is_dict = isinstance(self.steps.values[base], dict)
         return self.steps.read("key" if is_dict else "item", base, constant(source.index))
 
     _read_DictSubclassGetItemSource = _read_DictGetItemSource
 
     def _position(self, base: int, key: Any) -> int:
-        """Dynamo counts in a dict's own order, which `move_to_end` does not change."""
+        """Return a key's index. Dynamo counts in a dict's order, which `move_to_end` ignores."""
         mapping, keys = self.steps.values[base], self.steps.values[self.contents.keys(base)]
         if isinstance(mapping, dict) and list(dict.keys(mapping))[key.index] is not keys[key.index]:
             raise UnsupportedError(f"the keys of {key.base.name} have been reordered")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+import torch
 from torch._guards import TracingContext
 
 from ..._kernels.inductor import opaque
@@ -34,17 +35,19 @@ class Operand(NamedTuple):
 
 @dataclasses.dataclass
 class Trace:
+    """What Dynamo did while it traced one frame."""
+
     #: The values that it found by a path from the frame, by their `Source`.
     sourced: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    #: Those that it had no path to, by id.
+    #: The values that it had no path to, by id.
     sourceless: dict[int, Any] = dataclasses.field(default_factory=dict)
     #: The functions that it went through, each with its `Source` or None.
     inlined: list[tuple[FunctionType, Any]] = dataclasses.field(default_factory=list)
-    #: Includes the guards on the standard library's globals, which it makes and then drops.
+    #: All its guards, even those on the standard library's globals, which it then drops.
     guards: list[Any] = dataclasses.field(default_factory=list)
     #: Calls of torch's functions that it replaced by their result: function, args, kwargs, result.
     folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
-    #: The same for built-in functions that call back into the program: name, operands, result.
+    #: Such calls of built-in functions that call back into the program: name, operands, result.
     asked: list[tuple[str, list[Operand], Any]] = dataclasses.field(default_factory=list)
     #: The results of `id` that serve as keys, which is sound unless one outlives the frame.
     addresses: set[int] = dataclasses.field(default_factory=set)
@@ -64,7 +67,7 @@ def of(context: Any) -> Trace:
 
 
 def forget(context: Any) -> None:
-    """A trace refers to the inputs, and a backward pass keeps its context alive."""
+    """Drop the trace. It refers to the inputs, and a backward pass keeps its context alive."""
     vars(context).pop(_TRACE, None)
 
 
@@ -203,7 +206,7 @@ def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any)
 def note_attribute(
     call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
-    """For `getattr` and `hasattr`, however they came to be called."""
+    """Note the name that `getattr` or `hasattr` looks up, however it came to be called."""
     try:
         return call(self, tx, args, *rest, **others)
     finally:
@@ -224,8 +227,6 @@ def note_graph(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    import torch
-
     with _noting() as trace:
         if opaque.reaches_other_code(gm, example_inputs):
             trace.faults.append(

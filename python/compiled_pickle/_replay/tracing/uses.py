@@ -16,17 +16,17 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 
 
 def source_of(variable: Any) -> Any:
-    """Dynamo pushes None, and its own kind of null, where there is no variable."""
+    """Return the `Source` of an entry of Dynamo's stack, which may also be None or a null."""
     return getattr(variable, "source", None)
 
 
 def is_known(variable: Any) -> bool:
-    """Whether it is a constant. To ask a lazy variable would make Dynamo guard it."""
+    """Whether a variable is a constant. To ask a lazy one would make Dynamo guard it."""
     return variable.is_realized() and variable.is_python_constant()
 
 
 def _is_null(variable: Any) -> bool:
-    """Python puts one beside a function that it calls, on a side that depends on its version."""
+    """Whether this is the null that Python pushes before or after a function that it calls."""
     return variable is None or type(variable).__name__ == "NullVariable"
 
 
@@ -44,9 +44,9 @@ class Uses:
     searched: set[Any] = dataclasses.field(default_factory=set)
     #: The names that were looked up, found or not, by the `Source` of their owner.
     attributes: dict[Any, set[str]] = dataclasses.field(default_factory=dict)
-    #: Those that were looked up on an object with no source, each after that object.
+    #: Each object with no source on which a name was looked up, and that name.
     sourceless_attributes: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
-    #: Those that were looked up on a tensor of the graph's own.
+    #: The names that were looked up on a tensor of the graph's own.
     tensor_attributes: set[str] = dataclasses.field(default_factory=set)
     #: The strings that were passed to any call, which may have taken them for names.
     strings: set[str] = dataclasses.field(default_factory=set)
@@ -67,7 +67,7 @@ class Uses:
             self.sourceless_attributes.append((vars(owner.unwrap()).get("value"), name))
 
     def instruction(self, instruction: Any, before: list[Any], after: list[Any]) -> None:
-        """`before` and `after` are the stack. An exception may have emptied the second."""
+        """Note an instruction, given the stack before and after it. An error empties the second."""
         kept = 0
         while kept < min(len(before), len(after)) and before[kept] is after[kept]:
             kept += 1
