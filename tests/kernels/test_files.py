@@ -209,7 +209,7 @@ def test_a_file_of_another_kind_is_neither_loaded_nor_overwritten(tmp_path):
 
 def test_a_newer_format(saved, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
+        patch.setattr(archive, "_ENVELOPE", archive._ENVELOPE._replace(version=2))
         path = saved(compiled_stack("whole"))
     with pytest.raises(ValueError, match="needs a newer compiled_pickle"):
         load_kernels(Stack(), path)

@@ -6,10 +6,12 @@ from typing import Any, BinaryIO, NamedTuple
 import xxhash
 
 from . import host
-from .envelope import DamagedError, Envelope, NewerError
+from .envelope import DamagedError, Envelope, NewerError, has_fields
 
 MAGIC = b"CPKNFILE"
 VERSION = 1
+#: Each blob has a checksum of its own, so that damage to one spoils no other.
+_ENVELOPE = Envelope(MAGIC, VERSION, checks_data=False)
 
 #: What a blob that fails its checksum is read as. No payload is empty.
 DAMAGED = b""
@@ -41,11 +43,6 @@ class Build(NamedTuple):
     parts: list[Part]
 
 
-def _envelope() -> Envelope:
-    """Each blob has a checksum of its own, so that damage to one spoils no other."""
-    return Envelope(MAGIC, VERSION, checks_data=False)
-
-
 def write(file: BinaryIO, builds: Iterable[Build]) -> None:
     blobs: dict[bytes, int] = {}
 
@@ -60,7 +57,7 @@ def write(file: BinaryIO, builds: Iterable[Build]) -> None:
 
     rows = [build._asdict() | {"parts": list(map(listed, build.parts))} for build in builds]
     sums = [[len(blob), xxhash.xxh3_128_hexdigest(blob)] for blob in blobs]
-    file.write(_envelope().seal({"builds": rows, "blobs": sums}, b"".join(blobs)))
+    file.write(_ENVELOPE.seal({"builds": rows, "blobs": sums}, b"".join(blobs)))
 
 
 def _read_blobs(data: bytes, sums: list[Any]) -> list[bytes]:
@@ -82,22 +79,14 @@ def _read_part(row: Any, blobs: list[bytes]) -> Part:
             raise DamagedError
         return blobs[index]
 
-    match row:
-        case {
-            "path": str(path),
-            "shape": str(shape),
-            "name": str(name),
-            "owner": str(owner),
-            "signature": str(signature),
-            "kind": "compile" | "disable" as kind,
-            "arguments": dict(arguments),
-            "pickled": pickled,
-            "payloads": list(payloads),
-        }:
-            record = None if pickled is None else blob(pickled)
-            found = tuple(map(blob, payloads))
-            return Part(path, shape, name, owner, signature, kind, arguments, record, found)
-    raise DamagedError
+    texts = dict.fromkeys(("path", "shape", "name", "owner", "signature", "kind"), str)
+    if not has_fields(row, arguments=dict, payloads=list, **texts):
+        raise DamagedError
+    if row["kind"] not in ("compile", "disable") or "pickled" not in row:
+        raise DamagedError
+    pickled = None if row["pickled"] is None else blob(row["pickled"])
+    payloads = tuple(map(blob, row["payloads"]))
+    return Part._make([*map(row.get, texts), row["arguments"], pickled, payloads])
 
 
 def _read_build(row: Any, blobs: list[bytes]) -> Build:
@@ -119,7 +108,7 @@ def read(file: BinaryIO) -> list[Build]:
     if magic != MAGIC:
         raise ForeignFileError("save_kernels did not write it" if magic else "it is empty")
     try:
-        _, header, data = _envelope().open(magic + file.read())
+        _, header, data = _ENVELOPE.open(magic + file.read())
     except NewerError as error:
         reason = f"its format version, {error.version}, needs a newer compiled_pickle"
         raise ForeignFileError(reason) from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from . import host
 from .envelope import DamagedError as DamagedError
-from .envelope import Envelope
+from .envelope import Envelope, has_fields
 from .envelope import UnusableError as UnusableError
 
 LOADER = "compiled_pickle._kernels.keeping.load_kernels"
@@ -56,24 +56,17 @@ def pack(graphs: Iterable[Stored]) -> bytes:
 
 
 def _is_graph(graph: Any, blobs: int) -> bool:
-    match graph:
-        case {
-            "frame": str(),
-            "has_grad": bool(),
-            "threads": int(),
-            "gpu": str() | None,
-            "artifacts": list(artifacts),
-            "libraries": list(libraries),
-            "sizes": sizes,
-        }:
-            rows = [(row, [str, str, int]) for row in artifacts]
-            rows += [(row, [str, int]) for row in [*libraries, ["", sizes]]]
-            later = Stored._field_defaults.items()
-            return all(type(graph.get(k, v)) is type(v) for k, v in later) and all(
-                isinstance(row, list) and list(map(type, row)) == types and 0 <= row[-1] < blobs
-                for row, types in rows
-            )
-    return False
+    if not has_fields(graph, frame=str, has_grad=bool, threads=int, artifacts=list, libraries=list):
+        return False
+    if not isinstance(graph.get("gpu", 0), str | None):
+        return False
+    rows = [(row, [str, str, int]) for row in graph["artifacts"]]
+    rows += [(row, [str, int]) for row in [*graph["libraries"], ["", graph.get("sizes")]]]
+    later = Stored._field_defaults.items()
+    return all(type(graph.get(k, v)) is type(v) for k, v in later) and all(
+        isinstance(row, list) and list(map(type, row)) == types and 0 <= row[-1] < blobs
+        for row, types in rows
+    )
 
 
 def _is_length(length: Any) -> bool:

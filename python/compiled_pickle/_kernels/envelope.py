@@ -24,6 +24,11 @@ class NewerError(UnusableError):
         self.version = version
 
 
+def has_fields(row: Any, **types: type) -> bool:
+    """Whether a part of a header is a dict that has a value of each of these types."""
+    return type(row) is dict and all(type(row.get(name)) is kind for name, kind in types.items())
+
+
 class Envelope(NamedTuple):
     """A preamble with a checksum, a JSON header, and data."""
 

@@ -62,9 +62,11 @@ def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
 
 def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwargs: Any) -> Any:
     """Compile a backward graph, or else run it eagerly. Its forward graph may have had kernels."""
+    from torch._functorch._aot_autograd.utils import make_boxed_func  # takes a list of inputs
+
     note = notes.current()
     if note is None or note.kernels is None or uncovered.has_compiler():
         return build(gm, *args, **kwargs)
     spare = uncovered.copy_of(gm)
     compiled = _compiled(note, lambda: build(gm, *args, **kwargs))
-    return uncovered.boxed(spare()) if compiled is None else compiled
+    return make_boxed_func(spare().forward) if compiled is None else compiled

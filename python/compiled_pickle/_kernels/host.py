@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import inductor
+from .envelope import has_fields
 from .inductor import gpus, libraries, processor
 from .inductor.notes import Graph
 
@@ -56,13 +57,11 @@ def this_host() -> dict[str, Any]:
     return described
 
 
-def is_description(value: object) -> bool:
+def is_description(value: Any) -> bool:
     """Whether a value from a file is one that `this_host` could have returned."""
-    match value:
-        case {"torch": str(), "python": str(), "cpu": list(features), **rest}:
-            is_listed = all(isinstance(feature, str) for feature in features)
-            return is_listed and type(rest.get("sve_bits", 0)) is int
-    return False
+    if not has_fields(value, torch=str, python=str, cpu=list):
+        return False
+    return all(type(each) is str for each in value["cpu"]) and type(value.get("sve_bits", 0)) is int
 
 
 def _cpu_misfit(built_on: dict[str, Any], here: dict[str, Any]) -> str | None:

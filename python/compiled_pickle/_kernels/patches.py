@@ -56,15 +56,13 @@ TABLE: Table = {
             "Bypasses a loaded cache entry that could be stale",
             wrap="inductor.entries:checked_autograd_key",
         ),
-        _KERNELS(
-            f"{_CODECACHE}:FxGraphCache.iterate_over_candidates",
-            "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:served_first",
-        ),
-        _KERNELS(
-            f"{_AUTOGRAD_CACHE}:AOTAutogradCache.iterate_over_candidates",
-            "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:served_first",
+        *(
+            _KERNELS(
+                f"{cache}.iterate_over_candidates",
+                "Offers loaded cache entries before those on disk",
+                wrap="inductor.entries:served_first",
+            )
+            for cache in (f"{_CODECACHE}:FxGraphCache", f"{_AUTOGRAD_CACHE}:AOTAutogradCache")
         ),
         *(
             _KERNELS(

@@ -9,7 +9,7 @@ from .. import _settings
 from .._core import Record
 from . import bundle, fallbacks, folders, host, inductor, store
 from .bundle import Stored
-from .inductor import entries, gpus, libraries, notes, toolchain, uncovered
+from .inductor import entries, gpus, libraries, notes, toolchain, triton_kernels, uncovered
 from .inductor.notes import Graph, Note
 from .signatures import signature
 from .store import kernels_of
@@ -32,7 +32,8 @@ def _serve(stored: Stored) -> Graph | None:
         try:
             folder = folders.private_folder()
             paths = {key: folders.unpack_library(folder, code) for key, code in stored.libraries}
-            inductor.serve(stored.artifacts, paths)
+            libraries.serve(paths)  # first, so that no entry is served if one does not link
+            entries.serve(stored.artifacts)
         except (bundle.UnusableError, OSError) as error:
             warn_of_recompiling(str(error))
             return None
@@ -83,7 +84,7 @@ def _on_gpu(note: Note, device: Any) -> None:
     built = [graph for graph in note.candidates if graph.gpu]
     # Another GPU of the same architecture needs its own source, but can often run the binaries.
     for graph in (graph for graph in built if graph.gpu == here.gpu):
-        entries.serve_on(device, graph)
+        triton_kernels.emit_binaries(graph, device)
     reasons = [host.gpu_misfit(graph, here) if graph.gpu_name else None for graph in built]
     if reasons and all(reasons):
         warn_of_recompiling(str(reasons[0]))

@@ -1,6 +1,5 @@
 """The frames that Dynamo has compiled in this process."""
 
-import functools
 import pickle
 import weakref
 from collections.abc import Callable
@@ -21,19 +20,12 @@ left_eager: set[str] = set()
 aliases: weakref.WeakKeyDictionary[CodeType, str] = weakref.WeakKeyDictionary()
 
 
-def with_backward(frame: Frame, backward: Callable[[], Any] | None) -> Frame:
-    return frame._replace(body=frame.body + pickle.dumps(backward() if backward else None))
-
-
-def _finished(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Frame:
+def with_backward(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Frame:
+    """Complete a frame with its backward pass, or refuse it if that cannot be stored yet."""
     try:
-        return with_backward(frame, backward)
+        return frame._replace(body=frame.body + pickle.dumps(backward() if backward else None))
     except Exception as error:
         return refused(frame, error)
-
-
-def add(graph: Graph, frame: Frame, backward: Callable[[], Any] | None) -> None:
-    graph.stored_frame = functools.partial(_finished, frame, backward)
 
 
 def frame_of(graph: Graph) -> Frame | None:

@@ -172,18 +172,15 @@ class Contents:
         parts = next((v for k, v in _PARTS.items() if issubclass(type(value), k)), None)
         if isinstance(value, enum.Enum):
             parts, whole = ("_name_", "_value_"), True
-            self._enum_attributes(slot, depth)
+            namespace = steps.read("namespace", slot)
+            for name in self.names.intersection(steps.values[namespace]):
+                self.compare(steps.read("key", namespace, name), whole=True, depth=depth)
         if parts is not None:
             for name in parts:
                 is_whole = whole and name != "__self__"
                 self.compare(steps.read("attribute", slot, name), whole=is_whole, depth=depth)
         elif whole or is_data(value) or type(value) is tuple:
             self._members(slot, whole, depth)
-
-    def _enum_attributes(self, slot: int, depth: int) -> None:
-        namespace = self.steps.read("namespace", slot)
-        for name in self.names.intersection(self.steps.values[namespace]):
-            self.compare(self.steps.read("key", namespace, name), whole=True, depth=depth)
 
     def _members(self, slot: int, whole: bool, depth: int) -> None:
         steps, value = self.steps, self.steps.values[slot]
@@ -214,6 +211,15 @@ class Contents:
         keys = self.steps.result(slot, "keys")
         self.compare(keys)
         return keys
+
+    def presence_of_key(self, slot: int, key: Any) -> None:
+        """Check that a container has a constant key, or lacks it, as it does now."""
+        value = self.steps.values[slot]
+        if isinstance(value, dict):
+            self.steps.check("has_key" if dict.__contains__(value, key) else "lacks_key", slot, key)
+        else:
+            self.of_type(slot)
+            self.steps.passes(slot, "contains", key, key in value)
 
     def value_at(self, slot: int, index: int) -> int:
         """Read a mapping's value by the position of its key."""
@@ -328,14 +334,12 @@ class Contents:
         for slot in list(self.instances):
             self._no_new_attributes(slot, self.names & read)
         values = self.steps.values
-        abstract = [s for s in self.classes if type(values[s]) is abc.ABCMeta and self._is_named(s)]
+        abstract = [s for s in self.classes if type(values[s]) is abc.ABCMeta]
+        abstract = [slot for slot in abstract if values[slot].__name__ in self.names]
         if abstract:
             classes = self.steps.gather([*abstract, *self.classes])
             found = runtime.subclasses(len(abstract), values[classes])
             self.steps.passes(classes, "are_subclasses", len(abstract), found)
-
-    def _is_named(self, slot: int) -> bool:
-        return self.steps.values[slot].__name__ in self.names
 
 
 def _is_named_by_repr(value: Any) -> bool:

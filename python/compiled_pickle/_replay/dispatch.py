@@ -144,9 +144,9 @@ class Replay:
     def explain(self, versions: _Versions, roots: tuple[Any, ...]) -> None:
         """Log why no frame serves a call."""
         if log.isEnabledFor(logging.INFO):
-            name = getattr(versions.frame_code, "co_qualname", versions.frame_code.co_name)
+            name = versions.stored[0].name if versions.stored else versions.frame_code.co_name
             for reason in self.reasons(versions, roots):
-                self._log_once(versions.stored[0].name if versions.stored else name, reason)
+                self._log_once(name, reason)
 
     def _stored_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return the stored bytecode for a call as a function, and its arguments, or None."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from . import code, reasons, runtime
-from .linking import Link, Linker
+from .linking import Linker
 from .payload import Frame
 from .steps import Row
 
@@ -70,26 +70,20 @@ class LoadedFrame:
         resume: Callable[..., Any],
     ) -> "Installed":
         """Add the globals that its bytecode needs, as Dynamo does, for as long as it lives."""
-        linker = Linker(unpack, self._backward)
-        added = {
-            new: self._resolve(name, scope, linker, resume) for name, new in self._renamed.items()
-        }
+        linker, added = Linker(unpack, self._backward), {}
+        for name, link in self._links.items():
+            if link[0] == "resume":  # which depends on the scope
+                added[self._renamed[name]] = resume(link[1].thaw(self._renamed), link[2], scope)
+                continue
+            if name not in self._resolved:
+                self._resolved[name] = linker.resolve(link)
+            added[self._renamed[name]] = self._resolved[name]
         if not added.keys() <= scope.keys():
             scope.update(added)
             weakref.finalize(self, _remove, scope, list(added)).atexit = False
         bytecode = self._frozen.thaw(self._renamed, found).replace(co_filename=self._filename)
         self.installed = Installed(scope, found, bytecode, code.all_positional(bytecode))
         return self.installed
-
-    def _resolve(
-        self, name: str, scope: dict[str, Any], linker: Linker, resume: Callable[..., Any]
-    ) -> Any:
-        link: Link = self._links[name]
-        if link[0] == "resume":
-            return resume(link[1].thaw(self._renamed), link[2], scope)
-        if name not in self._resolved:
-            self._resolved[name] = linker.resolve(link)
-        return self._resolved[name]
 
     def why_not(self, roots: tuple[Any, ...], step: int) -> str:
         """Say why a step failed. The steps before it are run again, to see what they read."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._kernels import host
-from .._kernels.envelope import DamagedError, Envelope, UnusableError
+from .._kernels.envelope import DamagedError, Envelope, UnusableError, has_fields
 
 #: Version 1 has the same layout. Its frames check too little, and are traced again.
 _ENVELOPE = Envelope(b"CPFRAMES", 2)
@@ -41,21 +41,11 @@ def pack(frames: Iterable[Frame]) -> bytes:
 
 
 def _is_frame(row: Any) -> bool:
-    match row:
-        case {
-            "name": str(),
-            "code": str(),
-            "arguments": str(),
-            "refusal": str(),
-            "resumes": list(resumes),
-            "eager_resumes": list(eager),
-            "breaks_in_callee": bool(),
-            "body": int(size),
-            **rest,
-        }:
-            is_listed = all(isinstance(each, str) for each in (*resumes, *eager))
-            return is_listed and not rest and 0 <= size < _MAX_BODY_BYTES
-    return False
+    types = dict(name=str, code=str, arguments=str, refusal=str, breaks_in_callee=bool, body=int)
+    if not has_fields(row, resumes=list, eager_resumes=list, **types):
+        return False
+    is_listed = all(isinstance(each, str) for each in (*row["resumes"], *row["eager_resumes"]))
+    return is_listed and len(row) == len(Frame._fields) and 0 <= row["body"] < _MAX_BODY_BYTES
 
 
 def _open(payload: bytes) -> tuple[dict[str, Any], bytes]:

@@ -4,6 +4,7 @@ That serves what a lazy function cannot: a method that is decorated in its class
 hooks, and a function that is called in the midst of a graph break.
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from types import CodeType
@@ -12,18 +13,12 @@ from typing import Any
 from .. import _patching
 from .._kernels import fallbacks
 from .._kernels.inductor import notes
-from .._kernels.store import Kernels, carried_frames, kernels_of
+from .._kernels.store import Kernels, carried_frames
 from . import FEATURE, NOT_STORED, compiled_frames, runtime, storing
 from .patches import SKIP_TRACING
 from .tracing import compilations, retracing
 from .tracing.capture import is_inline, name_of_frame
 from .tracing.compilations import Compilation
-
-
-def _current_replay() -> Any:
-    """Return the loaded frames of the compiled object that is being called, if it has any."""
-    found = notes.compiling_for()
-    return found and found[0].kernels and kernels_of(found[0]).replay
 
 
 def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
@@ -35,8 +30,9 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
 
     def holds(variables: dict[str, Any]) -> bool:
         roots = (ready.scope, *map(variables.get, frame.names))
-        is_served = runtime.obstacle() is None and _current_replay() is replay
-        return is_served and frame.check(roots) == ready.found
+        found = notes.compiling_for()
+        is_served = found is not None and getattr(found[0].kernels, "replay", None) is replay
+        return is_served and not runtime.obstacle() and frame.check(roots) == ready.found
 
     manager = GuardManagerWrapper()
     manager.root.add_lambda_guard(holds, ["the guards of a stored frame"], None)
@@ -46,36 +42,26 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
-def _stored(
-    replay: Any, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
-) -> Any:
-    """Return a stored frame whose guards hold, as the result of a compilation, or None."""
-    if runtime.obstacle():
-        return None
-    versions = replay.versions(frame_code, is_inline=is_inline(frame_code))
-    roots = (scope, *map(variables.get, versions.names))
-    if (match := replay.matching(versions, roots)) is None:
-        if versions.stored:
-            replay.explain(versions, roots)
-        return None
+def _look_up(
+    kernels: Kernels, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
+) -> tuple[Any, str | None]:
+    """Return a stored frame whose guards hold, as the result of a compilation, or else why there is
+    none. No reason is given for code with no frames, in which there may be nothing to compile."""
     from torch._dynamo.convert_frame import orig_code_map
 
-    orig_code_map[match[1].bytecode] = frame_code
-    return _guarded(replay, *match)
-
-
-def _why_traced(
-    kernels: Kernels, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
-) -> str | None:
-    """Say why no stored frame serves a call. Return None if none is stored for the code, as Dynamo
-    may then find nothing in it to compile."""
     if (replay := kernels.replay) is None:
-        return kernels.frames_fault or None
+        return None, kernels.frames_fault or None
     versions = replay.versions(frame_code, is_inline=is_inline(frame_code))
     if not versions.stored:
-        return None
+        return None, None
+    if obstacle := runtime.obstacle():
+        return None, obstacle
     roots = (scope, *map(variables.get, versions.names))
-    return runtime.obstacle() or replay.reasons(versions, roots)[0]
+    if (match := replay.matching(versions, roots)) is None:
+        replay.explain(versions, roots)
+        return None, None if kernels.has_warned_of_tracing else replay.reasons(versions, roots)[0]
+    orig_code_map[match[1].bytecode] = frame_code
+    return _guarded(replay, *match), None
 
 
 def _warn_of_import(kernels: Kernels) -> None:
@@ -94,7 +80,8 @@ def _keep(done: Compilation, *call: Any) -> None:
         if done.error is not None:
             done.graph.stored_frame = compiled_frames.refused(done.about(), done.error)
         elif done.frame is not None:
-            compiled_frames.add(done.graph, done.frame, done.backward)
+            finish = functools.partial(compiled_frames.with_backward, done.frame, done.backward)
+            done.graph.stored_frame = finish
         else:
             done.graph.stored_frame = retracing.Deferred(done, *call)
     except Exception as error:
@@ -121,11 +108,8 @@ def serve_or_compile(
             if carried_frames:
                 storing.adopt_carried(*found)
             kernels = found[0].kernels or kernels
-        if kernels.replay is not None:
-            stored = _stored(kernels.replay, code, globals, locals)
-        has_frames = kernels.replay is not None or kernels.frames_fault
-        if found and has_frames and stored is None and not kernels.has_warned_of_tracing:
-            reason = _why_traced(kernels, code, globals, locals)
+        stored, reason = _look_up(kernels, code, globals, locals)
+        if found and stored is None and (kernels.replay or reason):
             kernels.tracing_warning = (
                 f"tracing {name_of_frame(code, found[1])} in spite of skip_tracing, "
                 f"as {reason or NOT_STORED}"

@@ -95,6 +95,14 @@ class Steps:
     def has_read(self, operation: str, slot: int, argument: Any) -> bool:
         return (operation, slot, repr(argument)) in self._taken
 
+    def attribute_if_any(self, slot: int, name: str) -> int | None:
+        """Read an attribute, or else check that it is still missing."""
+        try:
+            return self.read("attribute", slot, name)
+        except AttributeError:
+            self.check("lacks_attribute", slot, name)
+            return None
+
     def result(self, slot: int, function: str, *arguments: Any) -> int:
         return self.read("result", slot, (function, arguments))
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from . import buffers, memory, spans
+from . import buffers, spans
 from .spans import Regions
 
 #: Holds an entry in the parent only while it forks, and so in those workers for good.
@@ -22,7 +22,7 @@ class Inheritance:
         # A read-only array may lie in an object that must not change, such as `bytes`.
         self._held = [each for each in held if not buffers.is_array(each) or each.flags.writeable]
         self._spans = list(map(buffers.span_of, self._held))
-        self.storages = {memory.identity_of(s): s for s in held if not buffers.is_array(s)}
+        self.storages = {buffers.identity_of(s): s for s in held if not buffers.is_array(s)}
 
     @contextlib.contextmanager
     def forking(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ from .. import _core, _settings
 from .._kernels import keeping
 from .._kernels.store import kernels_of
 from .._torch import storages
-from . import buffers, memory, transfers
+from . import buffers, transfers
 from .inheritance import Inheritance
 from .spans import LARGE, Regions
 from .transfers import Placement, Placer, Transport
@@ -130,8 +130,10 @@ class _Pickler(ForkingPickler):
                 contents.named[id(value)] = value
         elif issubclass(cls, ModuleType):
             contents.named[id(value)] = value
-        elif id(cls) in self._storage_classes and (storage := memory.storage_of(value)) is not None:
-            number = self._leave_out(memory.identity_of(storage), storage)
+        elif (
+            id(cls) in self._storage_classes and (storage := buffers.storage_of(value)) is not None
+        ):
+            number = self._leave_out(buffers.identity_of(storage), storage)
             return number if storage is value else (number, value.dtype)
         return None
 
@@ -216,8 +218,8 @@ class _Unpickler(dill.Unpickler):
         return storages.load_typed(self.left_out[reference[0]], reference[1])
 
     def find_class(self, module: str, name: str) -> Callable[..., Any]:
-        if (module, name) == memory.NEWER_REBUILDER:
-            return memory.rebuild_newer
+        if (module, name) == buffers.NEWER_REBUILDER:
+            return buffers.rebuild_newer
         return super().find_class(module, name)
 
 

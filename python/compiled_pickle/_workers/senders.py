@@ -55,14 +55,12 @@ class Sender:
             for name, value in all_jobs[0].items()
             if all(name in job and job[name] is value for job in all_jobs)
         }
-        lock_file = self._files.create()
+        lock_file, inherited = self._files.create(), inheritance.number if inheritance else 0
         self._packer = Packer((function, common), Placer(self._files, inheritance))
         tasks = []
         for number, job in enumerate(all_jobs):
             own = {name: value for name, value in job.items() if name not in common}
-            header = JobHeader(
-                number, lock_file, inheritance.number if inheritance else 0, len(all_jobs)
-            )
+            header = JobHeader(number, lock_file, inherited, len(all_jobs))
             tasks.append({"received": _Deferred(self._reduce, header, (function, job), own)})
         return tasks
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._torch import storages
-from . import buffers, memory
+from . import buffers
 from .inheritance import Inheritance
 from .ram_files import RamFile, RamFiles
 from .spans import LARGE, Regions, Span
@@ -100,7 +100,7 @@ class Placer:
                 file, offset = stored[region]
                 start = offset + span.start - region.start
                 return int(Transport.IN_FILE), file, start, start + span.size, _layout(buffer)
-            identity = None if buffers.is_array(buffer) else memory.identity_of(buffer)
+            identity = None if buffers.is_array(buffer) else buffers.identity_of(buffer)
             if self.inheritance and identity in self.inheritance.storages:
                 return int(Transport.HELD), identity
             return int(Transport.INHERITED), *span, _layout(buffer)
@@ -116,7 +116,7 @@ def checksum(placements: list[Placement], found: list[Any]) -> int:
 
 def _over(bytes_: memoryview, layout: tuple[Any, ...] | None) -> Any:
     if layout is None:
-        return memory.storage_over(bytes_)
+        return buffers.storage_over(bytes_)
     import numpy
 
     shape, dtype, strides = layout

@@ -1,19 +1,19 @@
 """Notes what Inductor compiles, and gives it kernels that were built elsewhere.
 
 These hooks need torch 2.13, and run while compiling only. They are on from the start, because
-keep_kernels() may be called after a model has run.
+keep_kernels() may be called after a model has run. Torch looks cache entries up by a digest of the
+graph and its settings, and kernels by a digest of their source, so loaded ones are offered to every
+compilation. `opaque.py` finds the graphs whose digest leaves code out.
 """
 
 import getpass
 import os
 import re
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..._torch.versions import release
-from . import entries, libraries
 
 #: The first torch whose caches these hooks are known to fit.
 FIRST_VERSION = (2, 13)
@@ -43,15 +43,3 @@ def is_bound_to_threads(arguments: dict[str, Any]) -> bool:
     options = arguments.get("options", {})
     dynamic = options.get("cpp.dynamic_threads", config.cpp.dynamic_threads)
     return not dynamic and options.get("cpp.threads", config.cpp.threads) < 1
-
-
-def serve(artifacts: Iterable[tuple[str, str, bytes]], paths: dict[str, Path]) -> None:
-    """Offer cache entries and libraries to every later compilation.
-
-    Torch looks entries up by a digest of the graph and of its settings, and kernels by a digest of
-    their source. `opaque.py` finds the graphs whose digest leaves code out.
-
-    Raises OSError, and serves nothing, if a library does not link.
-    """
-    libraries.serve(paths)
-    entries.serve(artifacts)

@@ -16,6 +16,8 @@ from ... import _patching
 from . import notes, opaque, triton_kernels
 from .outlines import shape_guards
 
+Original = Callable[..., Any]
+
 # The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
 _KINDS = _INDUCTOR, _AUTOGRAD, _AUTOTUNE = "inductor", "aot_autograd", "autotune"
 
@@ -43,7 +45,7 @@ def _opened(content: bytes) -> Any:
 
 
 def served_first(
-    find: Callable[..., Any],
+    find: Original,
     /,
     cls: type,
     local: bool,
@@ -57,12 +59,6 @@ def served_first(
     kind = _AUTOGRAD if cls.__name__ == "AOTAutogradCache" else _INDUCTOR
     loaded = [(_opened(content), content, True) for content in _served.get((kind, key), ())]
     return itertools.chain(loaded, on_disk) if loaded else on_disk
-
-
-def serve_on(device: Any, graph: notes.Graph) -> None:
-    """Let a loaded graph's Triton binaries serve that device, whichever one it was built on."""
-    contents = (content for kind, _, content in graph.artifacts if kind == _INDUCTOR)
-    triton_kernels.emit_binaries(contents, device.index or 0)
 
 
 def keys(graph: notes.Graph) -> set[str]:
@@ -89,7 +85,7 @@ def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[
 
 
 def checked_inductor_key(
-    key_of: Callable[..., Any], /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+    key_of: Original, /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
     from torch._inductor.codecache import BypassFxGraphCache
 
@@ -99,7 +95,7 @@ def checked_inductor_key(
 
 
 def checked_autograd_key(
-    key_of: Callable[..., Any], /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
+    key_of: Original, /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
     from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
 
@@ -109,7 +105,7 @@ def checked_autograd_key(
 
 
 def note_artifact(
-    record: Callable[..., Any],
+    record: Original,
     /,
     cls: type,
     artifact_type: str,

@@ -9,20 +9,15 @@ from typing import Any
 class Outline:
     """Stands for any object or function in the pickle."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    fields: dict[str, Any]
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
         pass
+
+    __init__ = __setitem__ = append = _ignore
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Outline":
         return Outline()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        pass
-
-    def append(self, item: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        self.fields = state if isinstance(state, dict) else {}
 
 
 def outlines_in(content: bytes) -> list[Outline]:
@@ -30,7 +25,7 @@ def outlines_in(content: bytes) -> list[Outline]:
     found: list[Outline] = []
 
     def note(outline: Outline, state: Any) -> None:
-        Outline.__setstate__(outline, state)
+        outline.fields = state if isinstance(state, dict) else {}
         found.append(outline)
 
     class Reader(pickle.Unpickler):

@@ -7,7 +7,7 @@ the kernel and its target, and the best configuration is only a hint.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +28,23 @@ def serve_tuning(key: str, content: bytes) -> None:
     _served[key] = content
 
 
-def emit_binaries(entries: Iterable[bytes], device_index: int) -> None:
-    """Put the binaries that Inductor's entries hold where Triton looks for them on that device."""
+def emit_binaries(graph: notes.Graph, device: Any) -> None:
+    """Put a loaded graph's binaries where Triton looks for them on that device."""
     from torch._inductor import triton_bundler as bundler
 
     kernels = [
         bundler.TritonKernelArtifacts(
             **kernel.fields
             | {
-                "device": device_index,
+                "device": device.index or 0,
                 "artifacts": [
                     bundler.TritonKernelArtifact(**file.fields)
                     for file in kernel.fields["artifacts"]
                 ],
             }
         )
-        for entry in entries
+        for kind, _, entry in graph.artifacts
+        if kind == "inductor"
         for kernel in outlines_in(entry)
         if type(kernel).__name__ == "TritonKernelArtifacts"
     ]

@@ -81,10 +81,3 @@ def copy_of(module: Any) -> Callable[[], Any]:
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     return lambda: torch.fx.GraphModule(module, graph)
-
-
-def boxed(module: Any) -> Any:
-    """Return the graph as AOTAutograd calls a compiled one, with a list of inputs."""
-    from torch._functorch._aot_autograd.utils import make_boxed_func
-
-    return make_boxed_func(module.forward)

@@ -67,16 +67,13 @@ class Assumptions:
         steps = self.steps
         classes = ((slot, type(steps.values[slot])) for slot in self.contents.instances)
         modules = [slot for slot, kind in classes if issubclass(kind, torch.nn.Module)]
-        for slot in modules:
-            namespace = steps.read("namespace", slot)
-            for name in HOOKS:
-                table = steps.read("key", namespace, name)
-                steps.check("length", table, len(steps.values[table]))
+        tables = [(steps.read("namespace", slot), name) for slot in modules for name in HOOKS]
         if modules:
             scope = steps.read("namespace", steps.module("torch.nn.modules.module"))
-            for name in HOOKS:
-                table = steps.read("key", scope, f"_global{name}")
-                steps.check("length", table, len(steps.values[table]))
+            tables += [(scope, f"_global{name}") for name in HOOKS]
+        for namespace, name in tables:
+            table = steps.read("key", namespace, name)
+            steps.check("length", table, len(steps.values[table]))
 
     def traced_code(self, frame_code: Any, traced: list[Any]) -> None:
         """Compare all the code that Dynamo went through, or refuse if no step reaches it."""

@@ -23,12 +23,6 @@ _BY_CONTENT = frozenset(
 )
 
 
-def _concrete(sizes: Any) -> tuple[int | None, ...]:
-    from torch._dynamo.guards import convert_to_concrete_values
-
-    return tuple(convert_to_concrete_values(sizes))
-
-
 class _NamedRoots(ast.NodeTransformer):
     """Replaces L['x'] and G['y'] in a guard on shapes by names, and finds their slots."""
 
@@ -84,29 +78,16 @@ class Guards:
 
     def _hasattr(self, slot: int, source: Any, attr: str) -> None:
         self.contents.of_type(slot)
-        if hasattr(self.steps.values[slot], attr):
-            self.steps.read("attribute", slot, attr)
-        else:
-            self.steps.check("lacks_attribute", slot, attr)
+        self.steps.attribute_if_any(slot, attr)
 
     def _not_present_in_generic_dict(self, slot: int, source: Any, attr: str) -> None:
         self.contents.of_type(slot)
         self.steps.check("lacks_key", self.steps.read("namespace", slot), attr)
 
     def _dict_contains(self, slot: int, source: Any, key: Any) -> None:
-        self._has_key(slot, key, is_wanted=True)
+        self.contents.presence_of_key(slot, constant(key))
 
-    def _dict_not_contains(self, slot: int, source: Any, key: Any) -> None:
-        self._has_key(slot, key, is_wanted=False)
-
-    def _has_key(self, slot: int, key: Any, *, is_wanted: bool) -> None:
-        if isinstance(self.steps.values[slot], dict):
-            self.steps.check("has_key" if is_wanted else "lacks_key", slot, constant(key))
-        else:
-            self.contents.of_type(slot)
-            self.steps.passes(slot, "contains", constant(key), is_wanted)
-
-    _set_contains, _set_not_contains = _dict_contains, _dict_not_contains
+    _dict_not_contains = _set_contains = _set_not_contains = _dict_contains
 
     def _sequence_length(self, slot: int, source: Any) -> None:
         value = self.steps.values[slot]
@@ -141,6 +122,8 @@ class Guards:
             self.steps.check("same", other, slot)
 
     def _tensor_match(self, slot: int, source: Any, value: Any = None) -> None:
+        from torch._dynamo.guards import convert_to_concrete_values
+
         tensor = self.steps.values[slot]
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise UnsupportedError(f"{source.name} is a {type(tensor).__name__}")
@@ -152,8 +135,8 @@ class Guards:
         wanted = (
             type(tensor) is torch.nn.Parameter,
             runtime.tensor_kind(tensor),
-            _concrete(layout["size"]),
-            _concrete(layout["stride"]),
+            tuple(convert_to_concrete_values(layout["size"])),
+            tuple(convert_to_concrete_values(layout["stride"])),
         )
         if self.tensors.setdefault(slot, wanted) != wanted:
             raise UnsupportedError(f"{source.name} is traced with two shapes")

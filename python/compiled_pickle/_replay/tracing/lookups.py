@@ -77,8 +77,10 @@ class Lookups:
             elif source in searched:
                 self._members(slot)
         for source, slot in by_key.items():
-            for key in uses.keys[source]:
-                self._key(slot, key)
+            self.contents.of_type(slot)
+            if isinstance(values[slot], dict) or type(values[slot]) in _READ_BY_KEY:
+                for key in uses.keys[source]:
+                    self.contents.presence_of_key(slot, key)
 
     def _whole(self, slot: int) -> None:
         steps, value = self.steps, self.steps.values[slot]
@@ -102,14 +104,6 @@ class Lookups:
         else:
             self._whole(slot)
 
-    def _key(self, slot: int, key: Any) -> None:
-        steps, value = self.steps, self.steps.values[slot]
-        self.contents.of_type(slot)
-        if isinstance(value, dict):
-            steps.check("has_key" if dict.__contains__(value, key) else "lacks_key", slot, key)
-        elif type(value) in (*_SETS, types.MappingProxyType):
-            steps.passes(slot, "contains", key, key in value)
-
     def attributes(self) -> None:
         for source, names in self.uses.attributes.items():
             if (slot := self._slot(source)) is None or is_constant(self.steps.values[slot]):
@@ -117,15 +111,11 @@ class Lookups:
             for name in sorted(names):
                 self._attribute(slot, name)
         for value, name in self.uses.sourceless_attributes:
-            if (slot := self._reached(value)) is not None:
+            # With no slot, the frame made the object, or `Assumptions` has let it pass.
+            if (slot := self.steps.slot_of(value)) is not None:
                 self._attribute(slot, name)
-
-    def _reached(self, value: Any) -> int | None:
-        """Return an object's slot, or None if the frame made it or `Assumptions` let it pass."""
-        slot = self.steps.slot_of(value)
-        if slot is None and isinstance(value, types.ModuleType) and not is_library(value.__name__):
-            raise UnsupportedError(f"no guard leads to the module {value.__name__}")
-        return slot
+            elif isinstance(value, types.ModuleType) and not is_library(value.__name__):
+                raise UnsupportedError(f"no guard leads to the module {value.__name__}")
 
     def derived_tensors(self, tensors: list[int]) -> None:
         """Check on each input the fields read of any result, which may be that input or a view."""
@@ -136,8 +126,9 @@ class Lookups:
     def _attribute(self, slot: int, name: str) -> None:
         """Check whether an object has an attribute. `Contents` compares those of its class."""
         steps, value = self.steps, self.steps.values[slot]
-        if isinstance(value, types.ModuleType):
-            self._module_attribute(slot, name)
+        if isinstance(value, types.ModuleType):  # which may make its attributes on demand
+            if not (is_library(value.__name__) and is_lazy(vars(value), name)):
+                steps.attribute_if_any(slot, name)
             return
         self.contents.of_type(slot)
         self._field(slot, name)
@@ -149,16 +140,6 @@ class Lookups:
                 steps.check("lacks_key", namespace, name)
             elif not steps.has_read("attribute", slot, name):
                 steps.check("has_key", namespace, name)
-
-    def _module_attribute(self, slot: int, name: str) -> None:
-        """Check an attribute of a module with `getattr`, as the module may make it on demand."""
-        module = self.steps.values[slot]
-        if is_library(module.__name__) and is_lazy(vars(module), name):
-            return
-        if hasattr(module, name):
-            self.steps.read("attribute", slot, name)
-        else:
-            self.steps.check("lacks_attribute", slot, name)
 
     def _field(self, slot: int, name: str) -> None:
         """Check an attribute that native code keeps. Dynamo often folds one with no guard."""
@@ -175,14 +156,13 @@ class Lookups:
         if not (inspect.isgetsetdescriptor(field) or inspect.ismemberdescriptor(field)):
             return
         try:
-            found = steps.read("attribute", slot, name)
-        except AttributeError:
-            steps.check("lacks_attribute", slot, name)
-            return
+            found = steps.attribute_if_any(slot, name)
         except Exception as error:
             raise UnsupportedError(f"it reads {name}, which cannot be checked") from error
-        if is_defined_in_python(field.__objclass__) and inspect.ismemberdescriptor(field):
-            return  # one of `__slots__`, whose value is guarded like any attribute's
+        # The value of one of `__slots__` is guarded like that of any attribute.
+        is_slot = is_defined_in_python(field.__objclass__) and inspect.ismemberdescriptor(field)
+        if found is None or is_slot:
+            return
         if is_constant(steps.values[found]):
             self.contents.compare(found)
         else:

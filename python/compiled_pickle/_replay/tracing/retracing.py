@@ -229,4 +229,4 @@ class Deferred:
         if not needs_backward and entries.keys(scratch) - entries.keys(graph) and graph.artifacts:
             log.warning("%s has changed since it ran, and is stored as it is now", again.frame.name)
         graph.libraries = scratch.libraries | graph.libraries
-        return compiled_frames.with_backward(again.frame, again.backward)
+        return compiled_frames.with_backward(again.frame, again.backward, graph)

@@ -175,6 +175,8 @@ class Sources:
         if kind in _TRANSPARENT:
             return base
         self.contents.of_type(base)
+        if kind == "GenericAttrSource":
+            return steps.read("generic_attribute", base, source.member)
         if kind in _BY_MEMBER:
             return steps.read("attribute", base, source.member)
         if kind in _ATTRIBUTES:
@@ -185,9 +187,6 @@ class Sources:
         if reader is None:
             raise UnsupportedError(f"it depends on {source.name}, a {kind}")
         return reader(base, source)
-
-    def _read_GenericAttrSource(self, base: int, source: Any) -> int:
-        return self.steps.read("generic_attribute", base, source.member)
 
     def _read_TypeSource(self, base: int, source: Any) -> int:
         return self.steps.type_of(base)

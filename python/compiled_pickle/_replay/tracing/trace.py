@@ -22,6 +22,8 @@ from . import compilations
 from .sources import is_library
 from .uses import Uses, is_known
 
+Original = Callable[..., Any]
+
 _TRACE = "_compiled_pickle_trace"  # on a TracingContext, of which each attempt has its own
 
 #: Dynamo answers these by calling them on the real objects. By id, as not every callable hashes.
@@ -81,9 +83,9 @@ def _noting() -> Iterator[Trace]:
         trace.faults.append(f"its tracing could not be followed ({error!r})")
 
 
-def _if_captured(note: Callable[..., Any]) -> Callable[..., Any]:
+def _if_captured(note: Original) -> Original:
     @functools.wraps(note)
-    def noting(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def noting(original: Original, /, *args: Any, **kwargs: Any) -> Any:
         compilation = compilations.current.get()
         if compilation is None or not compilation.is_captured:
             return original(*args, **kwargs)
@@ -93,25 +95,21 @@ def _if_captured(note: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_if_captured
-def note_sourced(
-    build: Callable[..., Any], /, self: Any, value: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_sourced(build: Original, /, self: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     with _noting() as trace:
         trace.sourced[self.source] = value
     return build(self, value, *args, **kwargs)
 
 
 @_if_captured
-def note_sourceless(
-    create: Callable[..., Any], /, tx: Any, value: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_sourceless(create: Original, /, tx: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     with _noting() as trace:
         trace.sourceless[id(value)] = value
     return create(tx, value, *args, **kwargs)
 
 
 @_if_captured
-def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def note_guard(make: Original, /, *args: Any, **kwargs: Any) -> Any:
     guard = make(*args, **kwargs)
     with _noting() as trace:
         trace.guards.append(guard)
@@ -119,9 +117,7 @@ def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @_if_captured
-def note_inlined(
-    build: Callable[..., Any], /, parent: Any, func: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_inlined(build: Original, /, parent: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
     tracer = build(parent, func, *args, **kwargs)
     with _noting() as trace:
         variable = vars(func).get("vt", func)  # a generator function's wraps the plain one
@@ -134,14 +130,7 @@ def note_inlined(
 
 @_if_captured
 def note_folded(
-    call: Callable[..., Any],
-    /,
-    self: Any,
-    tx: Any,
-    args: Any,
-    kwargs: Any,
-    *rest: Any,
-    **others: Any,
+    call: Original, /, self: Any, tx: Any, args: Any, kwargs: Any, *rest: Any, **others: Any
 ) -> Any:
     nodes = len(tx.output.graph.nodes)
     result = call(self, tx, args, kwargs, *rest, **others)
@@ -167,7 +156,7 @@ def _operand(variable: Any) -> Operand:
 
 @_if_captured
 def note_builtin(
-    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+    call: Original, /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
     if id(getattr(self, "fn", None)) not in _ASKED or not args:
         return call(self, tx, args, *rest, **others)
@@ -188,7 +177,7 @@ def note_builtin(
 
 
 @_if_captured
-def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+def note_step(step: Original, /, self: Any, *args: Any, **kwargs: Any) -> Any:
     at, before = self.instruction_pointer, list(self.stack)
     after: list[Any] = []
     try:
@@ -204,7 +193,7 @@ def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any)
 
 @_if_captured
 def note_attribute(
-    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+    call: Original, /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
     """Note the name that `getattr` or `hasattr` looks up, however it came to be called."""
     try:
@@ -219,13 +208,7 @@ def note_attribute(
 
 @_if_captured
 def note_graph(
-    compile_graph: Callable[..., Any],
-    /,
-    self: Any,
-    gm: Any,
-    example_inputs: Any,
-    *args: Any,
-    **kwargs: Any,
+    compile_graph: Original, /, self: Any, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
     with _noting() as trace:
         if opaque.reaches_other_code(gm, example_inputs):
