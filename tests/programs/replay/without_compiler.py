@@ -40,8 +40,9 @@ def gradients(model):
 
 
 def hooked(model):
-    model._orig_mod.register_forward_pre_hook(lambda module, inputs: inputs[0].sum(0) * 2)
-    assert torch.allclose(model(torch.ones(3, 8)), torch.full((8,), 7.0))
+    """A reduction makes Inductor miss the compiler while it generates code, and log that."""
+    model._orig_mod.register_forward_pre_hook(lambda module, inputs: inputs[0].sum(-1).var(-1))
+    assert torch.allclose(model(torch.ones(8, 8, 64)), torch.ones(8))
 
 
 folder = Path(sys.argv[1])

@@ -46,7 +46,7 @@ class Assumptions:
                 raise UnsupportedError(f"it assumes that the result of {source.name} is constant")
             if has_unchecked_state(value):
                 kind = type(value).__name__
-                raise UnsupportedError(f"no guard can check the value of {source.name}, a {kind}")
+                raise UnsupportedError(f"no guard can check the {kind} in {source.name}")
             if (slot := self.sources.slot_if_any(source)) is None:
                 self.trace.sourceless[id(value)] = value
                 self.contents.unguarded.add(id(value))
