@@ -12,33 +12,34 @@ from .store import Kernels
 _EAGER = "this host has no C++ compiler, so calls that the loaded kernels do not cover run eagerly"
 
 
-def warn_of_tracing(kernels: Kernels, name: str, reason: str) -> None:
-    """One warning says it all, if the call may also have to run eagerly."""
-    if kernels.has_warned_of_tracing:
+def warn_of_tracing(kernels: Kernels) -> None:
+    """Give the warning in `tracing_warning`, unless the model has had one. If the call may also
+    have to run eagerly, the same warning says so."""
+    if kernels.has_warned_of_tracing or not (message := kernels.tracing_warning):
         return
     kernels.has_warned_of_tracing = True
-    message = f"compiled_pickle: tracing {name} in spite of skip_tracing, as {reason}"
     if not kernels.has_warned_of_eager and not uncovered.has_compiler():
         kernels.has_warned_of_eager = True
         message += f". Also, {_EAGER}"
-    warnings.warn(message, stacklevel=2)
+    warnings.warn(f"compiled_pickle: {message}", stacklevel=2)
 
 
 def _warn_of_eager(kernels: Kernels) -> None:
-    if kernels.has_warned_of_eager:
-        return
-    kernels.has_warned_of_eager = True
     detail = f": {kernels.thread_fault}" if kernels.thread_fault else ""
     try:
-        warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
-    except Warning as error:  # the user's filter has made it one
+        warn_of_tracing(kernels)
+        if not kernels.has_warned_of_eager:
+            kernels.has_warned_of_eager = True
+            warnings.warn(f"compiled_pickle: {_EAGER}{detail}", stacklevel=2)
+    except Warning as error:  # the user's filter has made it an error
         raise _patching.Intended from error
 
 
 def _compiled(note: Note, build: Callable[[], Any]) -> Any:
-    """Return None if that needs a compiler."""
+    """Return what `build` makes, or None, with a warning, if it needs a compiler."""
     try:
-        return build()
+        with uncovered.quiet_about_compiler():
+            return build()
     except Exception as error:
         if not uncovered.is_for_want_of_compiler(error):
             raise
@@ -47,7 +48,8 @@ def _compiled(note: Note, build: Callable[[], Any]) -> Any:
 
 
 def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
-    """Dynamo keeps the eager graph under its usual guards, so the failure is not repeated."""
+    """Compile a graph, or else return it to run eagerly. Dynamo caches either under its usual
+    guards, so a failed build is not repeated."""
     if note.kernels is None or uncovered.has_compiler():
         return build()
     spare, shapes = uncovered.copy_of(module), uncovered.input_shapes(module)
@@ -59,10 +61,12 @@ def forward_or_eager(note: Note, module: Any, build: Callable[[], Any]) -> Any:
 
 
 def backward_or_eager(build: Callable[..., Any], /, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    """A forward graph may be covered, or need no kernel, where its backward graph does."""
+    """Compile a backward graph, or else run it eagerly. Its forward graph may have had kernels."""
+    from torch._functorch._aot_autograd.utils import make_boxed_func  # takes a list of inputs
+
     note = notes.current()
     if note is None or note.kernels is None or uncovered.has_compiler():
         return build(gm, *args, **kwargs)
     spare = uncovered.copy_of(gm)
     compiled = _compiled(note, lambda: build(gm, *args, **kwargs))
-    return uncovered.boxed(spare()) if compiled is None else compiled
+    return make_boxed_func(spare().forward) if compiled is None else compiled

@@ -43,7 +43,8 @@ TABLE: Table = {
             f"{_CODECACHE}:FxGraphCachePickler.reducer_override",
             "Torch's cache keys depend on the order of imports. Fixing that makes Inductor's "
             "disk cache miss once after you adopt the package",
-            wrap="inductor.entries:reduce_memory_format",
+            make="inductor.entries:with_stable_memory_formats",
+            parameters="self, obj",
         ),
         _KERNELS(
             f"{_CODECACHE}:compiled_fx_graph_hash",
@@ -55,15 +56,13 @@ TABLE: Table = {
             "Bypasses a loaded cache entry that could be stale",
             wrap="inductor.entries:checked_autograd_key",
         ),
-        _KERNELS(
-            f"{_CODECACHE}:FxGraphCache.iterate_over_candidates",
-            "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:inductor_candidates",
-        ),
-        _KERNELS(
-            f"{_AUTOGRAD_CACHE}:AOTAutogradCache.iterate_over_candidates",
-            "Offers loaded cache entries before those on disk",
-            wrap="inductor.entries:autograd_candidates",
+        *(
+            _KERNELS(
+                f"{cache}.iterate_over_candidates",
+                "Offers loaded cache entries before those on disk",
+                wrap="inductor.entries:served_first",
+            )
+            for cache in (f"{_CODECACHE}:FxGraphCache", f"{_AUTOGRAD_CACHE}:AOTAutogradCache")
         ),
         *(
             _KERNELS(

@@ -1,6 +1,5 @@
 """The frames that Dynamo has compiled in this process."""
 
-import functools
 import pickle
 import weakref
 from collections.abc import Callable
@@ -21,19 +20,12 @@ left_eager: set[str] = set()
 aliases: weakref.WeakKeyDictionary[CodeType, str] = weakref.WeakKeyDictionary()
 
 
-def with_backward(frame: Frame, backward: Callable[[], Any] | None) -> Frame:
-    return frame._replace(body=frame.body + pickle.dumps(backward() if backward else None))
-
-
-def _finished(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Frame:
+def with_backward(frame: Frame, backward: Callable[[], Any] | None, _: Graph) -> Frame:
+    """Complete a frame with its backward pass, or refuse it if that cannot be stored yet."""
     try:
-        return with_backward(frame, backward)
+        return frame._replace(body=frame.body + pickle.dumps(backward() if backward else None))
     except Exception as error:
-        return frame._replace(refusal=refusal(error), body=b"")
-
-
-def add(graph: Graph, frame: Frame, backward: Callable[[], Any] | None) -> None:
-    graph.stored_frame = frame if frame.refusal else functools.partial(_finished, frame, backward)
+        return refused(frame, error)
 
 
 def frame_of(graph: Graph) -> Frame | None:
@@ -46,9 +38,11 @@ def frame_of(graph: Graph) -> Frame | None:
     return frame._replace(eager_resumes=tuple(sorted(left_eager.intersection(frame.resumes))))
 
 
-def refusal(error: Exception) -> str:
+def refused(frame: Frame, error: Exception) -> Frame:
+    """Return the frame with the reason that it cannot be stored, in place of its body."""
     is_known = isinstance(error, UnsupportedError)
-    return str(error) if is_known else f"torch's internals were not recognised ({error!r})"
+    reason = str(error) if is_known else f"torch's internals were not recognised ({error!r})"
+    return frame._replace(refusal=reason, body=b"")
 
 
 def digest(traced: CodeType) -> str:
@@ -56,7 +50,7 @@ def digest(traced: CodeType) -> str:
 
 
 def arguments_of(record: Record) -> str:
-    """A frame serves only what is compiled with the same arguments."""
+    """Return a record's arguments as text. A frame serves only a record with the same text."""
     arguments = record.arguments
     options = sorted(arguments.pop("options", {}).items())
     return ascii((sorted(arguments.items()), options))

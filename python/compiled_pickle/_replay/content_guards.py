@@ -8,20 +8,23 @@ import abc
 import collections
 import enum
 import functools
+import itertools
 import logging
 import re
+import struct
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .._torch.names import CALL, MEMBER_TABLES
 from . import UnsupportedError, code, runtime
-from .runtime import is_constant, name_of
+from .runtime import HEAP_TYPE, IMMUTABLE_TYPE, is_constant, name_of
 from .steps import GLOBALS, Steps
 
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 #: A larger table is compared only where Dynamo has guarded it.
 _MAX_MEMBERS = 256
 _MAX_DEPTH = 12
@@ -69,10 +72,18 @@ _KNOWN_BY_NAME = (
     *(types.GenericAlias, types.UnionType),
 )
 _NAMED_BY_REPR = ("typing", "torch._ops", "numpy")  # modules of type hints, operators and ufuncs
+#: `Contents.compare` checks all that an instance of these does.
+_COMPARED = (*_PARTS, *_KNOWN_BY_NAME, ModuleType, FunctionType, types.CodeType, type, enum.Enum)
+#: Dynamo reads what these hold through sources of their own, and `lookups.py` checks their keys.
+_HOLDERS = (
+    *(list, tuple, set, frozenset, dict, collections.deque, types.MappingProxyType, type(iter(()))),
+    *(types.CellType, weakref.ref, threading.local),
+)
+_POINTER_SIZE = struct.calcsize("P")
 
 
 def is_data(value: Any, depth: int = _MAX_DEPTH) -> bool:
-    """Whether it is made of constants and small built-in containers alone."""
+    """Whether the value is made of constants and small built-in containers alone."""
     if type(value) not in (list, tuple, set, dict) or depth == 0:
         return is_constant(value)
     members = [*value, *value.values()] if type(value) is dict else value
@@ -98,7 +109,7 @@ class Contents:
     """Adds the steps that compare values with those that were traced.
 
     Attributes:
-        names: Those that the traced code may look up on a class.
+        names: The attributes that the traced code may look up on a class.
         traced: The functions that Dynamo went through, by id.
         unguarded: The ids of objects whose state Dynamo read without a way to guard it.
     """
@@ -112,7 +123,8 @@ class Contents:
         self.instances: dict[int, None] = {}
         self._finished = 0  # how many of the classes have had their members compared
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}  # so that each is stored once
-        self._done: set[tuple[int, bool | None]] = set()
+        self._done: set[tuple[int, bool]] = set()  # each slot compared, and whether whole
+        self._followed: set[int] = set()  # the slots that `_untraced` has been through
 
     def of_type(self, slot: int) -> None:
         """Compare the value's class. Its members are left to `finish`, so inputs fail sooner."""
@@ -143,44 +155,32 @@ class Contents:
                 self.compare(steps.read("attribute", slot, name))
         elif issubclass(kind, type):
             self._class(slot)
-        elif issubclass(kind, ModuleType):
-            self._module(slot)
         elif kind is FunctionType:
             self._function(slot)
-        elif kind in _KNOWN_BY_NAME or _is_named_by_repr(value):
-            self._native(slot, whole, depth)
+        elif kind in _KNOWN_BY_NAME or issubclass(kind, ModuleType) or _is_named_by_repr(value):
+            steps.known(slot, "is_named", name_of(value))
+            if _is_bound_native(value):
+                self.compare(
+                    steps.read("attribute", slot, "__self__"), whole=whole, depth=depth - 1
+                )
         else:
             self.of_type(slot)
             self._state(slot, whole, depth - 1)
-
-    def _native(self, slot: int, whole: bool, depth: int) -> None:
-        self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
-        if type(self.steps.values[slot]) is types.BuiltinFunctionType:
-            owner = self.steps.values[slot].__self__
-            if not (owner is None or isinstance(owner, ModuleType | type)):
-                owner = self.steps.read("attribute", slot, "__self__")
-                self.compare(owner, whole=whole, depth=depth - 1)
-
-    def _module(self, slot: int) -> None:
-        self.steps.known(slot, "is_named", name_of(self.steps.values[slot]))
 
     def _state(self, slot: int, whole: bool, depth: int) -> None:
         steps, value = self.steps, self.steps.values[slot]
         parts = next((v for k, v in _PARTS.items() if issubclass(type(value), k)), None)
         if isinstance(value, enum.Enum):
             parts, whole = ("_name_", "_value_"), True
-            self._enum_attributes(slot, depth)
+            namespace = steps.read("namespace", slot)
+            for name in self.names.intersection(steps.values[namespace]):
+                self.compare(steps.read("key", namespace, name), whole=True, depth=depth)
         if parts is not None:
             for name in parts:
                 is_whole = whole and name != "__self__"
                 self.compare(steps.read("attribute", slot, name), whole=is_whole, depth=depth)
         elif whole or is_data(value) or type(value) is tuple:
             self._members(slot, whole, depth)
-
-    def _enum_attributes(self, slot: int, depth: int) -> None:
-        namespace = self.steps.read("namespace", slot)
-        for name in self.names.intersection(self.steps.values[namespace]):
-            self.compare(self.steps.read("key", namespace, name), whole=True, depth=depth)
 
     def _members(self, slot: int, whole: bool, depth: int) -> None:
         steps, value = self.steps, self.steps.values[slot]
@@ -193,14 +193,14 @@ class Contents:
         elif isinstance(value, set | frozenset):
             members = [steps.result(slot, "tuple")]
         elif isinstance(value, dict | types.MappingProxyType):
-            members = [self.keys(slot), *map(self.value_at(slot), range(len(value)))]
-        elif not _is_python_object(value):
+            members = [self.keys(slot), *(self.value_at(slot, at) for at in range(len(value)))]
+        elif _has_native_state(value):
             raise UnsupportedError(f"it depends on which {type(value).__name__} an object is")
         if type(value).__dictoffset__:
             members.append(steps.read("namespace", slot))
         for base in type(value).__mro__:
             for name, member in vars(base).items():
-                if type(member) is types.MemberDescriptorType and base.__flags__ & _HEAP_TYPE:
+                if type(member) is types.MemberDescriptorType and base.__flags__ & HEAP_TYPE:
                     members.append(steps.read("generic_attribute", slot, name))
         for member in members:
             self.compare(member, whole=whole, depth=depth)
@@ -212,18 +212,21 @@ class Contents:
         self.compare(keys)
         return keys
 
-    def value_at(self, slot: int) -> Any:
-        """Return a function that reads a mapping's value by the position of its key."""
-        steps, keys = self.steps, self.steps.values[self.keys(slot)]
+    def presence_of_key(self, slot: int, key: Any) -> None:
+        """Check that a container has a constant key, or lacks it, as it does now."""
+        value = self.steps.values[slot]
+        if isinstance(value, dict):
+            self.steps.check("has_key" if dict.__contains__(value, key) else "lacks_key", slot, key)
+        else:
+            self.of_type(slot)
+            self.steps.passes(slot, "contains", key, key in value)
 
-        def read(index: int) -> int:
-            if not is_constant(keys[index]):
-                return steps.read("item", steps.result(slot, "values"), index)
-            return steps.read(
-                "key" if isinstance(steps.values[slot], dict) else "item", slot, keys[index]
-            )
-
-        return read
+    def value_at(self, slot: int, index: int) -> int:
+        """Read a mapping's value by the position of its key."""
+        steps, key = self.steps, self.steps.values[self.keys(slot)][index]
+        if not is_constant(key):
+            return steps.read("item", steps.result(slot, "values"), index)
+        return steps.read("key" if isinstance(steps.values[slot], dict) else "item", slot, key)
 
     def _function(self, slot: int) -> None:
         steps, function = self.steps, self.steps.values[slot]
@@ -244,8 +247,8 @@ class Contents:
         self.compare(slot)
         if type(function) in _PARTS:
             self._untraced(steps.read("attribute", slot, _PARTS[type(function)][0]))
-        elif type(function) is FunctionType and (slot, None) not in self._done:
-            self._done.add((slot, None))
+        elif type(function) is FunctionType and slot not in self._followed:
+            self._followed.add(slot)
             scope = steps.read("attribute", slot, "__globals__")
             names = {chain[0] for chain in code.global_reads(function.__code__)}
             named = [
@@ -260,13 +263,12 @@ class Contents:
         for index, cell in enumerate(self.steps.values[slot].__closure__ or ()):
             if cell != types.CellType():
                 closure = self.steps.read("attribute", slot, "__closure__")
-                yield self.steps.read(
-                    "attribute", self.steps.read("item", closure, index), "cell_contents"
-                )
+                holder = self.steps.read("item", closure, index)
+                yield self.steps.read("attribute", holder, "cell_contents")
 
     def scope(self, slot: int, traced: types.CodeType) -> None:
-        """Dynamo guards a function's globals as those of its module, and assumes that none of them
-        has come to hide a built-in name."""
+        """Check what Dynamo assumes of a function's globals: that they are those of its module, and
+        that none has come to hide a built-in name."""
         steps, scope = self.steps, self.steps.values[slot]
         names = {chain[0] for chain in code.global_reads(traced)}
         for name in sorted(names - scope.keys()):
@@ -274,14 +276,14 @@ class Contents:
         name = scope.get("__name__")
         if slot != GLOBALS and isinstance(name, str) and not name.startswith("namedtuple_"):
             if getattr(sys.modules.get(name), "__dict__", None) is scope:
-                steps.read("namespace", steps.module(_importable(name)))
+                steps.read("namespace", steps.module(runtime.importable(name)))
             elif not names.isdisjoint(scope):
                 raise UnsupportedError(f"the globals of {traced.co_name} are not its module's")
 
     def _class(self, slot: int) -> None:
         kind = self.steps.values[slot]
         self.steps.known(slot, "is_named", name_of(kind))
-        is_fixed = kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE
+        is_fixed = kind.__flags__ & IMMUTABLE_TYPE or not kind.__flags__ & HEAP_TYPE
         if not is_fixed and slot not in self.classes:
             self.classes.append(slot)
 
@@ -305,11 +307,12 @@ class Contents:
             self.compare(steps.read("key", namespace, "_member_map_"), whole=True)
 
     def _no_new_attributes(self, slot: int, read: frozenset[str]) -> None:
-        """One could hide a member of the class or a child module, or be one that was missed."""
+        """Check that an object has gained no attribute that the frame reads. A new one could hide a
+        member of the class or a child module, or be found where the trace found none."""
         steps, value = self.steps, self.steps.values[slot]
         if isinstance(value, type | ModuleType) or not type(value).__dictoffset__:
             return
-        if not _is_python_object(value) and not isinstance(value, dict):
+        if _has_native_state(value) and not isinstance(value, dict):
             return
         namespace = steps.read("namespace", slot)
         own = steps.values[namespace]
@@ -326,23 +329,17 @@ class Contents:
             self._class_members(self.classes[self._finished - 1])
 
     def finish(self, read: set[str]) -> None:
-        """`read` are the names that the traced code reads, and does not only assign."""
+        """Add the checks that were put off. `read` has the names that the traced code reads."""
         self.finish_classes()
         for slot in list(self.instances):
             self._no_new_attributes(slot, self.names & read)
         values = self.steps.values
-        abstract = [s for s in self.classes if type(values[s]) is abc.ABCMeta and self._is_named(s)]
+        abstract = [s for s in self.classes if type(values[s]) is abc.ABCMeta]
+        abstract = [slot for slot in abstract if values[slot].__name__ in self.names]
         if abstract:
             classes = self.steps.gather([*abstract, *self.classes])
             found = runtime.subclasses(len(abstract), values[classes])
             self.steps.passes(classes, "are_subclasses", len(abstract), found)
-
-    def _is_named(self, slot: int) -> bool:
-        return self.steps.values[slot].__name__ in self.names
-
-
-def _importable(name: str) -> str:
-    return "__main__" if name == "__mp_main__" else name
 
 
 def _is_named_by_repr(value: Any) -> bool:
@@ -350,12 +347,40 @@ def _is_named_by_repr(value: Any) -> bool:
     return module in _NAMED_BY_REPR and (module != "numpy" or type(value).__name__ != "ndarray")
 
 
-def _is_python_object(value: Any) -> bool:
-    """Whether all its state is in attributes."""
-    native = (base for base in type(value).__mro__ if not is_defined_in_python(base))
-    return next(native) is object
+def _is_bound_native(value: Any) -> bool:
+    """Whether the value is a native method of an instance. A module's own function is not,
+    whatever its `__self__` is: pybind11 keeps its description of the function there."""
+    if type(value) is not types.BuiltinFunctionType:
+        return False
+    if value.__self__ is None or isinstance(value.__self__, ModuleType | type):
+        return False
+    return getattr(sys.modules.get(value.__module__), value.__name__, None) is not value
+
+
+def _has_native_state(value: Any) -> bool:
+    """Whether the object has room for more than its attributes, which is how pickle tells too."""
+    kind = type(value)
+    slotted = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
+    slots = sum(type(each) is types.MemberDescriptorType for each in itertools.chain(*slotted))
+    pointers = slots + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    room = kind.__basicsize__ - object.__basicsize__
+    return kind.__itemsize__ > 0 or room > pointers * _POINTER_SIZE
+
+
+def is_compared_by_value(value: Any) -> bool:
+    return is_constant(value) or issubclass(type(value), _COMPARED) or _is_named_by_repr(value)
+
+
+def has_unchecked_state(value: Any) -> bool:
+    """Whether native code keeps state in the object that no step can check.
+
+    Dynamo guards only the class of such an object, and yet runs its native operators while it
+    traces, and makes constants of their results.
+    """
+    is_checked = is_compared_by_value(value) or issubclass(type(value), _HOLDERS)
+    return not is_checked and _has_native_state(value)
 
 
 def is_defined_in_python(kind: type) -> bool:
-    is_heap = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    is_heap = kind.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
     return is_heap and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)

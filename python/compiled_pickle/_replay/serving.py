@@ -4,6 +4,8 @@ That serves what a lazy function cannot: a method that is decorated in its class
 hooks, and a function that is called in the midst of a graph break.
 """
 
+import functools
+import warnings
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -11,17 +13,12 @@ from typing import Any
 from .. import _patching
 from .._kernels import fallbacks
 from .._kernels.inductor import notes
-from .._kernels.store import Kernels, carried_frames, kernels_of
+from .._kernels.store import Kernels, carried_frames
 from . import FEATURE, NOT_STORED, compiled_frames, runtime, storing
 from .patches import SKIP_TRACING
 from .tracing import compilations, retracing
 from .tracing.capture import is_inline, name_of_frame
 from .tracing.compilations import Compilation
-
-
-def _replay_in_charge() -> Any:
-    found = notes.compiling_for()
-    return found and found[0].kernels and kernels_of(found[0]).replay
 
 
 def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
@@ -33,8 +30,9 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
 
     def holds(variables: dict[str, Any]) -> bool:
         roots = (ready.scope, *map(variables.get, frame.names))
-        is_served = runtime.obstacle() is None and _replay_in_charge() is replay
-        return is_served and frame.check(roots) == ready.found
+        found = notes.compiling_for()
+        is_served = found is not None and getattr(found[0].kernels, "replay", None) is replay
+        return is_served and not runtime.obstacle() and frame.check(roots) == ready.found
 
     manager = GuardManagerWrapper()
     manager.root.add_lambda_guard(holds, ["the guards of a stored frame"], None)
@@ -44,43 +42,50 @@ def _guarded(replay: Any, frame: Any, ready: Any) -> Any:
     return wrap_guarded_code(GuardedCode(ready.bytecode, manager, number, "Stored frame"))
 
 
-def _stored(own: CodeType, scope: dict[str, Any], variables: dict[str, Any]) -> Any:
-    if not (replay := _replay_in_charge()) or runtime.obstacle():
-        return None
-    versions = replay.versions(own, is_inline=is_inline(own))
-    roots = (scope, *map(variables.get, versions.names))
-    if (match := replay.matching(versions, roots)) is None:
-        return replay.explain(versions, roots) if versions.stored else None
+def _look_up(
+    kernels: Kernels, frame_code: CodeType, scope: dict[str, Any], variables: dict[str, Any]
+) -> tuple[Any, str | None]:
+    """Return a stored frame whose guards hold, as the result of a compilation, or else why there is
+    none. No reason is given for code with no frames, in which there may be nothing to compile."""
     from torch._dynamo.convert_frame import orig_code_map
 
-    orig_code_map[match[1].bytecode] = own
-    return _guarded(replay, *match)
-
-
-def _why_traced(
-    kernels: Kernels, own: CodeType, scope: dict[str, Any], variables: dict[str, Any]
-) -> str | None:
-    """None if no frame is stored for the code. Dynamo may then find nothing in it to compile."""
     if (replay := kernels.replay) is None:
-        return kernels.frames_fault or None
-    versions = replay.versions(own, is_inline=is_inline(own))
+        return None, kernels.frames_fault or None
+    versions = replay.versions(frame_code, is_inline=is_inline(frame_code))
     if not versions.stored:
-        return None
+        return None, None
+    if obstacle := runtime.obstacle():
+        return None, obstacle
     roots = (scope, *map(variables.get, versions.names))
-    return runtime.obstacle() or replay.reasons(versions, roots)[0]
+    if (match := replay.matching(versions, roots)) is None:
+        replay.explain(versions, roots)
+        return None, None if kernels.has_warned_of_tracing else replay.reasons(versions, roots)[0]
+    orig_code_map[match[1].bytecode] = frame_code
+    return _guarded(replay, *match), None
 
 
-def _keep(done: Compilation, defer: Callable[[], retracing.Deferred]) -> None:
+def _warn_of_import(kernels: Kernels) -> None:
+    """Warn if a guard failed until Dynamo was imported, which adds to `copyreg`, for one. The frame
+    is then served, but the call has still taken seconds."""
+    miss, kernels.replay.miss_before_import = kernels.replay.miss_before_import, ""
+    if miss and not kernels.has_warned_of_tracing:
+        warnings.warn(f"compiled_pickle: {miss}", stacklevel=2)
+
+
+def _keep(done: Compilation, *call: Any) -> None:
+    """Attach to the new graph its frame, or else the `call` of Dynamo that would trace it again."""
     if done.graph is None or done.about is None:
         return
-    if done.error is not None:
-        compiled_frames.add(
-            done.graph, done.about()._replace(refusal=compiled_frames.refusal(done.error)), None
-        )
-    elif done.frame is not None:
-        compiled_frames.add(done.graph, done.frame, done.backward)
-    else:
-        done.graph.stored_frame = defer()
+    try:
+        if done.error is not None:
+            done.graph.stored_frame = compiled_frames.refused(done.about(), done.error)
+        elif done.frame is not None:
+            finish = functools.partial(compiled_frames.with_backward, done.frame, done.backward)
+            done.graph.stored_frame = finish
+        else:
+            done.graph.stored_frame = retracing.Deferred(done, *call)
+    except Exception as error:
+        _patching.turn_off(FEATURE, error)
 
 
 def serve_or_compile(
@@ -92,40 +97,44 @@ def serve_or_compile(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """No function further out can be wrapped: Dynamo looks at the frame that called its own, to
-    honour `torch.compiler.disable(recursive=False)`."""
-    kernels, reason, is_expected = Kernels(), None, False
+    """Give Dynamo a stored frame, or else let it compile one, and keep that.
+
+    No function further out than `_compile` can be wrapped: Dynamo looks at the frame that called
+    its own, to honour `torch.compiler.disable(recursive=False)`.
+    """
+    kernels, stored, reason = Kernels(), None, None
     try:
         if found := notes.compiling_for():
             if carried_frames:
                 storing.adopt_carried(*found)
             kernels = found[0].kernels or kernels
-        if (stored := _stored(code, globals, locals)) is not None:
-            return stored
-        is_expected = (
-            bool(kernels.replay or kernels.frames_fault) and not kernels.has_warned_of_tracing
-        )
-        if is_expected:
-            reason = _why_traced(kernels, code, globals, locals)
-        if kernels.skips_tracing:
+        stored, reason = _look_up(kernels, code, globals, locals)
+        if found and stored is None and (kernels.replay or reason):
+            kernels.tracing_warning = (
+                f"tracing {name_of_frame(code, found[1])} in spite of skip_tracing, "
+                f"as {reason or NOT_STORED}"
+            )
+        if kernels.skips_tracing and stored is None:
             _patching.announce(SKIP_TRACING)
     except Exception as error:
         _patching.turn_off(FEATURE, error)
-    if reason is not None:
-        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), reason)
+    if stored is not None:
+        _warn_of_import(kernels)
+        return stored
     if "skip" in kwargs:  # the number of frames that Dynamo leaves out of the stack that it logs
         kwargs["skip"] += 2
     compilation, given = Compilation(kernels.skips_tracing), (code, globals, locals, *args)
-    with compilations.under_way(compilation):
-        result = compile_frame(*given, **kwargs)
     try:
-        _keep(compilation, lambda: retracing.Deferred(compile_frame, given, kwargs, compilation))
-    except Exception as error:
-        _patching.turn_off(FEATURE, error)
+        if reason is not None:
+            fallbacks.warn_of_tracing(kernels)
+        with compilations.under_way(compilation):
+            result = compile_frame(*given, **kwargs)
+        _keep(compilation, compile_frame, given, kwargs)
+        if compilation.graph is not None:
+            fallbacks.warn_of_tracing(kernels)
     finally:
+        kernels.tracing_warning = ""
         compilation.error = None  # whose traceback leads back here, and holds the arguments
-    if is_expected and compilation.graph is not None:
-        fallbacks.warn_of_tracing(kernels, name_of_frame(code, locals), NOT_STORED)
     return result
 
 

@@ -5,6 +5,7 @@ assumes the vector width of the host that generated it, and its key does not say
 that found it on disk, without its libraries, would build it for another width.
 """
 
+import functools
 import itertools
 import pickle
 import sys
@@ -14,6 +15,8 @@ from typing import Any
 from ... import _patching
 from . import notes, opaque, triton_kernels
 from .outlines import shape_guards
+
+Original = Callable[..., Any]
 
 # The kinds of artifact, as torch names them. The last is a Triton kernel's best configuration.
 _KINDS = _INDUCTOR, _AUTOGRAD, _AUTOTUNE = "inductor", "aot_autograd", "autotune"
@@ -41,41 +44,21 @@ def _opened(content: bytes) -> Any:
     return entry
 
 
-def _served_first(kind: str, key: str, on_disk: Iterator[Any]) -> Iterator[Any]:
+def served_first(
+    find: Original,
+    /,
+    cls: type,
+    local: bool,
+    remote_cache: Any,
+    key: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Iterator[Any]:
+    """Return the candidates of either cache for a key: the loaded entries, then those on disk."""
+    on_disk = find(cls, local, remote_cache, key, *args, **kwargs)
+    kind = _AUTOGRAD if cls.__name__ == "AOTAutogradCache" else _INDUCTOR
     loaded = [(_opened(content), content, True) for content in _served.get((kind, key), ())]
     return itertools.chain(loaded, on_disk) if loaded else on_disk
-
-
-def inductor_candidates(
-    find: Callable[..., Any],
-    /,
-    cls: type,
-    local: bool,
-    remote_cache: Any,
-    key: str,
-    *args: Any,
-    **kwargs: Any,
-) -> Iterator[Any]:
-    return _served_first(_INDUCTOR, key, find(cls, local, remote_cache, key, *args, **kwargs))
-
-
-def autograd_candidates(
-    find: Callable[..., Any],
-    /,
-    cls: type,
-    local: bool,
-    remote_cache: Any,
-    key: str,
-    *args: Any,
-    **kwargs: Any,
-) -> Iterator[Any]:
-    return _served_first(_AUTOGRAD, key, find(cls, local, remote_cache, key, *args, **kwargs))
-
-
-def serve_on(device: Any, graph: notes.Graph) -> None:
-    """Let a loaded graph's Triton binaries serve that device, whichever one it was built on."""
-    contents = (content for kind, _, content in graph.artifacts if kind == _INDUCTOR)
-    triton_kernels.emit_binaries(contents, device.index or 0)
 
 
 def keys(graph: notes.Graph) -> set[str]:
@@ -83,12 +66,12 @@ def keys(graph: notes.Graph) -> set[str]:
 
 
 def has_autograd_entry(graph: notes.Graph) -> bool:
-    """Such an entry holds the backward graph too, if there is one."""
+    """Whether AOTAutograd has cached the graph. Its entry holds any backward graph too."""
     return any(kind == _AUTOGRAD for kind, _, _ in graph.artifacts)
 
 
 def identity(artifacts: Iterable[tuple[str, str, bytes]]) -> frozenset[Any]:
-    """Two builds of a graph have equal identities, although their entries also hold timings."""
+    """Return what is equal for two builds of one graph, whose entries differ in their timings."""
     graphs = (artifact for artifact in artifacts if artifact[0] in (_INDUCTOR, _AUTOGRAD))
     return frozenset((key, shape_guards(content)) for _, key, content in graphs)
 
@@ -102,7 +85,7 @@ def _bypass_if_stale(kind: str, key: str, graph: Any, inputs: Any, bypass: type[
 
 
 def checked_inductor_key(
-    key_of: Callable[..., Any], /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+    key_of: Original, /, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
     from torch._inductor.codecache import BypassFxGraphCache
 
@@ -112,7 +95,7 @@ def checked_inductor_key(
 
 
 def checked_autograd_key(
-    key_of: Callable[..., Any], /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
+    key_of: Original, /, mod: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
     from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
 
@@ -122,7 +105,7 @@ def checked_autograd_key(
 
 
 def note_artifact(
-    record: Callable[..., Any],
+    record: Original,
     /,
     cls: type,
     artifact_type: str,
@@ -140,11 +123,16 @@ def note_artifact(
     return result
 
 
-def reduce_memory_format(
-    reduce: Callable[..., Any], /, self: Any, obj: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """Torch's keys hold a pickle of each input's memory format. That names whichever module comes
-    first among those that have imported torch, so it differs with the order of imports."""
-    if type(obj) is sys.modules["torch"].memory_format:
-        return str, (str(obj),)
-    return reduce(self, obj, *args, **kwargs)
+def with_stable_memory_formats(target: _patching.Target) -> Any:
+    """Return a method by which the pickler of torch's keys writes a memory format as text.
+
+    Its own pickle names the first module that has imported torch, and so differs with the order of
+    imports. The method runs for every object in a key, where a `wrap` would cost too much.
+    """
+    original, memory_format = target.get(), sys.modules["torch"].memory_format
+
+    @functools.wraps(original)
+    def reducer_override(self: Any, obj: Any) -> Any:
+        return (str, (str(obj),)) if type(obj) is memory_format else original(self, obj)
+
+    return reducer_override

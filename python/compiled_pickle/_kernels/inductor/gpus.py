@@ -16,12 +16,18 @@ from . import notes
 def devices_of(graph: Any, inputs: Any) -> set[Any]:
     """Return the device of every tensor that goes into an FX graph, or is made in it."""
     import torch
-    from torch.utils._pytree import tree_leaves  # 2.1 and later
 
-    modules = (module for module in graph.modules() if isinstance(module, torch.fx.GraphModule))
-    metas = (node.meta for module in modules for node in module.graph.nodes)
-    values = [inputs, [(meta.get("example_value"), meta.get("val")) for meta in metas]]
-    return {value.device for value in tree_leaves(values) if isinstance(value, torch.Tensor)}
+    values, devices = list(inputs), set()
+    for module in graph.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                values += node.meta.get("example_value"), node.meta.get("val")
+    for value in values:  # which grows meanwhile. Torch's pytrees take several times as long
+        if isinstance(value, torch.Tensor):
+            devices.add(value.device)
+        elif isinstance(value, list | tuple | dict):
+            values += value.values() if isinstance(value, dict) else value
+    return devices
 
 
 def gpu_architecture(device: Any) -> str:
@@ -59,18 +65,16 @@ def visible() -> list[Any]:
     import torch
 
     kind = torch.accelerator.current_accelerator(check_available=True)
-    return (
-        [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())]
-        if kind
-        else []
-    )
+    if not kind:
+        return []
+    return [torch.device(kind.type, index) for index in range(torch.accelerator.device_count())]
 
 
 def key_without_gpu(
     initialise: Callable[..., None], details: Any, /, *args: Any, **kwargs: Any
 ) -> None:
-    """Torch's key for a graph on the CPU also holds the host's GPU and Triton, if it has them. Give
-    it the key that it has on any other host."""
+    """Give a graph on the CPU the key that it would have on a host with no GPU. Torch's key holds
+    the host's GPU and Triton, even if the graph uses neither."""
     from torch._inductor import codecache, config
 
     initialise(details, *args, **kwargs)

@@ -7,7 +7,7 @@ the kernel and its target, and the best configuration is only a hint.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +28,23 @@ def serve_tuning(key: str, content: bytes) -> None:
     _served[key] = content
 
 
-def emit_binaries(entries: Iterable[bytes], device_index: int) -> None:
-    """Put the binaries that Inductor's entries hold where Triton looks for them on that device."""
+def emit_binaries(graph: notes.Graph, device: Any) -> None:
+    """Put a loaded graph's binaries where Triton looks for them on that device."""
     from torch._inductor import triton_bundler as bundler
 
     kernels = [
         bundler.TritonKernelArtifacts(
             **kernel.fields
             | {
-                "device": device_index,
+                "device": device.index or 0,
                 "artifacts": [
                     bundler.TritonKernelArtifact(**file.fields)
                     for file in kernel.fields["artifacts"]
                 ],
             }
         )
-        for entry in entries
+        for kind, _, entry in graph.artifacts
+        if kind == "inductor"
         for kernel in outlines_in(entry)
         if type(kernel).__name__ == "TritonKernelArtifacts"
     ]
@@ -51,13 +52,13 @@ def emit_binaries(entries: Iterable[bytes], device_index: int) -> None:
 
 
 def _kernel_key(source: str) -> str:
-    """The source still names the GPU's architecture and size, and the Triton that builds it."""
+    """Digest a kernel's source without the GPU's index. Its architecture and Triton remain."""
     return xxhash.xxh3_128_hexdigest(_DEVICE_INDEX.sub(r"\1", source.strip()).encode())
 
 
 def _prepare_tuning(graph: notes.Graph, source: str) -> None:
-    """Inductor reads the result from beside the kernel's source, perhaps in a compile worker, and
-    writes it there when the kernel is first launched."""
+    """Note the file of a kernel's best configuration, and put a loaded one there. Inductor reads
+    it, perhaps in a compile worker, and writes it when the kernel is first launched."""
     from torch._inductor.async_compile import CompiledTritonKernels
     from torch._inductor.codecache import PyCodeCache, write_atomic
     from torch._inductor.runtime.autotune_cache import AutotuneCache

@@ -1,7 +1,10 @@
 """Runs a graph eagerly, where it has no loaded kernels and the host has no compiler."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .notes import Graph
@@ -24,6 +27,21 @@ def is_for_want_of_compiler(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, InvalidCxxCompiler):
         error = getattr(error, "inner_exception", None) or error.__cause__ or error.__context__
     return error is not None
+
+
+@contextlib.contextmanager
+def quiet_about_compiler() -> Iterator[None]:
+    """Drop what Inductor logs while it handles the error that there is no compiler."""
+
+    def has_other_cause(record: logging.LogRecord) -> bool:
+        return not is_for_want_of_compiler(sys.exc_info()[1])
+
+    logger = logging.getLogger("torch._inductor.scheduler")  # "Error in codegen", 2.13 and later
+    logger.addFilter(has_other_cause)
+    try:
+        yield
+    finally:
+        logger.removeFilter(has_other_cause)
 
 
 def input_shapes(module: Any) -> dict[str, Any]:
@@ -56,17 +74,10 @@ def leave_to(loaded: Iterable[Graph], shapes: dict[str, Any]) -> None:
 
 
 def copy_of(module: Any) -> Callable[[], Any]:
-    """Inductor rewrites the graph that it is given. Return a function that makes a module of the
-    graph as it is now, which is the slow part and is seldom needed."""
+    """Copy a graph before Inductor rewrites it. Return a function that makes a module of the copy,
+    which is slow and seldom needed."""
     import torch
 
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     return lambda: torch.fx.GraphModule(module, graph)
-
-
-def boxed(module: Any) -> Any:
-    """Return the graph as AOTAutograd calls a compiled one, with a list of inputs."""
-    from torch._functorch._aot_autograd.utils import make_boxed_func
-
-    return make_boxed_func(module.forward)

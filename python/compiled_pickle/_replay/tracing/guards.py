@@ -23,12 +23,6 @@ _BY_CONTENT = frozenset(
 )
 
 
-def _concrete(sizes: Any) -> tuple[int | None, ...]:
-    from torch._dynamo.guards import convert_to_concrete_values
-
-    return tuple(convert_to_concrete_values(sizes))
-
-
 class _NamedRoots(ast.NodeTransformer):
     """Replaces L['x'] and G['y'] in a guard on shapes by names, and finds their slots."""
 
@@ -40,8 +34,8 @@ class _NamedRoots(ast.NodeTransformer):
         match node:
             case ast.Subscript(ast.Name("L" | "G" as scope), ast.Constant(str(name))):
                 read = self.sources.local if scope == "L" else self.sources.named_global
-                alias = name if name.isidentifier() else str(len(self.slots))
-                self.slots[alias := f"{scope}_{alias}"] = read(name)
+                alias = f"{scope}_{name if name.isidentifier() else len(self.slots)}"
+                self.slots[alias] = read(name)
                 return ast.Name(alias)
         return self.generic_visit(node)
 
@@ -52,6 +46,8 @@ class _NamedRoots(ast.NodeTransformer):
 
 
 class Guards:
+    """Has a method for each kind of guard, named after it."""
+
     def __init__(self, sources: Sources, output: Any) -> None:
         self.sources, self.contents, self.steps = sources, sources.contents, sources.steps
         self.output = output
@@ -82,29 +78,16 @@ class Guards:
 
     def _hasattr(self, slot: int, source: Any, attr: str) -> None:
         self.contents.of_type(slot)
-        if hasattr(self.steps.values[slot], attr):
-            self.steps.read("attribute", slot, attr)
-        else:
-            self.steps.check("lacks_attribute", slot, attr)
+        self.steps.attribute_if_any(slot, attr)
 
     def _not_present_in_generic_dict(self, slot: int, source: Any, attr: str) -> None:
         self.contents.of_type(slot)
         self.steps.check("lacks_key", self.steps.read("namespace", slot), attr)
 
     def _dict_contains(self, slot: int, source: Any, key: Any) -> None:
-        self._has_key(slot, key, is_wanted=True)
+        self.contents.presence_of_key(slot, constant(key))
 
-    def _dict_not_contains(self, slot: int, source: Any, key: Any) -> None:
-        self._has_key(slot, key, is_wanted=False)
-
-    def _has_key(self, slot: int, key: Any, *, is_wanted: bool) -> None:
-        if isinstance(self.steps.values[slot], dict):
-            self.steps.check("has_key" if is_wanted else "lacks_key", slot, constant(key))
-        else:
-            self.contents.of_type(slot)
-            self.steps.passes(slot, "contains", constant(key), is_wanted)
-
-    _set_contains, _set_not_contains = _dict_contains, _dict_not_contains
+    _dict_not_contains = _set_contains = _set_not_contains = _dict_contains
 
     def _sequence_length(self, slot: int, source: Any) -> None:
         value = self.steps.values[slot]
@@ -121,7 +104,7 @@ class Guards:
         self._sequence_length(self.steps.result(slot, "remaining"), source)
 
     def _dict_keys_match(self, slot: int, source: Any) -> None:
-        """Where their order matters, the source is in `guard_on_key_order` too."""
+        """Check which keys a dict has. Where their order matters, `check_order` is called too."""
         mapping = self.steps.values[slot]
         if not isinstance(mapping, dict) or not runtime.is_constant(tuple(dict.keys(mapping))):
             self.contents.keys(slot)
@@ -139,6 +122,8 @@ class Guards:
             self.steps.check("same", other, slot)
 
     def _tensor_match(self, slot: int, source: Any, value: Any = None) -> None:
+        from torch._dynamo.guards import convert_to_concrete_values
+
         tensor = self.steps.values[slot]
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise UnsupportedError(f"{source.name} is a {type(tensor).__name__}")
@@ -150,8 +135,8 @@ class Guards:
         wanted = (
             type(tensor) is torch.nn.Parameter,
             runtime.tensor_kind(tensor),
-            _concrete(layout["size"]),
-            _concrete(layout["stride"]),
+            tuple(convert_to_concrete_values(layout["size"])),
+            tuple(convert_to_concrete_values(layout["stride"])),
         )
         if self.tensors.setdefault(slot, wanted) != wanted:
             raise UnsupportedError(f"{source.name} is traced with two shapes")
@@ -163,7 +148,7 @@ class Guards:
             self.contents.keys(slot)
 
     def check_tensors(self) -> None:
-        """Check, in one step, those that have been added since the last time."""
+        """Check, in one step, the tensors that have been added since the last call."""
         slots = list(self.tensors)[self._checked :]
         self._checked = len(self.tensors)
         if slots:
@@ -171,8 +156,8 @@ class Guards:
             self.steps.passes(self.steps.gather(slots), "are_tensors", wanted)
 
     def check_global_state(self) -> None:
-        output = self.output
-        self.steps.passes(GLOBALS, "has_global_state", output.global_state_guard.__getstate__())
+        state = self.output.global_state_guard.__getstate__()
+        self.steps.passes(GLOBALS, "has_global_state", state)
 
     def check_shapes(self, conditions: list[str]) -> None:
         if conditions:
@@ -182,7 +167,7 @@ class Guards:
             self.steps.passes(values, "have_shapes", tuple(roots.slots), named)
 
     def check_memory(self, written: list[Any]) -> None:
-        """A graph that writes to an input assumes that no other input shares its memory."""
+        """Check that no other input shares the memory of one that the graph writes to."""
         slots = dict.fromkeys(map(self.sources.slot, written))
         if slots:
             tensors = self.steps.gather(list(slots | self.tensors))

@@ -70,6 +70,8 @@ _STATE: tuple[tuple[Callable[[], Any], Callable[[Any], Any]], ...] = (
 
 
 class _Settings(NamedTuple):
+    """Torch's configuration and global state, as they were when a frame was compiled."""
+
     config: dict[Any, Any]
     is_inference: bool
     state: tuple[Any, ...]
@@ -97,7 +99,7 @@ class _Settings(NamedTuple):
 
 @contextlib.contextmanager
 def _as_dynamos_callback() -> Iterator[None]:
-    """What Dynamo does around a compilation. What it has learnt of dynamic sizes is set aside."""
+    """Set Dynamo up as its callback would, but without what it has learnt of dynamic sizes."""
     from torch._dynamo import convert_frame, pgo
 
     callback = set_callback(None)
@@ -150,16 +152,16 @@ class Deferred:
 
     def __init__(
         self,
+        done: Compilation,
         compile_frame: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        done: Compilation,
     ) -> None:
         given = dict(zip(_parameters(compile_frame), args, strict=False)) | kwargs
         variables, closure = given["locals"], given["closure"] or ()
         self._names = tuple(variables)
         roots = (*variables.values(), *closure)
-        self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guards)
+        self._snapshot = Snapshot(roots, _LEAST_VALUES + _VALUES_PER_GUARD * done.guard_count)
         self._settings = _Settings.now()
         self._compile = compile_frame
         self._given: dict[str, Any] = given
@@ -178,19 +180,19 @@ class Deferred:
                 raise UnsupportedError("it is being saved under a mode or a default device")
             needs_backward = self._has_backward() and not entries.has_autograd_entry(graph)
         except Exception as error:
-            return self._about()._replace(refusal=compiled_frames.refusal(error))
+            return compiled_frames.refused(self._about(), error)
         try:
             try:
                 frame = self._trace(graph, needs_backward, as_they_were=True)
             except _TwiceReachedError:
                 frame = self._trace(graph, needs_backward, as_they_were=False)
         except Exception as error:
-            frame = self._about()._replace(refusal=compiled_frames.refusal(error))
+            frame = compiled_frames.refused(self._about(), error)
         graph.stored_frame = frame  # to trace it at every save would be slow, and end the same way
         return frame
 
     def _has_backward(self) -> bool:
-        """Raises if it has one that has yet to run."""
+        """Whether the graph has a backward pass. Raises if it has one that has yet to run."""
         try:
             backward = graphs.of(self._function()).backward
         except Exception:  # it is gone, or the trace will say better why it cannot be stored
@@ -218,9 +220,8 @@ class Deferred:
         try:
             self._settings.run(trace)
         except Exception as error:
-            raise UnsupportedError(
-                f"it could not be traced again ({error!r}). {_ADVICE}"
-            ) from error
+            reason = f"it could not be traced again ({error!r}). {_ADVICE}"
+            raise UnsupportedError(reason) from error
         if again.error is not None:
             raise again.error
         if again.frame is None:
@@ -228,4 +229,4 @@ class Deferred:
         if not needs_backward and entries.keys(scratch) - entries.keys(graph) and graph.artifacts:
             log.warning("%s has changed since it ran, and is stored as it is now", again.frame.name)
         graph.libraries = scratch.libraries | graph.libraries
-        return compiled_frames.with_backward(again.frame, again.backward)
+        return compiled_frames.with_backward(again.frame, again.backward, graph)

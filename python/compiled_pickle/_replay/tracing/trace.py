@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+import torch
 from torch._guards import TracingContext
 
 from ..._kernels.inductor import opaque
@@ -20,6 +21,8 @@ from .. import code
 from . import compilations
 from .sources import is_library
 from .uses import Uses, is_known
+
+Original = Callable[..., Any]
 
 _TRACE = "_compiled_pickle_trace"  # on a TracingContext, of which each attempt has its own
 
@@ -34,17 +37,19 @@ class Operand(NamedTuple):
 
 @dataclasses.dataclass
 class Trace:
+    """What Dynamo did while it traced one frame."""
+
     #: The values that it found by a path from the frame, by their `Source`.
     sourced: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    #: Those that it had no path to, by id.
+    #: The values that it had no path to, by id.
     sourceless: dict[int, Any] = dataclasses.field(default_factory=dict)
     #: The functions that it went through, each with its `Source` or None.
     inlined: list[tuple[FunctionType, Any]] = dataclasses.field(default_factory=list)
-    #: Includes the guards on the standard library's globals, which it makes and then drops.
+    #: All its guards, even those on the standard library's globals, which it then drops.
     guards: list[Any] = dataclasses.field(default_factory=list)
     #: Calls of torch's functions that it replaced by their result: function, args, kwargs, result.
     folded: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
-    #: The same for built-in functions that call back into the program: name, operands, result.
+    #: Such calls of built-in functions that call back into the program: name, operands, result.
     asked: list[tuple[str, list[Operand], Any]] = dataclasses.field(default_factory=list)
     #: The results of `id` that serve as keys, which is sound unless one outlives the frame.
     addresses: set[int] = dataclasses.field(default_factory=set)
@@ -64,7 +69,7 @@ def of(context: Any) -> Trace:
 
 
 def forget(context: Any) -> None:
-    """A trace refers to the inputs, and a backward pass keeps its context alive."""
+    """Drop the trace. It refers to the inputs, and a backward pass keeps its context alive."""
     vars(context).pop(_TRACE, None)
 
 
@@ -78,9 +83,9 @@ def _noting() -> Iterator[Trace]:
         trace.faults.append(f"its tracing could not be followed ({error!r})")
 
 
-def _if_captured(note: Callable[..., Any]) -> Callable[..., Any]:
+def _if_captured(note: Original) -> Original:
     @functools.wraps(note)
-    def noting(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def noting(original: Original, /, *args: Any, **kwargs: Any) -> Any:
         compilation = compilations.current.get()
         if compilation is None or not compilation.is_captured:
             return original(*args, **kwargs)
@@ -90,25 +95,21 @@ def _if_captured(note: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_if_captured
-def note_sourced(
-    build: Callable[..., Any], /, self: Any, value: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_sourced(build: Original, /, self: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     with _noting() as trace:
         trace.sourced[self.source] = value
     return build(self, value, *args, **kwargs)
 
 
 @_if_captured
-def note_sourceless(
-    create: Callable[..., Any], /, tx: Any, value: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_sourceless(create: Original, /, tx: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     with _noting() as trace:
         trace.sourceless[id(value)] = value
     return create(tx, value, *args, **kwargs)
 
 
 @_if_captured
-def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def note_guard(make: Original, /, *args: Any, **kwargs: Any) -> Any:
     guard = make(*args, **kwargs)
     with _noting() as trace:
         trace.guards.append(guard)
@@ -116,9 +117,7 @@ def note_guard(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @_if_captured
-def note_inlined(
-    build: Callable[..., Any], /, parent: Any, func: Any, *args: Any, **kwargs: Any
-) -> Any:
+def note_inlined(build: Original, /, parent: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
     tracer = build(parent, func, *args, **kwargs)
     with _noting() as trace:
         variable = vars(func).get("vt", func)  # a generator function's wraps the plain one
@@ -131,14 +130,7 @@ def note_inlined(
 
 @_if_captured
 def note_folded(
-    call: Callable[..., Any],
-    /,
-    self: Any,
-    tx: Any,
-    args: Any,
-    kwargs: Any,
-    *rest: Any,
-    **others: Any,
+    call: Original, /, self: Any, tx: Any, args: Any, kwargs: Any, *rest: Any, **others: Any
 ) -> Any:
     nodes = len(tx.output.graph.nodes)
     result = call(self, tx, args, kwargs, *rest, **others)
@@ -164,7 +156,7 @@ def _operand(variable: Any) -> Operand:
 
 @_if_captured
 def note_builtin(
-    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+    call: Original, /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
     if id(getattr(self, "fn", None)) not in _ASKED or not args:
         return call(self, tx, args, *rest, **others)
@@ -185,7 +177,7 @@ def note_builtin(
 
 
 @_if_captured
-def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
+def note_step(step: Original, /, self: Any, *args: Any, **kwargs: Any) -> Any:
     at, before = self.instruction_pointer, list(self.stack)
     after: list[Any] = []
     try:
@@ -201,9 +193,9 @@ def note_step(step: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any)
 
 @_if_captured
 def note_attribute(
-    call: Callable[..., Any], /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
+    call: Original, /, self: Any, tx: Any, args: Any, *rest: Any, **others: Any
 ) -> Any:
-    """For `getattr` and `hasattr`, however they came to be called."""
+    """Note the name that `getattr` or `hasattr` looks up, however it came to be called."""
     try:
         return call(self, tx, args, *rest, **others)
     finally:
@@ -216,16 +208,8 @@ def note_attribute(
 
 @_if_captured
 def note_graph(
-    compile_graph: Callable[..., Any],
-    /,
-    self: Any,
-    gm: Any,
-    example_inputs: Any,
-    *args: Any,
-    **kwargs: Any,
+    compile_graph: Original, /, self: Any, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    import torch
-
     with _noting() as trace:
         if opaque.reaches_other_code(gm, example_inputs):
             trace.faults.append(
