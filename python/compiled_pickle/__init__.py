@@ -1,4 +1,4 @@
-"""Pickle, copy and fingerprint anything made by torch.compile. The import is all it takes."""
+"""Makes PyTorch models, compiled or not, safe to cache, pickle and copy. Importing it is enough."""
 
 import importlib
 import typing

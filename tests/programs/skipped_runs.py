@@ -737,6 +737,16 @@ def counted_in_a_counter_from_fn_kwargs():
     return _counted(lambda: calls["map"], count, fn_kwargs={"calls": calls})
 
 
+def counted_in_an_item_of_a_list():
+    calls = [0]
+
+    def count(row):
+        calls[0] += 1
+        return row_of(row["x"])
+
+    return _counted(lambda: calls[0], count)
+
+
 def counted_by_a_list():
     calls = []
     return _counted(lambda: len(calls), lambda row: (calls.append(1), row_of(row["x"]))[1])

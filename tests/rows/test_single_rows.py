@@ -2,6 +2,7 @@
 
 import compiled_pickle
 import datasets
+import numpy
 import pyarrow as pa
 import pytest
 import torch
@@ -42,6 +43,10 @@ MAPS = {
     "None always": (lambda row: None, {}),
     "None for some rows": (lambda row: None if row["n"] % 10 == 5 else {"y": row["n"]}, {}),
     "None for the last row": (lambda row: None if row["n"] == 24 else {"y": 1}, {}),
+    "tuples": (lambda row: {"y": (1e-12, row["n"] / 7)}, {}),
+    "shapes": (lambda row: {"y": torch.ones(2, row["n"]).shape}, {}),
+    "arrays in a dict": (lambda row: {"y": {"x": numpy.full(2, row["n"] / 7, "f4")}}, {}),
+    "tensors in a list": (lambda row: {"y": [ONE * int(row["n"]), ONE / 7]}, {}),
     "a number": (lambda row: 1, {}),
     "a number later": (lambda row: 1 if row["n"] == 13 else {}, {}),
     "a table": (lambda row: pa.table({"y": [row["n"]]}), {}),
@@ -67,11 +72,12 @@ class UsingTorch:
         return self.function(*arguments)
 
 
-def outcome(verb, function, more, format_, folder):
+def outcome(verb, function, more, format_, folder, part=slice(None)):
     columns = {"n": range(25), "text": ["a"] * 25, "words": [["b", "c"]] * 25}
     rows = datasets.Dataset.from_dict(columns).cast_column("n", datasets.Value("int16"))
     rows.save_to_disk(folder)
     rows = datasets.load_from_disk(folder).with_format(format_)
+    rows = rows.select(range(25)[part])
     try:
         result = getattr(rows, verb)(UsingTorch(function), **{"writer_batch_size": 10} | more)
     except Exception as error:
@@ -89,3 +95,19 @@ def test_computed_and_reused_rows_are_as_in_datasets_own_loop(verb, name, format
         expected = outcome(*case, tmp_path / "own")
     assert outcome(*case, tmp_path / "computed") == expected
     assert outcome(*case, tmp_path / "reused") == expected
+
+
+@pytest.mark.parametrize("part", [slice(0, 4), slice(3, 14)], ids=str)
+@pytest.mark.parametrize("name", MAPS)
+def test_so_are_new_rows_among_reused_ones(name, part, tmp_path):
+    case = "map", *MAPS[name], None
+    with compiled_pickle.configure(row_cache_size=0):
+        expected = outcome(*case, tmp_path / "own")
+    outcome(*case, tmp_path / "part", part)
+    assert outcome(*case, tmp_path / "whole") == expected
+
+
+def test_rows_are_not_dropped_when_only_the_first_gives_none():
+    rows = datasets.Dataset.from_dict({"n": range(5)})
+    with pytest.raises(ValueError, match="None for the first row"):
+        rows.map(compiled_pickle.rowwise(lambda row: {"y": 1} if row["n"] else None))

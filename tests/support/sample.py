@@ -58,7 +58,8 @@ WITH_EFFECTS = """
     repeated_by_gradients repeated_by_an_iterator repeated_by_an_open_file
     repeated_by_objects_that_it_gathers repeated_by_training_what_it_loads
     repeated_by_a_vocabulary_that_starts_with_a_load
-    counted_in_a_closure counted_by_rows_in_a_table counted_by_a_model_that_loads
+    counted_in_a_closure counted_in_an_item_of_a_list
+    counted_by_rows_in_a_table counted_by_a_model_that_loads
     loaded_for_another_transform loaded_with_a_flag loaded_again_after_it_is_emptied
     loaded_by_joblib_before_a_new_call loaded_with_scratch_space
     skipped_logging skipped_appended_table skipped_result_that_is_changed_in_place

@@ -11,6 +11,7 @@ from .inputs import Inputs
 MAX_NAMED = 3
 _CONTEXT = {
     "torch.autocast": "autocast",
+    "torch.grad_mode": "grad mode",
     "torch.default_dtype": "the default dtype",
     "depends_on": "what depends_on declares",
     "subclasses": "a class that it finds by __subclasses__",

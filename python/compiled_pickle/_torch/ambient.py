@@ -39,13 +39,15 @@ def _autocast_dtypes(torch: Any) -> dict[str, Any]:
 
 
 def modes() -> dict[str, str]:
-    """Return this thread's autocast and the default dtype, where they are not torch's defaults."""
+    """Return autocast, grad mode and the default dtype, where they are not torch's defaults."""
     torch = sys.modules.get("torch")
     if torch is None:
         return {}
     found = {}
     if enabled := [f"{name}={dtype}" for name, dtype in _autocast_dtypes(torch).items() if dtype]:
         found["torch.autocast"] = " ".join(enabled)
+    if not torch.is_grad_enabled():  # attention then takes a fast path, with other values
+        found["torch.grad_mode"] = "inference" if torch.is_inference_mode_enabled() else "off"
     if torch.get_default_dtype() != torch.float32:
         found["torch.default_dtype"] = str(torch.get_default_dtype())
     return found

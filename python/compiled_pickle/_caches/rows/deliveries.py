@@ -1,5 +1,7 @@
 """Hands rows to Datasets' writer, whether they were computed or stored."""
 
+import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,8 +27,10 @@ class BatchDelivery:
     them. Later batches it only casts, so they can be Arrow's arrays, which is much quicker.
     """
 
-    def __init__(self, job: Mapping[str, Any], caller: MapCaller) -> None:
-        self._caller = caller
+    def __init__(
+        self, job: Mapping[str, Any], caller: MapCaller, converter: columns.Converter
+    ) -> None:
+        self._caller, self._converter = caller, converter
         self._features = job.get("features") or job["shard"].features
         #: The columns that may be arrays, and their types in the first batch.
         self._first_types: dict[str, Any] | None = None
@@ -50,6 +54,16 @@ class BatchDelivery:
         names = (f.name for f in table.schema if self._first_types.get(f.name) == f.type)
         return {name: table[name] for name in names}
 
+    def _as_stored(self, pieces: list[Piece]) -> list[Piece]:
+        """Give new rows the form that stored ones come back in, such as lists for tuples. The
+        writer goes by a column's first value, and would take the others for another type."""
+        stored = {}
+        for output in {each.output for each in pieces if each.output.values is not None}:
+            with contextlib.suppress(columns.UnstorableError):
+                output.convert(self._converter)
+                stored[output] = dataclasses.replace(output, values=None)
+        return [Piece(stored.get(output, output), start, stop) for output, start, stop in pieces]
+
     def _values(self, name: str, pieces: list[Piece], inputs: Any) -> Any:
         if len(pieces) == 1:
             return pieces[0].output.column(name, *pieces[0][1:])
@@ -65,6 +79,8 @@ class BatchDelivery:
         return list(itertools.chain.from_iterable(found))
 
     def _deliver(self, pieces: list[Piece], table: Any, batch: Any) -> Any:
+        if len({each.output.values is None for each in pieces}) > 1:
+            pieces = self._as_stored(pieces)
         outputs = list({each.output: None for each in pieces})
         first, is_batched = outputs[0], self._caller.is_batched
         if first.layout.is_table:
@@ -98,8 +114,10 @@ class RowDelivery(BatchDelivery):
     as the writer would have gathered by itself, so that it infers the same features.
     """
 
-    def __init__(self, job: Mapping[str, Any], caller: MapCaller) -> None:
-        super().__init__(job, caller)
+    def __init__(
+        self, job: Mapping[str, Any], caller: MapCaller, converter: columns.Converter
+    ) -> None:
+        super().__init__(job, caller, converter)
         size, stream = job.get("writer_batch_size"), pa.BufferOutputStream()
         writer = ArrowWriter(features=self._features, stream=stream, writer_batch_size=size)
         self._size: int = max(writer.writer_batch_size, 1)
@@ -116,11 +134,14 @@ class RowDelivery(BatchDelivery):
 
     def __call__(self, pieces: list[Piece], batch: Any, *, is_last: bool) -> Any:
         table, ends_in_none = batch.pa_table, pieces[-1].output is NO_ROW
+        if not self._rows:
+            self._has_rows = pieces[0].output is not NO_ROW
         self._rows += table.num_rows
         if any(each.output is NO_ROW for each in pieces):
             table = table.filter([p.output is not NO_ROW for p in pieces for _ in range(*p[1:])])
             pieces = [each for each in pieces if each.output is not NO_ROW]
-        self._has_rows |= bool(pieces)
+        if pieces and not self._has_rows:
+            raise ValueError("the transform returned None for the first row, but not for all")
         if not self._has_rows or (is_last and ends_in_none):
             return None  # Datasets then leaves the data set as it is
         self._pieces += pieces

@@ -113,7 +113,7 @@ class Maker:
     def call(self, units: list[int], at_hand: Rows | None = None) -> Made:
         """Make one call, whose output no earlier call shares."""
         if not self._caller.is_batched:
-            self._open = {}
+            self.close_outputs()
             return self.call_row(units[0], self.rows_at(units[0]))
         positions = [each for unit in units for each in self._keys.positions_of(unit)]
         table = self._table_of(positions, at_hand)
@@ -127,8 +127,12 @@ class Maker:
             callers.check_length(self._caller.function, len(positions), len(column))
         return self._note(self._add(output), units, seconds)
 
+    def close_outputs(self) -> None:
+        """Let no later call join the pending ones, whose outputs may then be converted."""
+        self._open = {}
+
     def seal(self) -> None:
-        """Let no later call join the pending ones. The last gets all that was read since it."""
+        """Close the outputs, and give the last call all that was read since it."""
         if self._last is not None:
             self._last.paths[-1] += self._paths.take()
         self._open, self._last = {}, None

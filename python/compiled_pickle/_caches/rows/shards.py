@@ -56,7 +56,9 @@ class Shard:
         )
         self._keys = Keys(job, caller, is_rowwise=plan.is_rowwise and caller.is_batched)
         self._converter = Converter({k: job[k] for k in job.keys() & {"on_mixed_types"}})
-        self._deliver = (BatchDelivery if job.get("batched") else RowDelivery)(job, caller)
+        self._deliver = (BatchDelivery if job.get("batched") else RowDelivery)(
+            job, caller, self._converter
+        )
         self._matches = Matches(self._keys, caller.removed, plan.anchors)
         self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
         self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_call)
@@ -281,8 +283,8 @@ class Shard:
                 for piece, unit in self._matches.pieces(first, last):  # noqa: B007
                     pieces.append(piece)
                 self.tally.reused += min(unit * size, self._keys.rows) - first * size
+        self._maker.close_outputs()
         if not self._stores:  # the last call stays, so that the state is checked after it
-            self._maker.seal()
             del self._maker.pending[:-1]
         return pieces
 

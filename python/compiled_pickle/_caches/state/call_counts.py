@@ -9,14 +9,20 @@ from .snapshots import Change
 
 
 def growth(change: Change) -> int | None:
+    """Return what was added to a number, to the numbers of a list, or to the length of a list that
+    gained one constant. None for any other change."""
     old: Any = 0 if change.old is ABSENT else change.old
     new = change.new
     if type(old) is int and type(new) is int:
         return new - old
-    if change.slot == CONTENTS and type(new) is list and len(new) > len(old):
-        is_repeated = all(each is new[-1] for each in new[len(old) :])
-        return len(new) - len(old) if is_repeated and new[: len(old)] == old else None
-    return None
+    if change.slot != CONTENTS or type(new) is not list or len(new) < len(old):
+        return None
+    if len(new) == len(old):
+        pairs = [(a, b) for a, b in zip(old, new, strict=True) if a is not b]
+        added = {b - a if type(a) is type(b) is int else None for a, b in pairs}
+        return added.pop() if len(added) == 1 else None
+    is_repeated = all(each is new[-1] for each in new[len(old) :])
+    return len(new) - len(old) if is_repeated and new[: len(old)] == old else None
 
 
 def among(
