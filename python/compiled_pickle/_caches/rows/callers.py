@@ -49,6 +49,13 @@ def _layout(asked: frozenset[Any], *fields: Any) -> Layout:
     return Layout(Reads.of(asked), *fields)
 
 
+@functools.lru_cache(maxsize=256)
+def _layout_of_additions(asked: frozenset[Any], removed: frozenset[str], *read: str) -> Layout:
+    return _layout(
+        asked, (), (), tuple((name, True) for name in sorted(removed.intersection(read)))
+    )
+
+
 class MapCaller:
     """Calls the transform of a `map`. `job` holds the arguments of `Dataset._map_single`."""
 
@@ -126,6 +133,10 @@ class MapCaller:
         fields = tuple(sorted(deleted)), tuple(sorted(kept)), tuple(sorted(removals))
         return _layout(asked, *fields), values
 
+    def _only_adds(self, row: WatchedRow, result: dict[str, Any]) -> bool:
+        """This is the usual call, for which `_changes` would take longer than a small transform."""
+        return self._features.keys().isdisjoint(result) and row.is_as_given()
+
     def _output_of_table(self, inputs: Any, result: Any) -> Output:
         if not isinstance(table := _as_table(result), pa.Table):
             raise NoRowsError(result)
@@ -149,7 +160,11 @@ class MapCaller:
         else:
             inputs = format_table(rows.row(position), 0, self.formatter, self._columns or None)
         result = self._call(inputs, position + self._offset)
-        if type(result) is dict or isinstance(result, Mapping):
+        if type(result) is dict and self._is_lazy and self._only_adds(inputs, result):
+            return _layout_of_additions(
+                frozenset(inputs.asked), self.removed, *inputs.given
+            ), result
+        if isinstance(result, Mapping):
             return self._changes(inputs, result)
         if result is None:
             return NO_ROW

@@ -10,7 +10,7 @@ from typing import Any
 from . import callers
 from .columns import signature
 from .keys import Keys
-from .outputs import Output
+from .outputs import NO_ROW, Layout, Output, Piece
 from .paths import Paths
 from .reads import Rows
 
@@ -49,7 +49,7 @@ class Made:
 
 
 class Maker:
-    """`after_call` is called after each call of the transform."""
+    """Calls the transform, and keeps the calls until they are stored."""
 
     def __init__(
         self,
@@ -57,16 +57,17 @@ class Maker:
         caller: callers.MapCaller,
         keys: Keys,
         paths: Paths,
-        after_call: Callable[[], object],
+        after_first_call: Callable[[], object],
     ) -> None:
         self._arrow = shard.with_format("arrow")
-        self._caller, self._keys, self._paths, self._after_call = caller, keys, paths, after_call
+        self._caller, self._keys, self._paths = caller, keys, paths
+        self._after_first_call = after_first_call
         self.tally = Tally()
         #: The calls that have been neither checked nor stored yet.
         self.pending: list[Made] = []
         #: Those of them that a later call on one row may join, by the form of their results.
         self._open: dict[Hashable, Made] = {}
-        self._last: Made | None = None
+        self.last: Made | None = None
 
     def _table_of(self, positions: list[int], at_hand: Rows | None) -> Any:
         start, stop = positions[0], positions[-1] + 1
@@ -83,24 +84,20 @@ class Maker:
         self.pending.append(made := Made([], output, [], []))
         return made
 
-    def _note(self, made: Made, units: list[int], seconds: float) -> Made:
+    def _note(self, made: Made, units: list[int], seconds: float) -> None:
         self.tally.seconds += seconds
         made.units += units
-        made.seconds.append(seconds if self.tally.calls > 1 else math.inf)
+        made.seconds.append(seconds)
         made.paths.append(self._paths.take())
-        self._last = made
-        self._after_call()
-        return made
+        self.last = made
+        if self.tally.calls == 1:
+            made.seconds[-1] = math.inf
+            self._after_first_call()
 
-    def call_row(self, position: int, rows: Rows) -> Made:
-        """Call the transform on one row, which becomes the last of what is returned."""
-        self.tally.calls += 1
-        self.tally.rows += 1
-        began = time.perf_counter()
-        result = self._caller.call_row(rows, position)
-        seconds = time.perf_counter() - began
+    def _made_for(self, result: tuple[Layout, dict[str, Any]] | Output) -> Made:
+        """Add a row's result to the pending output that has its form."""
         if isinstance(result, Output):
-            return self._note(self._add(result), [position], seconds)
+            return self._add(result)
         layout, values = result
         form = layout, *values, *map(signature, values.values())
         if (made := self._open.get(form)) is None:
@@ -108,24 +105,46 @@ class Maker:
         assert made.output.values is not None
         for name, column in made.output.values.items():
             column.append(values[name])
-        return self._note(made, [position], seconds)
+        return made
+
+    def call_rows(self, positions: range, rows: Rows, until: float) -> list[Piece]:
+        """Call the transform on each row in turn, and return the results. Stop early at a None, or
+        if the next call may end after `until`, by `time.monotonic`."""
+        tally, call, clock = self.tally, self._caller.call_row, time.monotonic
+        stretches: list[tuple[Made, int, int]] = []
+        for position in positions:
+            tally.calls += 1
+            tally.rows += 1
+            began = clock()
+            result = call(rows, position)
+            ended = clock()
+            made = self._made_for(result)
+            self._note(made, [position], ended - began)
+            stop = len(made.units)
+            start = stretches.pop()[1] if stretches and stretches[-1][0] is made else stop - 1
+            stretches.append((made, start, stop))
+            if result is NO_ROW or 2 * ended - began >= until:
+                break
+        return [Piece(made.output, start, stop) for made, start, stop in stretches]
 
     def call(self, units: list[int], at_hand: Rows | None = None) -> Made:
         """Make one call, whose output no earlier call shares."""
         if not self._caller.is_batched:
             self.close_outputs()
-            return self.call_row(units[0], self.rows_at(units[0]))
+            self.call_rows(range(units[0], units[0] + 1), self.rows_at(units[0]), 0)
+            return self.pending[-1]
         positions = [each for unit in units for each in self._keys.positions_of(unit)]
         table = self._table_of(positions, at_hand)
         self.tally.calls += 1
         self.tally.rows += len(positions)
-        began = time.perf_counter()
+        began = time.monotonic()
         output = self._caller.call_batch(table, positions)
-        seconds = time.perf_counter() - began
+        seconds = time.monotonic() - began
         for name in output.names if self._keys.is_rowwise else ():
             column = output.batch[name] if output.values is None else output.values[name]
             callers.check_length(self._caller.function, len(positions), len(column))
-        return self._note(self._add(output), units, seconds)
+        self._note(made := self._add(output), units, seconds)
+        return made
 
     def close_outputs(self) -> None:
         """Let no later call join the pending ones, whose outputs may then be converted."""
@@ -133,6 +152,6 @@ class Maker:
 
     def seal(self) -> None:
         """Close the outputs, and give the last call all that was read since it."""
-        if self._last is not None:
-            self._last.paths[-1] += self._paths.take()
-        self._open, self._last = {}, None
+        if self.last is not None:
+            self.last.paths[-1] += self._paths.take()
+        self._open, self.last = {}, None

@@ -192,6 +192,11 @@ class Matches:
                 is_theirs = (self._output_of >= outputs.start) & (self._output_of < outputs.stop)
                 self._output_of[is_theirs] = _NONE
 
+    def next_match(self, first: int, stop: int) -> int:
+        """Return the first unit of a range that has a match, or else its end."""
+        found = numpy.flatnonzero(self._output_of[first:stop] != _NONE)
+        return first + int(found[0]) if len(found) else stop
+
     def drop(self, first: int, end: int) -> None:
         self._output_of[first:end] = _NONE
 

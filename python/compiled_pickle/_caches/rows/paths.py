@@ -34,14 +34,13 @@ class Paths:
 
     def take(self) -> tuple[bytes, ...]:
         """Return the paths that were read since the last time."""
-        start, self._position = self._position, _outside.watch_journal(0)
-        for event, folder, name, *_ in (
-            _outside.read_journal(start)[0] if self._position > start else ()
-        ):
-            if event in _READS or event == _outside.RUN_PROGRAM:
-                self._found.add(name if folder == self._folder else os.path.join(folder, name))
-        found, self._found = self._found, set()
-        return tuple(found)
+        if (position := _outside.watch_journal(0)) > self._position:
+            for event, folder, name, *_ in _outside.read_journal(self._position)[0]:
+                if event in _READS or event == _outside.RUN_PROGRAM:
+                    self._found.add(name if folder == self._folder else os.path.join(folder, name))
+        found, self._position = tuple(self._found), position
+        self._found.clear()
+        return found
 
     def skip(self) -> None:
         """Forget what has been read so far."""

@@ -46,11 +46,11 @@ class Plan(NamedTuple):
         map_shard: Callable[..., Any],
         job: Mapping[str, Any],
         collector: Collector,
-        after_call: Callable[[], object] = int,
+        after_first_call: Callable[[], object] = int,
     ) -> tuple[Iterable[Any], Tally]:
         if collector.watch.fault is not None:
             return map_shard(**job), Tally(reason=collector.watch.fault)
-        shard = Shard(self, job, collector, after_call)
+        shard = Shard(self, job, collector, after_first_call)
         return shard.run(map_shard), shard.tally
 
 

@@ -9,6 +9,8 @@ from datasets.formatting.formatting import LazyBatch, LazyDict, LazyRow
 from ..state.accesses import accesses_in
 from ..state.uses import callee_of, is_reflective
 
+_MAX_CONVERTED_BYTES = 16 * 2**20
+
 
 class Reads(NamedTuple):
     """The columns that a call has read, or looked for and not found."""
@@ -30,19 +32,22 @@ class Rows:
         self.table, self.start, self.formatter = table, start, formatter
         self.stop = start + table.num_rows
         self.blank = dict.fromkeys(table.column_names)
-        #: The columns that Datasets would give as Arrow does. Its formatter is ten times slower.
-        self._scalars = {
-            name: table[name]
-            for name in self.blank
-            if type(formatter.features[name]) in (Value, ClassLabel)
-        }
+        self._scalars: dict[str, list[Any] | None] = {}
+
+    def scalars(self, name: str) -> list[Any] | None:
+        """Return a small column of immutable values, converted at once, which is far quicker."""
+        if name not in self._scalars:
+            is_scalar = type(self.formatter.features[name]) in (Value, ClassLabel)
+            is_wanted = is_scalar and self.table[name].nbytes <= _MAX_CONVERTED_BYTES
+            self._scalars[name] = self.table[name].to_pylist() if is_wanted else None
+        return self._scalars[name]
 
     def row(self, position: int) -> Any:
         return self.table.slice(position - self.start, 1)
 
     def value(self, name: str, position: int) -> Any:
-        if (column := self._scalars.get(name)) is not None:
-            return column[position - self.start].as_py()
+        if (column := self.scalars(name)) is not None:
+            return column[position - self.start]
         return self.formatter.format_column(self.row(position).select([name]))[0]
 
 
@@ -95,6 +100,8 @@ class WatchedRow(_Watched, LazyRow):
     def __init__(self, rows: Rows, position: int) -> None:
         self._rows, self._position, self.formatter = rows, position, rows.formatter
         self.data, self.keys_to_format, self.asked = rows.blank.copy(), set(rows.blank), set()
+        #: The values that it has handed out and that cannot be changed in place.
+        self.given: dict[str, Any] = {}
 
     @property
     def _table(self) -> Any:
@@ -102,7 +109,20 @@ class WatchedRow(_Watched, LazyRow):
 
     def format(self, key: str) -> Any:
         self.asked.add(key)
-        return self._rows.value(key, self._position)
+        if (column := self._rows.scalars(key)) is None:
+            return self._rows.value(key, self._position)
+        value = self.given[key] = column[self._position - self._rows.start]
+        return value
+
+    def is_as_given(self) -> bool:
+        """Return True only if nothing in it can have been assigned, deleted or changed."""
+        data, given = self.data, self.given
+        if not len(data) == len(self._rows.blank) == len(self.keys_to_format) + len(given):
+            return False
+        for name, value in given.items():
+            if name in self.keys_to_format or data.get(name, self) is not value:
+                return False
+        return True
 
 
 class WatchedBatch(_Watched, LazyBatch):

@@ -124,18 +124,13 @@ class Pace:
     _GRACE, _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.1, 0.005, 0.1, 1.0
 
     def __init__(self) -> None:
-        self._began = self._last = time.monotonic()
+        self._began = time.monotonic()
         self._spent = self._cost = self._last_cost = 0.0
+        #: When the next write is due: at once while writes take a small share of the time, and
+        #: else before a second's work is at stake.
+        self.due = self._began
         #: The seconds by which checks before a reuse may still cost more than they save.
         self._credit = 5.0
-
-    def is_due(self, seconds: float) -> bool:
-        """Return True after every call while that takes a small share of the time, and else before
-        a second's work is at stake. `seconds` is how long the next call may take."""
-        now = time.monotonic()
-        if self._spent + self._cost <= self._GRACE + self._SHARE * (now - self._began):
-            return True
-        return now + seconds - self._last >= max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
 
     def affords(self, saving: float) -> bool:
         """Whether to make a check, after which stored calls would save this many seconds."""
@@ -147,4 +142,7 @@ class Pace:
     def note(self, cost: float) -> None:
         """The lesser of two costs counts, as a garbage collection may fall into one."""
         self._cost, self._last_cost = min(cost, self._last_cost), cost
-        self._last, self._spent = time.monotonic(), self._spent + self._cost
+        self._spent += self._cost
+        affordable = self._began + (self._spent + self._cost - self._GRACE) / self._SHARE
+        latest = time.monotonic() + max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
+        self.due = min(affordable, latest)

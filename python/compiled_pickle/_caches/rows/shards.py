@@ -4,6 +4,7 @@ Datasets keeps its own loop and writer. It is given a function that gets rows un
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -46,7 +47,7 @@ class Shard:
         plan: "Plan",
         job: Mapping[str, Any],
         collector: Collector,
-        after_call: Callable[[], object],
+        after_first_call: Callable[[], object],
     ) -> None:
         self._plan, self._job, self._collector = plan, job, collector
         self._caller = caller = (
@@ -61,7 +62,7 @@ class Shard:
         )
         self._matches = Matches(self._keys, caller.removed, plan.anchors)
         self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
-        self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_call)
+        self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_first_call)
         self._recorder = Recorder(plan, collector, self._maker, self._keys, self._converter)
         #: None once no call can be stored or reused.
         self._state_check: StateCheck | None = None
@@ -238,21 +239,30 @@ class Shard:
             if not self.tally.calls:
                 self._make_first_call()
 
-    def _compute(self, unit: int, rows: Rows) -> Piece:
-        if self._caller.is_batched:
-            units, size = [unit], self._keys.batch_size
-            if self._keys.is_rowwise:
-                found = self._matches.missing(unit, size + len(self._ready))
-                units = [each for each in found if each not in self._ready][:size]
-            made, piece = self._call(units, rows), self._ready.pop(unit)
-        else:
-            made = self._maker.call_row(unit, rows)
-            piece = Piece(made.output, len(made.units) - 1, len(made.units))
-            if made.output is NO_ROW and self._state_check is not None:
-                self._give_up(_NO_ROWS, discards=True)
-        if self._stores and self._pace.is_due(made.seconds[-1]):
+    def _compute_batch(self, unit: int, rows: Rows) -> None:
+        """Under `@rowwise`, later rows that are missing fill the batch."""
+        units, size = [unit], self._keys.batch_size
+        if self._keys.is_rowwise:
+            found = self._matches.missing(unit, size + len(self._ready))
+            units = [each for each in found if each not in self._ready][:size]
+        self._flush_if_due(self._call(units, rows))
+
+    def _compute_rows(self, first: int, rows: Rows) -> list[Piece]:
+        """Compute from `first` on, for as long as rows are missing and no write is due."""
+        stop = min([rows.stop, *(each for each in self._ready if each > first)])
+        positions = range(first, self._matches.next_match(first, stop))
+        pieces = self._maker.call_rows(
+            positions, rows, self._pace.due if self._stores else math.inf
+        )
+        if pieces[-1].output is NO_ROW and self._state_check is not None:
+            self._give_up(_NO_ROWS, discards=True)
+        elif self._maker.last is not None:
+            self._flush_if_due(self._maker.last)
+        return pieces
+
+    def _flush_if_due(self, last: Made) -> None:
+        if self._stores and time.monotonic() + last.seconds[-1] >= self._pace.due:
             self._flush()
-        return piece
 
     def _flush_before_reusing(self, unit: int) -> None:
         """Where new and stored calls alternate, making the stored ones again may be quicker."""
@@ -270,12 +280,16 @@ class Shard:
         unit, last = rows.start // size, -(-rows.stop // size)
         pieces: list[Piece] = []
         while unit < last:
-            if unit in self._ready or not self._matches.has(unit):
-                piece = self._ready.pop(unit, None) or self._compute(unit, rows)
+            if (piece := self._ready.pop(unit, None)) is not None:
                 if pieces and pieces[-1].output is piece.output and pieces[-1].stop == piece.start:
                     piece = Piece(piece.output, pieces.pop().start, piece.stop)
                 pieces.append(piece)
                 unit += 1
+            elif not self._matches.has(unit) and self._caller.is_batched:
+                self._compute_batch(unit, rows)
+            elif not self._matches.has(unit):
+                pieces += (new := self._compute_rows(unit, rows))
+                unit += sum(each.stop - each.start for each in new)
             elif self._maker.pending:
                 self._flush_before_reusing(unit)
             else:
@@ -312,7 +326,7 @@ class Shard:
         for unit in range(min(2, self._keys.count)):
             if unit not in self._ready:
                 seconds = self.tally.seconds
-                self._ready[unit] = self._compute(unit, self._maker.rows_at(unit))
+                (self._ready[unit],) = self._compute_rows(unit, self._maker.rows_at(unit))
                 seconds = self.tally.seconds - seconds
         return seconds
 
