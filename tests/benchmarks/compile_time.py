@@ -1,13 +1,15 @@
 """Measures what the import adds to a compilation for which nobody asks `skip_tracing`.
 
-python tests/benchmarks/compile_time.py [--rounds N] [MODEL...]
+python tests/benchmarks/compile_time.py [--pairs N] [--rounds N] [MODEL...]
 
 Two processes, with and without the package, take turns to compile the same model, so that both meet
-the same noise. Inductor's caches are warm, which is the case in which the share is largest.
+the same noise. They share one core, and since one pair can be off by several percent, the figure is
+the median of several pairs. Inductor's caches are warm, which is the case in which the share is largest.
 """
 
 import argparse
 import gc
+import os
 import statistics
 import subprocess
 import sys
@@ -46,7 +48,7 @@ def turn(child):
     return tuple(map(float, child.stdout.readline().split()))
 
 
-def measure(name, backend, rounds):
+def one_pair(name, backend, rounds):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     command = [sys.executable, __file__, "--child", name, backend]
     with (
@@ -60,23 +62,27 @@ def measure(name, backend, rounds):
         for first, last in zip(pairs[0], pairs[-1], strict=True)
     )
     seconds = statistics.median(without[0] for without, _ in pairs)
-    return [
-        name,
-        backend,
-        duration(seconds),
-        f"{ratio - 1:+.1%}",
-        *(f"{kib:.0f} KiB" for kib in growth),
-    ]
+    return seconds, ratio, *growth
+
+
+def measure(name, backend, options):
+    found = [one_pair(name, backend, options.rounds) for _ in range(options.pairs)]
+    seconds, ratio, *growth = map(statistics.median, zip(*found, strict=True))
+    low, high = (pick(each[1] for each in found) - 1 for pick in (min, max))
+    cost = f"{ratio - 1:+.1%} ({low:+.1%} to {high:+.1%})"
+    return [name, backend, duration(seconds), cost, *(f"{kib:.0f} KiB" for kib in growth)]
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--pairs", type=int, default=5)
     options = parser.parse_args()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     header = ["Model", "Backend", "CPU time without", "With", "Growth without", "Growth with"]
     backends = ("eager", "inductor")
-    print_table(header, [measure(m, b, options.rounds) for m in options.models for b in backends])
+    print_table(header, [measure(m, b, options) for m in options.models for b in backends])
 
 
 if __name__ == "__main__":

@@ -228,6 +228,7 @@ class _Scan(NamedTuple):
     patched: list[str]
     changed_defaults: list[str]
     modules: list[ModuleType]  # the libraries' public modules among the values
+    classes: list[type]  # those that a module defines
 
 
 _scans: dict[tuple[int, bool], _Scan] = {}
@@ -264,6 +265,8 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
         for _, value in items
         for part in ((value, value.__defaults__) if type(value) is FunctionType else (value,))
     )
-    found = _Scan(tuple(values), patched, changed_defaults, modules)
+    classes = [value for _, value in items if issubclass(type(value), type)]
+    own = [cls for cls in classes if cls.__module__ == namespace.get("__name__")]
+    found = _Scan(tuple(values), patched, changed_defaults, modules, own)
     _scans[id(owner), compares_values] = found
     return found

@@ -100,9 +100,8 @@ class _Search:
         for name in filter(_is_model_module, list(sys.modules)):
             if module_origin(module := sys.modules.get(name)) >= Origin.LIBRARY:
                 self._scan(module, False)
-                for value in list(dict_of(module).values()):
-                    if issubclass(type(value), type) and value.__module__ == name:
-                        self._scan(value, False)
+                for cls in patched.scan(module, compares_values=False).classes:
+                    self._scan(cls, False)
 
     def add_reads(self, module: ModuleType, names: Iterable[str], seen: set[int]) -> None:
         """Add what code with these names may read from a library's module, or its submodules."""

@@ -1,5 +1,6 @@
 """Recovers the arguments of `torch.compile` from Dynamo's context, as a record."""
 
+import functools
 import inspect
 from collections.abc import Iterator
 from types import FunctionType
@@ -8,11 +9,13 @@ from typing import Any
 from .._core import Record
 from .names import GIVEN, RECORD
 
+_signature = functools.lru_cache(maxsize=8)(inspect.signature)
+
 
 def compile_defaults() -> dict[str, Any]:
     import torch
 
-    parameters = inspect.signature(torch.compile).parameters.values()
+    parameters = _signature(torch.compile).parameters.values()
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
@@ -62,7 +65,7 @@ def _backend_arguments(backend: Any) -> dict[str, Any]:
     """Return the arguments that torch.compile folded into the backend that it gave to Dynamo."""
     if GIVEN in vars(backend):
         args, kwargs = vars(backend)[GIVEN]
-        signature = inspect.signature(type(backend).__init__)
+        signature = _signature(type(backend).__init__)
         arguments = dict(signature.bind(None, *args, **kwargs).arguments)
         del arguments["self"]
     elif hasattr(backend, "compiler_fn"):
