@@ -73,15 +73,38 @@ static int claim(const Index *index, int32_t *outputs, Key key, int32_t place, B
     return 0;
 }
 
+static Key key_at(const Py_buffer *stored, size_t place)
+{
+    Key key;
+    memcpy(&key, (const char *)stored->buf + (place * sizeof key), sizeof key);
+    return key;
+}
+
+/* A large index misses the CPU's cache at every step, so later keys' chains are asked for early. */
+static void prefetch(const Index *index, const int32_t *outputs, Key sooner, Key later)
+{
+#ifdef __GNUC__
+    int32_t unit = index->heads[sooner.words[0] % index->count];
+    if (unit >= 0 && (size_t)unit < index->count) {
+        __builtin_prefetch(&index->keys[unit]);
+        __builtin_prefetch(&index->next[unit]);
+        __builtin_prefetch(&outputs[unit]);
+    }
+    __builtin_prefetch(&index->heads[later.words[0] % index->count]);
+#endif
+}
+
 static PyObject *match_all(const Index *index, int32_t *outputs, const Py_buffer *stored)
 {
+    enum { SOONER = 8, LATER = 16 };
     Buffer found = {0};
     int status = 0;
-    for (size_t i = 0; status == 0 && i < Py_MIN((size_t)stored->len / sizeof(Key), INT32_MAX);
-         i++) {
-        Key key;
-        memcpy(&key, (const char *)stored->buf + (i * sizeof key), sizeof key);
-        status = claim(index, outputs, key, (int32_t)i, &found);
+    size_t count = Py_MIN((size_t)stored->len / sizeof(Key), INT32_MAX);
+    for (size_t i = 0; status == 0 && i < count; i++) {
+        if (i + LATER < count) {
+            prefetch(index, outputs, key_at(stored, i + SOONER), key_at(stored, i + LATER));
+        }
+        status = claim(index, outputs, key_at(stored, i), (int32_t)i, &found);
     }
     for (size_t i = 0; i < BUFFER_COUNT(found, int32_t); i += 2) {
         outputs[BUFFER_ITEMS(found, int32_t)[i]] = NONE;

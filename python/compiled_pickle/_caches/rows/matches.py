@@ -161,19 +161,19 @@ class Matches:
 
     def pieces(self, first: int, last: int) -> Iterator[tuple[Piece, int]]:
         """Yield those from `first` on up to one that is missing, each with the unit after it."""
-        outputs, starts, stops = (
-            x[first:last] for x in (self._output_of, self._starts, self._stops)
-        )
+        outputs, starts = self._output_of[first:last], self._starts[first:last]
+        stops = self._stops[first:last]
         is_break = (outputs[1:] != outputs[:-1]) | (starts[1:] != stops[:-1])
-        at = 0
-        for end in [*(numpy.flatnonzero(is_break) + 1).tolist(), last - first]:
-            if outputs[at] == _NONE:
+        if outputs[0] != _NONE and not is_break.any():
+            yield Piece(self._outputs[outputs[0]], int(starts[0]), int(stops[-1])), last
+            return
+        ends = numpy.append(numpy.flatnonzero(is_break) + 1, last - first)
+        begins = numpy.append(0, ends[:-1])
+        fields = outputs[begins], starts[begins], stops[ends - 1], ends + first
+        for output, start, stop, end in zip(*(each.tolist() for each in fields), strict=True):
+            if output == _NONE:
                 return
-            yield (
-                Piece(self._outputs[outputs[at]], int(starts[at]), int(stops[end - 1])),
-                first + end,
-            )
-            at = end
+            yield Piece(self._outputs[output], start, stop), end
 
     def missing(self, first: int, count: int) -> list[int]:
         """Return the next `count` units from `first` on that have no match."""
