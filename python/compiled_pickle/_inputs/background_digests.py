@@ -26,6 +26,7 @@ class BackgroundDigests:
         self._stamps: dict[bytes, bytes | None] = {}
         self._pool: ThreadPoolExecutor | None = None
         self._jobs: list[Future[None]] = []
+        self._mapped = functools.cache(memory_maps.inodes)
         self._process = os.getpid()
 
     def _digest(self, batch: dict[bytes, int]) -> None:
@@ -36,13 +37,15 @@ class BackgroundDigests:
             if kind is not PathKind.NOISE:
                 self._others[path] = time
         left = _outside.digest_batch(
-            tuple(batch), self.inputs, self._base, self._started, self._mapped
+            tuple(batch), self.inputs, self._base, self._started, self._mapped()
         )
         self._others.update((path, batch[path]) for path in left)
 
-    @functools.cached_property
-    def _mapped(self) -> frozenset[int]:
-        return memory_maps.inodes()
+    def emptied(self) -> "BackgroundDigests":
+        """Return one for the same run that has no files yet."""
+        fresh = BackgroundDigests(self._sorter, self._ignored, self._base, self._started)
+        fresh._mapped = self._mapped
+        return fresh
 
     def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
         """Note a file that native code or another process has read."""

@@ -329,9 +329,7 @@ class Watch:
     def forget_reads(self) -> None:
         """Drop the reads that have been settled, and keep the writes."""
         self.reads, self.probes, self.listings, self.links, self.program_files = {}, {}, {}, {}, {}
-        self.background = BackgroundDigests(
-            self.sorter, self.ignored, self.start.folder, self.start.time
-        )
+        self.background = self.background.emptied()
 
     def forget_unkept(self) -> None:
         self.background.discard()

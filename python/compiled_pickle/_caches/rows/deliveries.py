@@ -51,7 +51,8 @@ class BatchDelivery:
         if len(outputs) > 1 and len({each.form for each in outputs}) > 1:
             return {}
         table = pa.Table.from_batches([each.batch for each in pieces])
-        table = table.combine_chunks()  # the writer would cast each chunk on its own
+        if len(pieces) > 2:  # the writer would cast each chunk on its own
+            table = table.combine_chunks()
         names = (f.name for f in table.schema if self._first_types.get(f.name) == f.type)
         return {name: table[name] for name in names}
 
