@@ -80,8 +80,8 @@ def outcome(verb, function, more, format_, folder, part=slice(None)):
     rows = rows.select(range(25)[part])
     try:
         result = getattr(rows, verb)(UsingTorch(function), **{"writer_batch_size": 10} | more)
-    except Exception as error:
-        return type(error)
+    except (AttributeError, KeyError, TypeError, ValueError):  # which one depends on the version
+        return "raises"
     return result.features, result.with_format(None).to_list()
 
 

@@ -6,12 +6,16 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import datasets
 import pyarrow as pa
 from datasets.arrow_writer import ArrowWriter
 
 from . import columns
 from .callers import MapCaller
 from .outputs import NO_ROW, Output, Piece
+
+#: Whether Datasets leaves out a row for which the transform returns None. It used to raise.
+_DROPS_NONE = tuple(map(int, datasets.__version__.split(".")[:2])) >= (3, 3)
 
 
 def _put(batch: Any, written: dict[str, Any]) -> None:
@@ -140,6 +144,8 @@ class RowDelivery(BatchDelivery):
             self._has_rows = pieces[0].output is not NO_ROW
         self._rows += table.num_rows
         if any(each.output is NO_ROW for each in pieces):
+            if self._has_rows and not _DROPS_NONE:
+                raise TypeError("the transform returned None for a row, but not for all")
             table = table.filter([p.output is not NO_ROW for p in pieces for _ in range(*p[1:])])
             pieces = [each for each in pieces if each.output is not NO_ROW]
         if pieces and not self._has_rows:
