@@ -19,6 +19,7 @@ from ._torch import names, recognition, records
 from ._workers import patches as workers
 
 
+@functools.cache
 def _load(name: str) -> Any:
     return pkgutil.resolve_name(f"{__package__}.{name}")
 

@@ -88,8 +88,11 @@ class MapCaller:
             return WatchedBatch(table, self.formatter)
         return format_table(table, range(table.num_rows), self.formatter, self._columns or None)
 
+    def _arguments(self, inputs: Any) -> list[Any]:
+        return [inputs[name] for name in self._columns] if self._columns else [inputs]
+
     def _call(self, inputs: Any, indices: Any) -> Any:
-        arguments = [inputs[name] for name in self._columns] if self._columns else [inputs]
+        arguments = self._arguments(inputs)
         if self.has_indices:
             arguments.append(indices)
         if self.has_rank:
@@ -104,7 +107,7 @@ class MapCaller:
         if not self._is_lazy:
             is_merged = isinstance(inputs, Mapping)
             return self._layout if is_merged else Layout(self._reads, None), {**result}
-        asked, returns_lazy = frozenset(inputs.asked), LazyDict in type(result).__mro__
+        asked, returns_lazy = frozenset(inputs.asked), isinstance(result, LazyDict)
         returned = {} if returns_lazy else {**result}
         touched = {}
         for row in (inputs, result) if returns_lazy else (inputs,):
@@ -161,9 +164,8 @@ class MapCaller:
             inputs = format_table(rows.row(position), 0, self.formatter, self._columns or None)
         result = self._call(inputs, position + self._offset)
         if type(result) is dict and self._is_lazy and self._only_adds(inputs, result):
-            return _layout_of_additions(
-                frozenset(inputs.asked), self.removed, *inputs.given
-            ), result
+            layout = _layout_of_additions(frozenset(inputs.asked), self.removed, *inputs.given)
+            return layout, result
         if isinstance(result, Mapping):
             return self._changes(inputs, result)
         if result is None:
@@ -197,7 +199,7 @@ class FilterCaller(MapCaller):
         function, inputs = self.function, self._batch(table)
         if self._checks_length:
             function = functools.partial(self._checked, len(positions))
-        arguments = [inputs[name] for name in self._columns] if self._columns else [inputs]
+        arguments = self._arguments(inputs)
         indices = [each + self._offset for each in positions]
         found = self._indices_of(
             function, *self._flags, None, *arguments, indices, self._rank, **self.keywords

@@ -18,7 +18,7 @@ from .outputs import NO_ROW, Output, Piece
 _DROPS_NONE = tuple(map(int, datasets.__version__.split(".")[:2])) >= (3, 3)
 
 
-def _put(batch: Any, written: dict[str, Any]) -> None:
+def replace_columns(batch: Any, written: dict[str, Any]) -> None:
     """Datasets writes what its lazy batch holds, and there accepts Arrow's arrays too."""
     batch.data = written
     batch.keys_to_format = set()
@@ -103,7 +103,7 @@ class BatchDelivery:
             written[name] = arrays[name] if name in arrays else self._values(name, pieces, inputs)
         if self._first_types is None and any(each.stop > each.start for each in pieces):
             self._note_first(outputs)
-        _put(batch, written)
+        replace_columns(batch, written)
         checked = (name for name in names if name in first.returned and name not in arrays)
         return {name: written[name] for name in checked}
 
@@ -155,7 +155,7 @@ class RowDelivery(BatchDelivery):
         self._pieces += pieces
         self._tables.append(table)
         if not self._pieces or not (is_last or self._rows % self._size == 0):
-            _put(batch, {"": []})
+            replace_columns(batch, {"": []})
             return {}
         pieces, table = self._pieces, pa.concat_tables(self._tables)
         self._pieces, self._tables = [], []

@@ -154,4 +154,5 @@ class Maker:
         """Close the outputs, and give the last call all that was read since it."""
         if self.last is not None:
             self.last.paths[-1] += self._paths.take()
-        self._open, self.last = {}, None
+        self.last = None
+        self.close_outputs()

@@ -60,7 +60,7 @@ class Recorder:
 
     def settle(self, marks: CountLines, *, shares_all: bool = False) -> Inputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
-        rest to those of all. Raises UnsteadyError."""
+        rest to those of all. Raises StateChangedError."""
         watch, own, shared = self._collector.watch, Inputs(), Inputs()
         paths = set() if shares_all else set().union(*(each.all_paths() for each in self._pending))
         paths -= paths & watch.kept | paths & watch.updated.keys()

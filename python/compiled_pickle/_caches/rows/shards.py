@@ -19,7 +19,7 @@ from ..._inputs.static_inputs import StaticInputs
 from ..transforms import Transform
 from . import callers, temporary_files
 from .columns import Converter, UnstorableError
-from .deliveries import BatchDelivery, RowDelivery
+from .deliveries import BatchDelivery, RowDelivery, replace_columns
 from .keys import Keys
 from .makers import Made, Maker
 from .matches import Matches
@@ -312,8 +312,7 @@ class Shard:
             return error.result
         if isinstance(self._caller, callers.FilterCaller):
             verdicts = [x for each in pieces for x in each.output.column(callers.KEEP, *each[1:])]
-            for name in list(batch.data):
-                del batch[name]
+            replace_columns(batch, {})
             return self._caller.indices(verdicts, indices)
         return self._deliver(pieces, batch, is_last=start + len(indices) == self._keys.rows)
 
@@ -325,9 +324,9 @@ class Shard:
         seconds = 0.0
         for unit in range(min(2, self._keys.count)):
             if unit not in self._ready:
-                seconds = self.tally.seconds
+                before = self.tally.seconds
                 (self._ready[unit],) = self._compute_rows(unit, self._maker.rows_at(unit))
-                seconds = self.tally.seconds - seconds
+                seconds = self.tally.seconds - before
         return seconds
 
     def _job_for_datasets(self, plain: Any) -> dict[str, Any]:
