@@ -6,6 +6,7 @@ import numpy
 import pyarrow as pa
 import pytest
 import torch
+from packaging import version
 
 pytestmark = pytest.mark.datasets
 
@@ -80,8 +81,9 @@ def outcome(verb, function, more, format_, folder, part=slice(None)):
     rows = rows.select(range(25)[part])
     try:
         result = getattr(rows, verb)(UsingTorch(function), **{"writer_batch_size": 10} | more)
-    except (AttributeError, KeyError, TypeError, ValueError):  # which one depends on the version
-        return "raises"
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        # Before 3.3, Datasets checks only the first result, and a later bad one fails by chance.
+        return type(error) if version.parse(datasets.__version__).release >= (3, 3) else "raises"
     return result.features, result.with_format(None).to_list()
 
 
