@@ -58,6 +58,19 @@ def test_rowwise_packs_what_is_left_into_full_batches(calls):
     assert flat(new) == list(range(1, 60, 2))
 
 
+@compiled_pickle.rowwise
+def embed_and_clip(batch):
+    return {"n": [n if n % 10 < 9 else 0 for n in batch["n"]], **embed(batch)}
+
+
+def test_the_check_passes_on_rows_that_a_stored_batch_has_left_alone(calls):
+    saved(range(40)).map(embed_and_clip, **TENS)
+    calls()
+    result = saved(range(40)).map(embed_and_clip, **TENS)
+    assert [len(each) for each in calls()] == [2]
+    assert list(result["n"]) == [n if n % 10 < 9 else 0 for n in range(40)]
+
+
 def test_a_data_set_in_memory_is_cached_only_under_rowwise(calls):
     rows = datasets.Dataset.from_dict({"n": list(range(30))})
     for function, made in ((embed, 30), (embed_each, 2)):

@@ -69,7 +69,7 @@ class Maker:
         self._open: dict[Hashable, Made] = {}
         self.last: Made | None = None
 
-    def _table_of(self, positions: list[int], at_hand: Rows | None) -> Any:
+    def table_of(self, positions: list[int], at_hand: Rows | None = None) -> Any:
         start, stop = positions[0], positions[-1] + 1
         if stop - start > len(positions):
             return self._arrow[positions]
@@ -134,7 +134,7 @@ class Maker:
             self.call_rows(range(units[0], units[0] + 1), self.rows_at(units[0]), 0)
             return self.pending[-1]
         positions = [each for unit in units for each in self._keys.positions_of(unit)]
-        table = self._table_of(positions, at_hand)
+        table = self.table_of(positions, at_hand)
         self.tally.calls += 1
         self.tally.rows += len(positions)
         began = time.monotonic()

@@ -95,10 +95,19 @@ class Piece(NamedTuple):
         batch = self.output.batch
         return batch.slice(self.start, self.stop - self.start) if batch.num_columns else batch
 
-    def is_close_to(self, other: "Piece", *, is_loose: bool) -> bool:
-        first, second = self.batch, other.batch
-        effects = ((each.output.layout.deleted, each.output.names) for each in (self, other))
-        pairs = zip(first.columns, second.columns, strict=False)
-        return next(effects) == next(effects) and all(
-            columns.are_close(*pair, is_loose=is_loose) for pair in pairs
-        )
+    def _columns(self) -> dict[str, Any]:
+        batch = self.batch
+        return dict(zip(batch.schema.names, batch.columns, strict=True))
+
+    def is_close_to(self, other: "Piece", given: Any, *, is_loose: bool) -> bool:
+        """`given` is the table of their input. A column that a call has left as it was is not in
+        its output, but is in that of a call on other rows too, if it has changed one of those."""
+        first, second = self._columns(), other._columns()
+        deleted = self.output.layout.deleted
+        if deleted != other.output.layout.deleted:
+            return False
+        for name in first.keys() ^ second.keys():
+            if deleted is None or name not in given.column_names:
+                return False
+            (second if name in first else first)[name] = given[name].combine_chunks()
+        return all(columns.are_close(first[x], second[x], is_loose=is_loose) for x in first)

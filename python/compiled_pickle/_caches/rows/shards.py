@@ -163,7 +163,8 @@ class Shard:
         is_loose = self._keys.is_rowwise and self._plan.is_loose
         for unit, piece in self._pieces_of(made).items():
             stored = next(self._matches.pieces(unit, unit + 1))[0]
-            if not piece.is_close_to(stored, is_loose=is_loose):
+            given = self._maker.table_of(list(self._keys.positions_of(unit)))
+            if not piece.is_close_to(stored, given, is_loose=is_loose):
                 return False
         return True
 
