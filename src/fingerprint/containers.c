@@ -5,7 +5,7 @@
 #include "fingerprint/views.h"
 
 /* Past this length, a manifest has no path for each atom. */
-enum { DESCRIBED_LENGTH = 200000, SIGNAL_INTERVAL = 0xFFFF };
+enum { DESCRIBED_LENGTH = 200000, SIGNAL_INTERVAL = 0xFFFF, PREFETCH_DISTANCE = 16 };
 
 static int changed(PyObject *container)
 {
@@ -71,6 +71,16 @@ int put_pairs(Graph *graph, PyObject *list, Step step)
     return status;
 }
 
+/* A vocabulary's words lie all over memory, and a model has pushed them out of the caches. */
+static void prefetch_item(PyObject *dict, Py_ssize_t at)
+{
+    PyObject *key, *value;
+    if (PyDict_Next(dict, &at, &key, &value)) {
+        __builtin_prefetch(key);
+        __builtin_prefetch(value);
+    }
+}
+
 static int put_all_items(Graph *graph, PyObject *dict, Step step)
 {
     if (!PyDict_CheckExact(dict)) {
@@ -86,6 +96,7 @@ static int put_all_items(Graph *graph, PyObject *dict, Step step)
     int status = put_number(graph, (uint64_t)length);
     PyObject *key, *value;
     for (Py_ssize_t at = 0; status == 0 && PyDict_Next(dict, &at, &key, &value); seen++) {
+        prefetch_item(dict, at + PREFETCH_DISTANCE);
         status = put_item(graph, key, value, NAMED(step, key), length) < 0
                      ? -1
                      : check_signals(graph, seen);

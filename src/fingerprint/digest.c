@@ -15,8 +15,10 @@ static PyObject *hash_without_gil(const State *state, PyObject *view)
 
 int digest_of(const State *state, const void *bytes, size_t size, uint8_t digest[DIGEST_SIZE])
 {
-    PyObject *view =
-        PyMemoryView_FromMemory(size == 0 ? "" : (char *)bytes, (Py_ssize_t)size, PyBUF_READ);
+    enum { QUICKER_TO_COPY = 400 };
+    PyObject *view = size < QUICKER_TO_COPY
+                         ? PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size)
+                         : PyMemoryView_FromMemory((char *)bytes, (Py_ssize_t)size, PyBUF_READ);
     if (view == NULL) {
         return -1;
     }

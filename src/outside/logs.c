@@ -73,10 +73,9 @@ static int defer_read(const State *state, PyObject *log, PyObject *path, const C
     return status;
 }
 
-/* A log with a limit of no paths passes on every event. */
-static bool holds_nothing(PyObject *log)
+static Py_ssize_t limit_of(PyObject *log)
 {
-    return PyLong_AsSsize_t(PyTuple_GET_ITEM(log, LIMIT)) == 0;
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(log, LIMIT));
 }
 
 /* The first sight of a path is the one that counts. */
@@ -89,7 +88,11 @@ static int log_path(const State *state, PyObject *log, Event event, PyObject *pa
     }
     /* The user's own `stat` is after a size or a time, and a loader will read what it finds. */
     bool read = event == EVENT_READ || callers->direct || callers->loader;
-    if (holds_nothing(log)) {
+    Py_ssize_t limit = limit_of(log);
+    if (limit < 0) {
+        return PySet_Add(PyTuple_GET_ITEM(log, DEFERRED), path);
+    }
+    if (limit == 0) {
         return notify(state, log, read ? EVENT_READ : EVENT_PROBE, path, callers);
     }
     int known = PyDict_Contains(read ? reads : probes, path);
@@ -99,7 +102,6 @@ static int log_path(const State *state, PyObject *log, Event event, PyObject *pa
     if (read && PyDict_GET_SIZE(reads) >= STAMPED_AT_ONCE && !callers->kept) {
         return defer_read(state, log, path, callers);
     }
-    Py_ssize_t limit = PyLong_AsSsize_t(PyTuple_GET_ITEM(log, LIMIT));
     if (Py_MAX(PyDict_GET_SIZE(reads), PyDict_GET_SIZE(probes)) >= limit &&
         notify(state, log, EVENT_LOG_FULL, path, callers) < 0) {
         return -1;
@@ -126,7 +128,7 @@ static int log_variable(PyObject *log, PyObject *name, const Callers *callers)
 static int log_event(const State *state, PyObject *log, Event event, PyObject *subject,
                      const Callers *callers)
 {
-    if (event == EVENT_READ_VARIABLE && !holds_nothing(log)) {
+    if (event == EVENT_READ_VARIABLE && limit_of(log) != 0) {
         return log_variable(log, subject, callers);
     }
     if (event == EVENT_EXECUTE || event == EVENT_SET_VARIABLE || event == EVENT_LIST_VARIABLES ||

@@ -186,6 +186,23 @@ def test_only_the_calls_that_read_a_changed_file_are_made(reader, calls):
     assert len(calls()) == 30
 
 
+@pytest.mark.parametrize("slow", [0, 1], ids=["on another thread", "at once"])
+def test_each_of_very_many_files_counts_for_its_call(slow, calls, monkeypatch):
+    monkeypatch.setattr("compiled_pickle._inputs.background_digests._SLOW_SECONDS_A_FILE", slow)
+
+    def load(batch):
+        return {"y": vectors([int(Path(f"{n}.txt").read_text()) for n in batch["n"]])}
+
+    for n in range(5000):
+        Path(f"{n}.txt").write_text(str(n))
+    time.sleep(0.05)  # a file that has just been written is read with more care
+    rows = saved(range(5000))
+    rows.map(load, batched=True, batch_size=2500), calls()
+    for n in (1100, 4400):
+        Path(f"{n}.txt").write_text("-1")
+        assert rows.map(load, batched=True, batch_size=2500)[n]["y"] == expected([-1])[0]
+
+
 def test_a_variable_counts_for_every_call(calls, monkeypatch):
     def shifted(row):
         return {"y": vectors([row["n"] + (int(os.environ["SHIFT"]) if row["n"] > 7 else 0)])[0]}

@@ -40,6 +40,11 @@ _MODEL_MODULE = re.compile(
 _is_model_module = functools.cache(_MODEL_MODULE.match)
 
 
+@functools.lru_cache(maxsize=1)
+def _model_modules(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_is_model_module, names))
+
+
 def _name_of(owner: Any) -> str:
     if issubclass(type(owner), type):
         return f"{owner.__module__}.{owner.__qualname__}"
@@ -97,7 +102,7 @@ class _Search:
         """Scan the imported modules of model classes. Any others cannot have been patched."""
         if settings.MODULE_HOME in sys.modules:
             self.found |= settings.global_hooks()
-        for name in filter(_is_model_module, list(sys.modules)):
+        for name in _model_modules(tuple(sys.modules)):
             if module_origin(module := sys.modules.get(name)) >= Origin.LIBRARY:
                 self._scan(module, False)
                 for cls in patched.scan(module, compares_values=False).classes:

@@ -1,8 +1,14 @@
-"""Digests files on a thread of its own when a run reads very many, such as one for each row."""
+"""Digests files in batches when a run reads very many, such as one for each row.
+
+Small local files are quickest on the thread that has just read them. Where they are slow to read
+again, as on a network's file system, another thread takes over.
+"""
 
 import functools
 import os
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from time import monotonic
 
 from .. import _outside
 from . import digests, limits, memory_maps
@@ -10,6 +16,7 @@ from .inputs import Ignored, Inputs
 from .path_kinds import PathKind, PathSorter
 
 _MAX_UNBATCHED = 100
+_SLOW_SECONDS_A_FILE = 50e-6
 
 
 class BackgroundDigests:
@@ -26,6 +33,7 @@ class BackgroundDigests:
         self._stamps: dict[bytes, bytes | None] = {}
         self._pool: ThreadPoolExecutor | None = None
         self._jobs: list[Future[None]] = []
+        self._is_slow, self._digesting = False, threading.RLock()
         self._mapped = functools.cache(memory_maps.inodes)
         self._process = os.getpid()
 
@@ -36,15 +44,15 @@ class BackgroundDigests:
             time = batch.pop(path)
             if kind is not PathKind.NOISE:
                 self._others[path] = time
-        left = _outside.digest_batch(
-            tuple(batch), self.inputs, self._base, self._started, self._mapped()
-        )
+        mapped, began = self._mapped(), monotonic()
+        left = _outside.digest_batch(tuple(batch), self.inputs, self._base, self._started, mapped)
+        self._is_slow = monotonic() - began > _SLOW_SECONDS_A_FILE * len(batch)
         self._others.update((path, batch[path]) for path in left)
 
     def emptied(self) -> "BackgroundDigests":
         """Return one for the same run that has no files yet."""
         fresh = BackgroundDigests(self._sorter, self._ignored, self._base, self._started)
-        fresh._mapped = self._mapped
+        fresh._mapped, fresh._is_slow = self._mapped, self._is_slow
         return fresh
 
     def add(self, path: bytes, time: int, stamp: bytes | None) -> None:
@@ -64,9 +72,14 @@ class BackgroundDigests:
     def hand_over(self, batch: dict[bytes, int], *, is_wanted: bool) -> None:
         if len(self.paths) > limits.MAX_PATHS:
             self.paths.clear()
-        if is_wanted and os.getpid() == self._process:  # a fork's copy is never read
-            self._pool = self._pool or ThreadPoolExecutor(1, "compiled_pickle")
-            self._jobs.append(self._pool.submit(self._digest, batch))
+        if not is_wanted or os.getpid() != self._process:  # a fork's copy is never read
+            return
+        with self._digesting:
+            if self._is_slow:
+                self._pool = self._pool or ThreadPoolExecutor(1, "compiled_pickle")
+                self._jobs.append(self._pool.submit(self._digest, batch))
+            else:
+                self._digest(batch)
 
     def discard(self) -> None:
         if self._pool is not None:
@@ -76,8 +89,9 @@ class BackgroundDigests:
 
     def finish(self, reads: dict[bytes, bytes], probes: dict[bytes, int]) -> None:
         """Wait for the thread, and add the paths that it did not digest to `reads` or `probes`."""
-        if self._pool is not None:
-            self._pool.shutdown()
+        with self._digesting:
+            if self._pool is not None:
+                self._pool.shutdown()
         for job in self._jobs:
             job.result()
         if self.batch:

@@ -1,7 +1,8 @@
 """A block is one frame's calls: their keys, their inputs and their rows."""
 
+import itertools
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import pyarrow as pa
@@ -16,6 +17,26 @@ from .outputs import Layout, Output
 
 _NUMBER = numpy.dtype("<u4")
 _MOST = int(numpy.iinfo(_NUMBER).max)
+_chain = itertools.chain.from_iterable
+
+
+class OwnInputs(NamedTuple):
+    """The inputs that belong to the calls which read their paths, and not to all."""
+
+    inputs: Inputs
+    keys: dict[bytes, tuple[bytes, ...]]  # by path
+
+    @classmethod
+    def taken_from(cls, found: Inputs, paths: set[bytes]) -> "OwnInputs":
+        """Remove them from `found`. Nearly all are files, whose keys need no parsing."""
+        own, keys = Inputs(), {}
+        for path in paths:
+            if (value := found.pop(key := inputs.FILE + path, None)) is not None:
+                own[key], keys[path] = value, (key,)
+        for key in list(found):
+            if key[:1] in inputs.PATH_KINDS and (path := inputs.name_in(key)) in paths:
+                own[key], keys[path] = found.pop(key), (*keys.get(path, ()), key)
+        return cls(own, keys)
 
 
 def _joined(calls: list[Made]) -> Output:
@@ -24,58 +45,54 @@ def _joined(calls: list[Made]) -> Output:
     return Output(first.layout, None, next(iter(table.to_batches()), first.batch), first.kinds)
 
 
-def _counts(made: Made, references: Any) -> Any:
-    """Return each call's numbers of units, rows, inputs and microseconds."""
+def _counts(made: Made) -> Any:
+    """Return each call's numbers of units, rows, inputs (left open) and microseconds."""
     counts = numpy.empty((len(made.seconds), 4), _NUMBER)
     counts[:, 0], counts[:, 1] = len(made.units) // len(counts), len(made.output) // len(counts)
-    counts[:, 2], counts[:, 3] = references, numpy.minimum(numpy.array(made.seconds) * 1e6, _MOST)
+    counts[:, 3] = numpy.minimum(numpy.array(made.seconds) * 1e6, _MOST)
     return counts
 
 
-def _encode(calls: list[Made], keys: Keys, own: Inputs, by_path: dict[bytes, Any]) -> Any:
+def _ends(lists: list[Any]) -> Any:
+    """Return where each of the lists would start if they were joined, and where the last ends."""
+    return numpy.cumsum([0, *map(len, lists)])
+
+
+def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
     output = _joined(calls)
     units = numpy.concatenate([each.units for each in calls])
     order = numpy.argsort(units)
     digests = numpy.empty((len(units), 2), WORD)
     digests[order] = keys.of(output.layout.reads, units[order])
-    numbered: dict[bytes, int] = {}
-    references: list[int] = []
-    counts = []
-    for made in calls:
-        ends = [len(references)]
-        for paths in made.paths:
-            for path in paths:
-                for key in by_path.get(path, ()):
-                    references.append(numbered.setdefault(key, len(numbered)))
-            ends.append(len(references))
-        counts.append(_counts(made, numpy.diff(ends)))
+    of_calls = list(_chain(each.paths for each in calls))
+    of_paths = list(map(own.keys.get, _chain(of_calls), itertools.repeat(())))
+    used = dict.fromkeys(_chain(of_paths))
+    numbers = dict(zip(used, itertools.count(), strict=False))
+    counts = numpy.concatenate(list(map(_counts, calls)))
+    counts[:, 2] = numpy.diff(_ends(of_paths)[_ends(of_calls)])
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), output.batch.schema) as stream:
         stream.write_batch(output.batch)
     rows = sum(len(keys.positions_of(unit)) for unit in units) if keys.unit_size > 1 else len(units)
     return files.encode(
         {"layout": output.layout, "kinds": output.kinds, "rows": rows},
         keys=digests.tobytes(),
-        counts=numpy.concatenate(counts).tobytes(),
-        references=numpy.array(references, _NUMBER).tobytes(),
-        inputs=_outside.pack({key: own[key] for key in numbered}),
+        counts=counts.tobytes(),
+        references=numpy.fromiter(map(numbers.get, _chain(of_paths)), _NUMBER).tobytes(),
+        inputs=_outside.pack(dict(zip(used, map(own.inputs.get, used), strict=True))),
         rows=sink.getvalue(),
     )
 
 
 def encode(
-    calls: list[Made], keys: Keys, own_inputs: Inputs, converter: columns.Converter
+    calls: list[Made], keys: Keys, own: OwnInputs, converter: columns.Converter
 ) -> Iterator[Any]:
-    """Yield the pieces of the calls' frames. `own_inputs` are those that belong to single calls."""
-    by_path: dict[bytes, tuple[bytes, ...]] = {}
-    for key in own_inputs:
-        path = inputs.name_in(key)
-        by_path[path] = (*by_path.get(path, ()), key)
+    """Yield the pieces of the calls' frames."""
     groups: dict[Hashable, list[Made]] = {}
     for made in calls:
         made.output.convert(converter)
         groups.setdefault(made.output.form, []).append(made)
     for group in groups.values():
-        yield from _encode(group, keys, own_inputs, by_path)
+        yield from _encode(group, keys, own)
 
 
 class Block:

@@ -5,10 +5,10 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 from . import callers
-from .columns import signature
+from .columns import SCALARS, signature
 from .keys import Keys
 from .outputs import NO_ROW, Layout, Output, Piece
 from .paths import Paths
@@ -84,48 +84,52 @@ class Maker:
         self.pending.append(made := Made([], output, [], []))
         return made
 
-    def _note(self, made: Made, units: list[int], seconds: float) -> None:
-        self.tally.seconds += seconds
-        made.units += units
-        made.seconds.append(seconds)
-        made.paths.append(self._paths.take())
-        self.last = made
-        if self.tally.calls == 1:
-            made.seconds[-1] = math.inf
-            self._after_first_call()
+    def _end_first_call(self, made: Made) -> None:
+        made.seconds[-1] = math.inf
+        self._after_first_call()
 
     def _made_for(self, result: tuple[Layout, dict[str, Any]] | Output) -> Made:
         """Add a row's result to the pending output that has its form."""
-        if isinstance(result, Output):
-            return self._add(result)
+        if type(result) is not tuple:
+            return self._add(cast(Output, result))
         layout, values = result
-        form = layout, *values, *map(signature, values.values())
-        if (made := self._open.get(form)) is None:
-            made = self._open[form] = self._add(Output(layout, {name: [] for name in values}))
-        assert made.output.values is not None
-        for name, column in made.output.values.items():
-            column.append(values[name])
+        form = [layout]
+        for name, value in values.items():
+            form += name, type(value) if type(value) in SCALARS else signature(value)
+        if (made := self._open.get(key := tuple(form))) is None:
+            made = self._open[key] = self._add(Output(layout, {name: [] for name in values}))
+        columns: Any = made.output.values
+        for name, value in values.items():
+            columns[name].append(value)
         return made
 
     def call_rows(self, positions: range, rows: Rows, until: float) -> list[Piece]:
         """Call the transform on each row in turn, and return the results. Stop early at a None, or
         if the next call may end after `until`, by `time.monotonic`."""
         tally, call, clock = self.tally, self._caller.call_row, time.monotonic
-        stretches: list[tuple[Made, int, int]] = []
+        take_paths = self._paths.take
+        starts: list[tuple[Made, int, int]] = []  # where the results turn to another output
+        made = None
         for position in positions:
             tally.calls += 1
             tally.rows += 1
             began = clock()
             result = call(rows, position)
-            ended = clock()
-            made = self._made_for(result)
-            self._note(made, [position], ended - began)
-            stop = len(made.units)
-            start = stretches.pop()[1] if stretches and stretches[-1][0] is made else stop - 1
-            stretches.append((made, start, stop))
-            if result is NO_ROW or 2 * ended - began >= until:
+            seconds = clock() - began
+            if (other := self._made_for(result)) is not made:
+                self.last = made = other
+                starts.append((made, len(made.units), position))
+            tally.seconds += seconds
+            made.units.append(position)
+            made.seconds.append(seconds)
+            made.paths.append(take_paths())
+            if tally.calls == 1:
+                self._end_first_call(made)
+            if result is NO_ROW or began + 2 * seconds >= until:
                 break
-        return [Piece(made.output, start, stop) for made, start, stop in stretches]
+        ends = [*(each[2] for each in starts[1:]), position + 1]
+        pairs = zip(starts, ends, strict=True)
+        return [Piece(x.output, start, start + end - first) for (x, start, first), end in pairs]
 
     def call(self, units: list[int], at_hand: Rows | None = None) -> Made:
         """Make one call, whose output no earlier call shares."""
@@ -143,7 +147,11 @@ class Maker:
         for name in output.names if self._keys.is_rowwise else ():
             column = output.batch[name] if output.values is None else output.values[name]
             callers.check_length(self._caller.function, len(positions), len(column))
-        self._note(made := self._add(output), units, seconds)
+        self.tally.seconds += seconds
+        self.last = made = Made(units, output, [seconds], [self._paths.take()])
+        self.pending.append(made)
+        if self.tally.calls == 1:
+            self._end_first_call(made)
         return made
 
     def close_outputs(self) -> None:

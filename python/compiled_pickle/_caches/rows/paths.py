@@ -15,7 +15,7 @@ class Paths:
     def __init__(self, folder: bytes) -> None:
         self._folder = folder
         self._found: set[bytes] = set()
-        self._log: Any = ({}, {}, {}, set(), set(), {}, folder, 0, self._note)
+        self._log: Any = ({}, {}, {}, set(), self._found, {}, folder, -1, self._note)
         self._position = 0
 
     def __enter__(self) -> "Paths":
@@ -44,4 +44,5 @@ class Paths:
 
     def skip(self) -> None:
         """Forget what has been read so far."""
-        self._found, self._position = set(), _outside.watch_journal(0)
+        self._found.clear()
+        self._position = _outside.watch_journal(0)

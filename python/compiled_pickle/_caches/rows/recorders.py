@@ -15,6 +15,7 @@ from ..._inputs.findings import Findings
 from ..._inputs.inputs import Inputs
 from ..._inputs.static_inputs import StaticInputs
 from . import blocks, files, store, temporary_files
+from .blocks import OwnInputs
 from .columns import Converter, UnstorableError
 from .keys import Keys
 from .makers import Maker
@@ -58,18 +59,16 @@ class Recorder:
             raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written))}")
         return found
 
-    def settle(self, marks: CountLines, *, shares_all: bool = False) -> Inputs:
+    def settle(self, marks: CountLines, *, shares_all: bool = False) -> OwnInputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises StateChangedError."""
-        watch, own, shared = self._collector.watch, Inputs(), Inputs()
+        watch = self._collector.watch
         paths = set() if shares_all else set().union(*(each.all_paths() for each in self._pending))
         paths -= paths & watch.kept | paths & watch.updated.keys()
-        for key, value in self._new_inputs(marks).items():
-            is_own = key[:1] in inputs.PATH_KINDS and inputs.name_in(key) in paths
-            (own if is_own else shared)[key] = value
-        inputs.merge(self._shared, shared)
+        own = OwnInputs.taken_from(found := self._new_inputs(marks), paths)
+        inputs.merge(self._shared, found)
         if self._opening is None:
-            self._opening = own
+            self._opening = own.inputs
         return own
 
     def share(self, named: StaticInputs) -> None:
@@ -87,13 +86,13 @@ class Recorder:
         path = Path(str(plan.folder), f"{plan.run}-{secrets.token_hex(4)}{files.SUFFIX}")
         return store.Writer(path, plan.max_size, first)
 
-    def _frames(self, own: Inputs) -> Iterable[bytes]:
+    def _frames(self, own: OwnInputs) -> Iterable[bytes]:
         if new := {k: v for k, v in self._shared.items() if self._written.get(k) != v}:
             yield from files.encode({}, inputs=_outside.pack(new))
             self._written |= new
         yield from blocks.encode(self._pending, self._keys, own, self._converter)
 
-    def write(self, own: Inputs) -> None:
+    def write(self, own: OwnInputs) -> None:
         """Store the pending calls. Raises UnstorableError."""
         pieces = list(self._frames(own))
         self._size += sum(len(each) for each in pieces)
@@ -121,7 +120,9 @@ class Recorder:
 class Pace:
     """Says when to check the transform's state and write the pending calls, by what that costs."""
 
-    _GRACE, _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.1, 0.005, 0.1, 1.0
+    _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.005, 0.1, 1.0
+    #: The seconds that writes may take beyond their share, less a fifth of the work so far.
+    _GRACE, _GRACE_LOST = 0.1, 0.2
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -139,10 +140,12 @@ class Pace:
         self._credit += saving - self._cost
         return True
 
-    def note(self, cost: float) -> None:
-        """The lesser of two costs counts, as a garbage collection may fall into one."""
+    def note(self, cost: float, worked: float) -> None:
+        """The lesser of two costs counts, as a garbage collection may fall into one. `worked` is
+        the time that all calls have taken."""
         self._cost, self._last_cost = min(cost, self._last_cost), cost
         self._spent += self._cost
-        affordable = self._began + (self._spent + self._cost - self._GRACE) / self._SHARE
+        grace = max(0, self._GRACE - worked * self._GRACE_LOST)
+        affordable = self._began + (self._spent + self._cost - grace) / self._SHARE
         latest = time.monotonic() + max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
         self.due = min(affordable, latest)

@@ -14,10 +14,10 @@ from ..._fingerprint.unreadable import is_refusal
 from ..._inputs.collectors import Collector
 from ..._inputs.count_files import CountLines
 from ..._inputs.findings import Findings
-from ..._inputs.inputs import Inputs
 from ..._inputs.static_inputs import StaticInputs
 from ..transforms import Transform
 from . import callers, temporary_files
+from .blocks import OwnInputs
 from .columns import Converter, UnstorableError
 from .deliveries import BatchDelivery, RowDelivery, replace_columns
 from .keys import Keys
@@ -133,12 +133,12 @@ class Shard:
         except TypeError:  # Datasets says what is wrong with it
             raise callers.NoRowsError(made.output.values) from None
 
-    def _settle(self, *, shares_all: bool = False) -> Inputs:
+    def _settle(self, *, shares_all: bool = False) -> OwnInputs:
         assert self._state_check is not None
         marks = CountLines(self._state_check.objects, self.tally.calls)
         return self._recorder.settle(marks, shares_all=shares_all)
 
-    def _write(self, own: Inputs) -> None:
+    def _write(self, own: OwnInputs) -> None:
         with self._storing():
             if self._stores and self._maker.pending:
                 self._recorder.write(own)
@@ -152,7 +152,7 @@ class Shard:
         with self._aside(discards=discards):
             self._state_check.check(self.tally.counts)
             self._write(self._settle())
-        self._pace.note(time.thread_time() - began)
+        self._pace.note(time.thread_time() - began, self.tally.seconds)
 
     def _agrees(self, made: Made) -> bool:
         """If the call's units are stored, whether it has given the same again."""

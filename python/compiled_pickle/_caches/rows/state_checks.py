@@ -4,12 +4,14 @@ A call may be stored, or skipped, only while it leaves the program unchanged. Th
 so weights are judged by their version counters and not read.
 """
 
+import functools
 import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import xxhash
 
+from ..._fingerprint import plans
 from ..._fingerprint.torch_rules.modes import is_weight
 from ..._fingerprint.torch_rules.tensors import version_of
 from ..._fingerprint.walks import reached_by
@@ -19,7 +21,7 @@ from ..state import call_counts, slots
 from ..state.comparison import is_count_in_file
 from ..state.plain_data import NotPlainError
 from ..state.process import ProcessState
-from ..state.readings import Digests, View, of_module
+from ..state.readings import Digests, Reading, View, of_module
 from ..state.slots import CONTENTS
 from ..state.snapshots import Change, Snapshot
 from ..state.uses import may_count
@@ -52,15 +54,17 @@ class StateCheck:
 
     def __init__(self, transform: Transform, of_libraries: Collection[str]) -> None:
         self._transform, self._of_libraries = transform, of_libraries
-        self._weights: dict[int, tuple[Any, int]] = {}
+        #: The weights' versions, and what stands for their digests.
+        self._versions: list[tuple[Any, int]] = []
+        self._weights: Digests = {}
         self._collectives = _collectives()
-        self._note_weights()
-        view = View(follows_loads=False, warns=False)
-        self._reading = transform.read(view, self._digests())
+        self._note_weights(reached_by(transform.value), {})
+        view = View(follows_loads=False, warns=False, plan_for=functools.cache(plans.plan_for))
+        self._reading = transform.read(view, self._weights.copy())
         counts = self._find_counts()
         self._counts = [(*place, _copy(slots.get(*place))) for place in counts]
         if counts:
-            self._reading = self._reading.again(self._digests(), counts=without_counts(counts))
+            self._reading = self._reading.again(self._weights.copy(), counts=without_counts(counts))
         self._begin()
 
     def _find_counts(self) -> list[tuple[Any, slots.Slot]]:
@@ -69,12 +73,11 @@ class StateCheck:
             return []
         return self._transform.uses_of(reading.objects).counts()
 
-    def _note_weights(self) -> None:
-        found = filter(is_weight, reached_by(self._transform.value))
-        self._weights |= {id(each): (each, version_of(each)) for each in found}
-
-    def _digests(self) -> Digests:
-        return {key: (weight, b"") for key, (weight, _) in self._weights.items()}
+    def _note_weights(self, objects: list[Any], digests: Digests) -> None:
+        for weight in filter(is_weight, objects):
+            if id(weight) not in self._weights:
+                self._weights[id(weight)] = digests.get(id(weight), (weight, b""))
+                self._versions.append((weight, version_of(weight)))
 
     def _modules(self) -> list[str]:
         """Those that it imports only when it runs."""
@@ -95,7 +98,7 @@ class StateCheck:
     def _check_lasting(self, numbers: Collection[int]) -> None:
         if _collectives() != self._collectives:
             raise StateChangedError("it reaches a process group")
-        if any(version_of(weight) != version for weight, version in self._weights.values()):
+        if any(version_of(weight) != version for weight, version in self._versions):
             raise StateChangedError("it changes weights")
         for holder, slot, old in self._counts:
             new = slots.get(holder, slot)
@@ -103,7 +106,8 @@ class StateCheck:
             if new != old and call_counts.growth(change) not in numbers:
                 raise StateChangedError(f"it changes {slot.name}")
 
-    def _changed(self, numbers: Collection[int]) -> list[str]:
+    def _changed(self, numbers: Collection[int]) -> tuple[list[str], Reading]:
+        """Return the names of what has changed, and a new reading of the transform."""
         counted = {(id(holder), slot) for holder, slot, _ in self._counts}
         counted |= {(id(slots.get(holder, slot)), CONTENTS) for holder, slot, _ in self._counts}
         try:
@@ -112,14 +116,15 @@ class StateCheck:
             raise StateChangedError(f"it changes {error}") from None
         names += ["the modules that are imported"] * (len(self._modules()) >= len(self._snapshots))
         marks = count_files.CountLines(self.objects, min(numbers))
-        for snapshot in self._snapshots:
-            now = snapshot.reading.again(digests := self._digests())
+        digests = self._weights.copy()
+        readings = [part.reading.again(digests) for part in self._snapshots]
+        for snapshot, now in zip(self._snapshots, readings, strict=True):
             found = [c for c in snapshot.changes(now, digests) if (id(c[0]), c[1]) not in counted]
             others = [each for each in found if not is_count_in_file(each, marks)]
             names += snapshot.names(others)
             if not others and now.digest != snapshot.reading.digest:
                 names.append("its state")
-        return names
+        return names, readings[0]
 
     def _check_draws(self) -> None:
         if random_state.moved_since(self._process.positions):
@@ -129,23 +134,22 @@ class StateCheck:
         """Raises StateChangedError. `numbers` holds the counts of calls and of rows so far."""
         self._check_lasting(numbers)
         self._check_draws()
-        if names := self._changed(numbers):
+        if names := self._changed(numbers)[0]:
             raise StateChangedError(f"it changes {names[0]}")
 
     def after_first_call(self, numbers: Collection[int]) -> Start:
         """The first call may load or prepare things, as every run makes it."""
         self._check_lasting(numbers)
-        if not self._changed(numbers):
+        names, reading = self._changed(numbers)
+        if not names:
             self._check_draws()
             return Start("", has_loaded=False)
         before = [part.reading.digest for part in self._snapshots]
         variables = self._process.changes(self._of_libraries).variables
-        self._reading = self._reading.again(self._digests())  # this reads the new weights
+        self._reading = reading
         self._begin()
+        self._note_weights(self.objects, reading.walk.digests or {})
         after = [part.reading.digest for part in self._snapshots]
-        self._weights |= {id(x): (x, version_of(x)) for x in filter(is_weight, self.objects)}
-        self._reading = self._reading.again(self._digests())
-        self._begin()
         state = xxhash.xxh3_128_hexdigest(ascii([after, variables]).encode())
         is_same = after == before and not variables
         return Start("" if is_same else state, has_loaded=after[: len(before)] != before)

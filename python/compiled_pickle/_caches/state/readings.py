@@ -56,6 +56,8 @@ class View:
     #: If what tells one rank of a job from another is left out, the names that the code uses.
     across_ranks: frozenset[str] | None = None
     warns: bool = True
+    #: Readings that follow each other closely may keep each class's plan.
+    plan_for: Callable[[type], plans.Plan] = plans.plan_for
 
 
 def _replaced(holder: Any, entries: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
@@ -163,7 +165,7 @@ class KeyWalk(Walk):
         return not process_state.differs_by_process(state)
 
     def plan_for(self, cls: type) -> plans.Plan:
-        plan, details = super().plan_for(cls), self.view.details
+        plan, details = self.view.plan_for(cls), self.view.details
         if cls is Counter:
             return plan._replace(function=_reduce_counter)
         if self.view.across_ranks is not None:

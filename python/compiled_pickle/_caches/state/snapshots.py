@@ -1,6 +1,7 @@
 """Finds the places that differ between two readings of a value."""
 
 import contextlib
+import functools
 import io
 import operator
 import os
@@ -10,6 +11,7 @@ from itertools import filterfalse
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from ..._attributes import dict_of
 from ..._fingerprint.bytecode import globals_assigned
 from ..._fingerprint.digests import fingerprint
 from ..._fingerprint.origins import is_users_function
@@ -81,6 +83,17 @@ def _content_changes(holder: Any, old: Any) -> Iterator[Change]:
         yield Change(holder, CONTENTS, old, new)
 
 
+def _counted_globals(reading: Reading) -> set[str]:
+    """The globals that count because the code may find them."""
+    readers = {
+        id(each)
+        for each in reading.objects
+        if issubclass(type(each), ModuleType) or type(each) is FunctionType
+    }
+    names = (str(name).rpartition(".")[2] for at, name in reading.counted if at in readers)
+    return set(filterfalse(is_global_mark, names))
+
+
 class Snapshot:
     """Shallow copies of the objects that a reading covers. Arrays are known by their digests."""
 
@@ -101,17 +114,10 @@ class Snapshot:
                 self._attributes[id(holder)] = slots.attributes(holder)
                 self._contents[id(holder)] = slots.contents(holder)
 
-    def _variables(self, readings: list[Reading]) -> set[str]:
-        """The globals that the code names, or that count because it may find them."""
-        readers = {
-            id(each)
-            for reading in readings
-            for each in reading.objects
-            if issubclass(type(each), ModuleType) or type(each) is FunctionType
-        }
-        pairs = (pair for reading in readings for pair in reading.counted)
-        counted = {str(name).rpartition(".")[2] for address, name in pairs if address in readers}
-        return {name for name in counted | self._global_names if not is_global_mark(name)}
+    @functools.cached_property
+    def _variables(self) -> set[str]:
+        named = filterfalse(is_global_mark, self._global_names)
+        return _counted_globals(self.reading).union(named)
 
     def _cells(self, counted: set[tuple[int, Any]]) -> set[int]:
         functions = (each for each in self.reading.holders if type(each) is FunctionType)
@@ -146,8 +152,8 @@ class Snapshot:
         """Return what differs in `after`, a new reading of the same value that filled `digests`."""
         before, found = self.reading, list[Change]()
         differs = after.digest != before.digest
-        counted = before.counted | after.counted
-        variables = sorted(self._variables([before, after]))
+        counted = before.counted | after.counted if differs else before.counted
+        variables = sorted(self._variables.union(_counted_globals(after) if differs else ()))
         cells = self._cells(counted) if differs else set()
         earlier = before.walk.digests or {}
         for holder in before.holders:
@@ -165,7 +171,8 @@ class Snapshot:
                     found.append(Change(holder, WRITTEN, self._stamps[address], ABSENT))
             elif not differs:
                 # Some libraries' rules count a model as in eval mode, whichever mode it is in.
-                if (address, "training") in counted:
+                mode = self._attributes[address].get("training", ABSENT)
+                if (address, "training") in counted and dict_of(holder).get("training") is not mode:
                     found += self._attribute_changes(holder, ["training"])
             else:
                 changes = self._attribute_changes(holder, None)
