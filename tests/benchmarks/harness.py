@@ -1,11 +1,16 @@
 """What the benchmarks share: a new process for each contender, and a Markdown table."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+# An installed package has its bytecode, but a checkout under PYTHONDONTWRITEBYTECODE may not.
+if sys.argv[1:2] != ["--child"]:
+    compileall.compile_dir(Path(__file__).parents[2] / "python", quiet=1)
 
 
 def in_new_process(script, *arguments, **environment):

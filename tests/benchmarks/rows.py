@@ -9,6 +9,7 @@ import functools
 import io
 import json
 import os
+import statistics
 import sys
 import tempfile
 import threading
@@ -105,18 +106,32 @@ def large(count, width, way):
         rows = rows.shuffle(0).flatten_indices() if way == "shuffled" else rows
         return lambda: rows.map(function, batched=True) and rows.cleanup_cache_files()
 
-    def copy():
-        with datasets.arrow_writer.ArrowWriter(
-            features=result.features, path="copy.arrow"
-        ) as writer:
-            for table in result.with_format("arrow").iter(1000):
+    def copy(path):
+        source = datasets.Dataset.from_file(result.cache_files[0]["filename"])
+        with datasets.arrow_writer.ArrowWriter(features=source.features, path=path) as writer:
+            for table in source.with_format("arrow").iter(1000):
                 writer.write_table(table)
             writer.finalize()
+
+    def copy_to_cache_file():
+        """Datasets writes over a temporary file, which ext4 sends to the disk as it is closed."""
+        with tempfile.NamedTemporaryFile(dir=".") as file:
+            copy(file.name)
+
+    def copy_to_new_file():
+        copy("copy.arrow")
         os.remove("copy.arrow")
 
+    def on_idle_disk(function):
+        os.sync()
+        return timed(function)
+
     memory = peak_anonymous_mib(again())
-    rounds = [(timed(again()), timed(copy)) for _ in range(2)]
-    return [*map(min, zip(*rounds, strict=True)), memory]
+    rounds = [
+        [on_idle_disk(each) for each in (again(), copy_to_cache_file, copy_to_new_file)]
+        for _ in range(3)
+    ]
+    return [*map(statistics.median, zip(*rounds, strict=True)), memory]
 
 
 def measured(*arguments):
@@ -148,10 +163,12 @@ def report_large():
         (10**6, 2, "rowwise"),
         (10**7, 2, "rowwise"),
     ):
-        reuse, copy, memory = measured("large", count, width, way)
-        row = [f"{count:,} of {width} floats, {way}", duration(reuse), duration(copy)]
-        table.append([*row, f"{reuse / copy:.1f}x", f"{memory * 2**20 / count:.0f}"])
-    print_table(["Rows, all reused", "`map`", "A copy", "Ratio", "Bytes of memory a row"], table)
+        reuse, *copies, memory = measured("large", count, width, way)
+        row = [f"{count:,} of {width} floats, {way}", duration(reuse)]
+        row += [f"{reuse / each:.1f}x ({duration(each)})" for each in copies]
+        table.append([*row, f"{memory * 2**20 / count:.0f}"])
+    header = ["Rows, all reused", "`map`", "Over a copy to a cache file", "To a new file"]
+    print_table([*header, "Bytes of memory a row"], table)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,12 @@ def replace_columns(batch: Any, written: dict[str, Any]) -> None:
     batch.keys_to_format = set()
 
 
+def _nothing(batch: Any) -> dict[str, Any]:
+    """Return this from a step for which Datasets is to write no rows."""
+    replace_columns(batch, {"": []})
+    return {}
+
+
 class BatchDelivery:
     """Delivers one batch for each step of Datasets' loop.
 
@@ -38,6 +44,9 @@ class BatchDelivery:
         self._features = job.get("features") or job["shard"].features
         #: The columns that may be arrays, and their types in the first batch.
         self._first_types: dict[str, Any] | None = None
+        #: The output and the input of the steps that have delivered nothing yet.
+        self._pieces: list[Piece] = []
+        self._tables: list[Any] = []
 
     def _note_first(self, outputs: list[Output]) -> None:
         self._first_types = {}
@@ -84,11 +93,14 @@ class BatchDelivery:
             at += stop - start
         return list(itertools.chain.from_iterable(found))
 
-    def _deliver(self, pieces: list[Piece], table: Any, batch: Any) -> Any:
+    def _deliver(self, batch: Any) -> Any:
+        pieces, table = self._pieces, pa.concat_tables(self._tables)
+        is_whole = self._caller.is_batched and len(self._tables) == 1
+        self._pieces, self._tables = [], []
         if len({each.output.values is None for each in pieces}) > 1:
             pieces = self._as_stored(pieces)
         outputs = list({each.output: None for each in pieces})
-        first, is_batched = outputs[0], self._caller.is_batched
+        first = outputs[0]
         if first.layout.is_table:
             tables = [pa.Table.from_batches([each.batch]) for each in pieces]
             return pa.concat_tables(tables, promote_options="permissive")
@@ -96,9 +108,9 @@ class BatchDelivery:
         gone = table.column_names if deleted is None else self._caller.removed.union(deleted)
         written = {c: table[c] for c in table.column_names if c not in gone or c in kept}
         names = dict.fromkeys(name for each in outputs for name in each.names)
-        if not is_batched:  # the writer takes the columns of a batch from its first row
+        if not self._caller.is_batched:  # the writer takes a batch's columns from its first row
             names = {name: None for name in names if name in written or name in first.names}
-        arrays, inputs = self._arrays(pieces, outputs), batch if is_batched else table
+        arrays, inputs = self._arrays(pieces, outputs), batch if is_whole else table
         for name in names:
             written[name] = arrays[name] if name in arrays else self._values(name, pieces, inputs)
         if self._first_types is None and any(each.stop > each.start for each in pieces):
@@ -109,7 +121,30 @@ class BatchDelivery:
 
     def __call__(self, pieces: list[Piece], batch: Any, *, is_last: bool) -> Any:
         """Return what the transform is to return, given the lazy batch that Datasets has passed."""
-        return self._deliver(pieces, batch.pa_table, batch)
+        self._pieces += pieces
+        self._tables.append(batch.pa_table)
+        return self._deliver(batch) if is_last or not self._may_wait(pieces) else _nothing(batch)
+
+    def _may_wait(self, pieces: list[Piece]) -> bool:
+        return False
+
+
+class RowwiseDelivery(BatchDelivery):
+    """Joins small batches of stored rows, as writing a batch costs far more than finding it."""
+
+    _MOST_ROWS, _MOST_BYTES = 64, 2**20
+    _share = 0.0  # of those, that the waiting rows take
+
+    def _may_wait(self, pieces: list[Piece]) -> bool:
+        table = self._tables[-1]
+        if self._first_types is None or table.num_rows >= self._MOST_ROWS:
+            return False
+        if any(each.output.values is not None for each in pieces):
+            return False
+        size = table.nbytes + sum(each.batch.nbytes for each in pieces)
+        earlier = self._share if len(self._tables) > 1 else 0
+        self._share = earlier + max(table.num_rows / self._MOST_ROWS, size / self._MOST_BYTES)
+        return self._share < 1
 
 
 class RowDelivery(BatchDelivery):
@@ -127,8 +162,6 @@ class RowDelivery(BatchDelivery):
         size, stream = job.get("writer_batch_size"), pa.BufferOutputStream()
         writer = ArrowWriter(features=self._features, stream=stream, writer_batch_size=size)
         self._size: int = max(writer.writer_batch_size, 1)
-        self._pieces: list[Piece] = []
-        self._tables: list[Any] = []
         self._rows = 0
         self._has_rows = False
 
@@ -155,8 +188,5 @@ class RowDelivery(BatchDelivery):
         self._pieces += pieces
         self._tables.append(table)
         if not self._pieces or not (is_last or self._rows % self._size == 0):
-            replace_columns(batch, {"": []})
-            return {}
-        pieces, table = self._pieces, pa.concat_tables(self._tables)
-        self._pieces, self._tables = [], []
-        return self._deliver(pieces, table, batch)
+            return _nothing(batch)
+        return self._deliver(batch)

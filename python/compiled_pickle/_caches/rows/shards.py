@@ -19,7 +19,7 @@ from ..transforms import Transform
 from . import callers, temporary_files
 from .blocks import OwnInputs
 from .columns import Converter, UnstorableError
-from .deliveries import BatchDelivery, RowDelivery, replace_columns
+from .deliveries import BatchDelivery, RowDelivery, RowwiseDelivery, replace_columns
 from .keys import Keys
 from .makers import Made, Maker
 from .matches import Matches
@@ -57,9 +57,9 @@ class Shard:
         )
         self._keys = Keys(job, caller, is_rowwise=plan.is_rowwise and caller.is_batched)
         self._converter = Converter({k: job[k] for k in job.keys() & {"on_mixed_types"}})
-        self._deliver = (BatchDelivery if job.get("batched") else RowDelivery)(
-            job, caller, self._converter
-        )
+        of_batches = RowwiseDelivery if self._keys.is_rowwise else BatchDelivery
+        delivery = of_batches if job.get("batched") else RowDelivery
+        self._deliver = delivery(job, caller, self._converter)
         self._matches = Matches(self._keys, caller.removed, plan.anchors)
         self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
         self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_first_call)
