@@ -5,6 +5,9 @@ python tests/benchmarks/compile_time.py [--pairs N] [--rounds N] [MODEL...]
 Two processes, with and without the package, take turns to compile the same model, so that both meet
 the same noise. They share one core, and since one pair can be off by several percent, the figure is
 the median of several pairs. Inductor's caches are warm, which is the case in which the share is largest.
+
+Each round compiles from another depth of the stack. CPython maps and unmaps a block of its stack
+whenever a call crosses into it, so at one fixed depth a few more frames can add or save several percent.
 """
 
 import argparse
@@ -24,6 +27,10 @@ MODELS = ["MLP", "nn.TransformerEncoder", "BERT", "Llama"]
 WARM_UP = 3
 
 
+def at_depth(depth, function):
+    return at_depth(depth - 1, function) if depth else function()
+
+
 def compile_on_request(name, backend, side):
     if side == "with":
         import compiled_pickle  # noqa: F401
@@ -38,7 +45,7 @@ def compile_on_request(name, backend, side):
         if number == WARM_UP - 1:
             gc.freeze()  # or a full collection of the imports falls to one compilation in a few
         began = time.process_time()
-        torch.compile(model, backend=backend)(**inputs)
+        at_depth(number * 37 % 170, lambda: torch.compile(model, backend=backend)(**inputs))
         print(time.process_time() - began, memory_mib("VmRSS"), flush=True)
 
 
@@ -76,7 +83,7 @@ def measure(name, backend, options):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--pairs", type=int, default=5)
     options = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
