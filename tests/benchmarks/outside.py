@@ -10,8 +10,10 @@ import contextlib
 import functools
 import io
 import json
+import multiprocessing
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -21,7 +23,7 @@ import embedders
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
-ROUNDS = 3
+ROUNDS = 5
 RUNS = {
     "passages": "MiniLM, loaded lazily, on 1,024 passages",
     "paths": "One small file a row, for 100,000 rows",
@@ -98,31 +100,38 @@ def hit():
 
 
 def between_runs():
-    """A fork that makes a run, and so has the hooks, takes turns with one that has no import."""
+    """A fork that makes a run, and so has the hooks, takes turns with one that has no import, on
+    one core."""
     import datasets
     import pyarrow
 
     paths = list(datasets.load_from_disk("paths")["path"][:2000])
     calls = "`os.stat`", "`open`", "`open` in native code"
 
-    def times():
-        ways = os.stat, lambda path: open(path, "rb").close(), lambda p: pyarrow.OSFile(p).close()
-        return [best_time(lambda way=way: list(map(way, paths)), 0.3) for way in ways]
+    ways = os.stat, lambda path: open(path, "rb").close(), lambda p: pyarrow.OSFile(p).close()
 
-    found = {False: [], True: []}
-    for is_ours in (False, True) * ROUNDS:
-        if (child := os.fork()) == 0:
-            if is_ours:
-                import compiled_pickle  # noqa: F401
+    def serve(parent, is_ours):
+        if is_ours:
+            import compiled_pickle  # noqa: F401
 
-                small = datasets.load_from_disk("paths").select(range(2))
-                small.map(lambda row: read(row, None), load_from_cache_file=False)
-            Path("times.json").write_text(json.dumps(times()))
-            os._exit(0)
-        os.waitpid(child, 0)
-        found[is_ours].append(json.loads(Path("times.json").read_text()))
-    stock, ours = (map(min, zip(*found[each], strict=True)) for each in (False, True))
-    return {name: b / a for name, a, b in zip(calls, stock, ours, strict=True)}
+            small = datasets.load_from_disk("paths").select(range(2))
+            small.map(lambda row: read(row, None), load_from_cache_file=False)
+        while parent.recv():
+            parent.send([best_time(lambda way=way: list(map(way, paths)), 0) for way in ways])
+
+    def one_pair():
+        fork = multiprocessing.get_context("fork")
+        pipes = [fork.Pipe() for _ in range(2)]
+        for is_ours, (_, theirs) in enumerate(pipes):
+            fork.Process(target=serve, args=(theirs, is_ours)).start()
+        turns = [[mine.send(True) or mine.recv() for mine, _ in pipes] for _ in range(40)]
+        for mine, _ in pipes:
+            mine.send(False)
+        return [statistics.median(b[n] / a[n] for a, b in turns) for n in range(len(ways))]
+
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    pairs = [one_pair() for _ in range(ROUNDS)]
+    return dict(zip(calls, map(statistics.median, zip(*pairs, strict=True)), strict=True))
 
 
 def prepare():

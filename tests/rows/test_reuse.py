@@ -71,6 +71,18 @@ def test_the_check_passes_on_rows_that_a_stored_batch_has_left_alone(calls):
     assert list(result["n"]) == [n if n % 10 < 9 else 0 for n in range(40)]
 
 
+def test_a_value_that_python_cannot_hold_raises_only_if_it_is_read():
+    import pyarrow
+
+    times = pyarrow.array([2**60 if n == 7 else 0 for n in range(10)], pyarrow.timestamp("s"))
+
+    def year(row):
+        return {**embed_row(row), "year": None if row["n"] == 7 else row["time"].year}
+
+    result = saved(range(10)).add_column("time", times).map(year, remove_columns="time")
+    assert list(result["year"]) == [1970] * 7 + [None] + [1970] * 2
+
+
 def test_a_data_set_in_memory_is_cached_only_under_rowwise(calls):
     rows = datasets.Dataset.from_dict({"n": list(range(30))})
     for function, made in ((embed, 30), (embed_each, 2)):

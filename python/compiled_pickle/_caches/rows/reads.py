@@ -1,5 +1,6 @@
 """Finds which columns a call reads: by watching a lazy row, or else from bytecode."""
 
+import contextlib
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
@@ -38,8 +39,10 @@ class Rows:
         """Return a small column of immutable values, converted at once, which is far quicker."""
         if name not in self._scalars:
             is_scalar = type(self.formatter.features[name]) in (Value, ClassLabel)
-            is_wanted = is_scalar and self.table[name].nbytes <= _MAX_CONVERTED_BYTES
-            self._scalars[name] = self.table[name].to_pylist() if is_wanted else None
+            self._scalars[name] = None
+            if is_scalar and self.table[name].nbytes <= _MAX_CONVERTED_BYTES:
+                with contextlib.suppress(OverflowError, ValueError):  # no call may read that row
+                    self._scalars[name] = self.table[name].to_pylist()
         return self._scalars[name]
 
     def row(self, position: int) -> Any:
