@@ -15,6 +15,7 @@ _OUTSIDE = ("file:", "env:", "package:")
 
 #: Paths are full of brackets, so they stand for themselves. fnmatch's escapes for them work too.
 _TOKEN = re.compile(r"\[[][]\]|.", re.DOTALL)
+_ENDS_OF_KEYS = ["*"], ["?"], ["[]]"]
 
 #: How far each pattern can have got: pairs of its index and a position in it.
 State = frozenset[tuple[int, int]]
@@ -85,10 +86,14 @@ class Matcher:
             (root, frozenset().union(*(self._after(self._start, name) for name in names)))
             for root, names in roots
         ]
-        seen, holders = set(pending), set()
+        seen, holders, key = set(pending), set(), int(Step.KEY)
         while pending:
             node, state = pending.pop()
-            for step, name, target in labels[node]:
+            parts = labels[node]
+            if not any(self._patterns[index][-1:] in _ENDS_OF_KEYS for index, _ in state):
+                # A vocabulary has very many such keys, and none can end a pattern.
+                parts = [each for each in parts if each[2] >= 0 or each[0] != key]
+            for step, name, target in parts:
                 after = self._after_step(state, step, name)
                 if step != Step.HIDDEN and not after.isdisjoint(self._ends):
                     if (step, name) not in omitted.setdefault(node, set()):
