@@ -2,9 +2,9 @@
 
 python tests/benchmarks/compile_time.py [--pairs N] [--rounds N] [MODEL...]
 
-Two processes, with and without the package, take turns to compile the same model, so that both meet
-the same noise. They share one core, and since one pair can be off by several percent, the figure is
-the median of several pairs. Inductor's caches are warm, which is the case in which the share is largest.
+Two processes, with and without the package, compile the same model at once on one core, so that both
+meet the same noise. The figure is the median of several such pairs. Inductor's caches are warm, which
+is the case in which the share is largest.
 
 Each round compiles from another depth of the stack. CPython maps and unmaps a block of its stack
 whenever a call crosses into it, so at one fixed depth a few more frames can add or save several percent.
@@ -49,10 +49,11 @@ def compile_on_request(name, backend, side):
         print(time.process_time() - began, memory_mib("VmRSS"), flush=True)
 
 
-def turn(child):
-    child.stdin.write("\n")
-    child.stdin.flush()
-    return tuple(map(float, child.stdout.readline().split()))
+def together(*children):
+    for child in children:
+        child.stdin.write("\n")
+        child.stdin.flush()
+    return [tuple(map(float, child.stdout.readline().split())) for child in children]
 
 
 def one_pair(name, backend, rounds):
@@ -62,7 +63,7 @@ def one_pair(name, backend, rounds):
         subprocess.Popen([*command, "without"], **pipes) as stock,
         subprocess.Popen([*command, "with"], **pipes) as ours,
     ):
-        pairs = [(turn(stock), turn(ours)) for _ in range(WARM_UP + rounds)][WARM_UP:]
+        pairs = [together(stock, ours) for _ in range(WARM_UP + rounds)][WARM_UP:]
     ratio = statistics.median(with_it[0] / without[0] for without, with_it in pairs)
     growth = (
         (last[1] - first[1]) * 1024 / (rounds - 1)
@@ -83,7 +84,7 @@ def measure(name, backend, options):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--pairs", type=int, default=5)
     options = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
