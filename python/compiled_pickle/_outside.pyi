@@ -59,7 +59,7 @@ _Log: TypeAlias = tuple[
     set[bytes],  # paths that were read after the first thousand, and have no stamps
     dict[bytes, int],  # the latest of those, with the times at which they were read
     bytes,  # the working folder at the start
-    int,  # the most paths to stamp; 0 passes every event on, and -1 puts all paths with the unstamped
+    int,  # the most paths to hold; 0 passes every event on, and -1 adds each path to the unstamped
     Callable[[int, Any, bool], object],  # called with (event, subject, is by a keeper)
 ]
 

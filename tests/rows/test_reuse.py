@@ -83,6 +83,17 @@ def test_a_value_that_python_cannot_hold_raises_only_if_it_is_read():
     assert list(result["year"]) == [1970] * 7 + [None] + [1970] * 2
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_small_batches_of_stored_rows_keep_their_order_beside_new_ones(size, calls):
+    saved(n for n in range(300) if n % 100).map(embed_and_clip, **TENS)
+    calls()
+    rows = saved(range(300), text=list(map(str, range(300)))).shuffle(0)
+    result = rows.map(embed_and_clip, batched=True, batch_size=size)
+    assert flat(calls()[1:]) == [0, 100, 200]
+    assert list(result["y"]) == expected(rows["n"]) and list(result["text"]) == list(rows["text"])
+    assert list(result["n"]) == [n if n % 10 < 9 else 0 for n in rows["n"]]
+
+
 def test_a_data_set_in_memory_is_cached_only_under_rowwise(calls):
     rows = datasets.Dataset.from_dict({"n": list(range(30))})
     for function, made in ((embed, 30), (embed_each, 2)):
@@ -199,7 +210,7 @@ def test_only_the_calls_that_read_a_changed_file_are_made(reader, calls):
 
 
 @pytest.mark.parametrize("slow", [0, 1], ids=["on another thread", "at once"])
-def test_each_of_very_many_files_counts_for_its_call(slow, calls, monkeypatch):
+def test_each_of_very_many_files_counts(slow, calls, monkeypatch):
     monkeypatch.setattr("compiled_pickle._inputs.background_digests._SLOW_SECONDS_A_FILE", slow)
 
     def load(batch):
@@ -210,6 +221,8 @@ def test_each_of_very_many_files_counts_for_its_call(slow, calls, monkeypatch):
     time.sleep(0.05)  # a file that has just been written is read with more care
     rows = saved(range(5000))
     rows.map(load, batched=True, batch_size=2500), calls()
+    rows.map(load, batched=True, batch_size=2500)
+    assert not calls()
     for n in (1100, 4400):
         Path(f"{n}.txt").write_text("-1")
         assert rows.map(load, batched=True, batch_size=2500)[n]["y"] == expected([-1])[0]

@@ -29,7 +29,7 @@ class OwnInputs(NamedTuple):
     @classmethod
     def taken_from(cls, found: Inputs, paths: set[bytes]) -> "OwnInputs":
         """Remove them from `found`. Nearly all are files, whose keys need no parsing."""
-        own, keys = Inputs(), {}
+        own, keys = Inputs(), dict[bytes, tuple[bytes, ...]]()
         for path in paths:
             if (value := found.pop(key := inputs.FILE + path, None)) is not None:
                 own[key], keys[path] = value, (key,)
@@ -78,7 +78,7 @@ def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
         keys=digests.tobytes(),
         counts=counts.tobytes(),
         references=numpy.fromiter(map(numbers.get, _chain(of_paths)), _NUMBER).tobytes(),
-        inputs=_outside.pack(dict(zip(used, map(own.inputs.get, used), strict=True))),
+        inputs=_outside.pack({key: own.inputs[key] for key in used}),
         rows=sink.getvalue(),
     )
 

@@ -93,7 +93,7 @@ class Maker:
         if type(result) is not tuple:
             return self._add(cast(Output, result))
         layout, values = result
-        form = [layout]
+        form: list[Any] = [layout]
         for name, value in values.items():
             form += name, type(value) if type(value) in SCALARS else signature(value)
         if (made := self._open.get(key := tuple(form))) is None:
