@@ -26,10 +26,10 @@ class _Backend:
         self.tokenizer = tokenizer
 
 
-def _backend_bytes(backend: _Backend) -> Iterator[memoryview]:
-    text = backend.tokenizer.__getstate__()  # its JSON, without decoding
+def _backend_bytes(backend: _Backend) -> Iterator[bytes]:
+    text = backend.tokenizer.to_str()
     # The version, the truncation and the padding come before this key.
-    yield memoryview(text)[text.index(b'"added_tokens":') :]
+    yield text[text.index('"added_tokens":') :].encode()
 
 
 def _tokenizer_attributes(tokenizer: Any) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def _tokenizer_attributes(tokenizer: Any) -> dict[str, Any]:
 
 
 def _rust_bytes(tokenizer: Any) -> Iterator[bytes]:
-    yield tokenizer.__getstate__()
+    yield tokenizer.to_str().encode()
     yield bytes([getattr(tokenizer, "encode_special_tokens", False)])
 
 
