@@ -74,11 +74,13 @@ int put_pairs(Graph *graph, PyObject *list, Step step)
 /* A vocabulary's words lie all over memory, and a model has pushed them out of the caches. */
 static void prefetch_item(PyObject *dict, Py_ssize_t at)
 {
+#ifdef __GNUC__
     PyObject *key, *value;
     if (PyDict_Next(dict, &at, &key, &value)) {
         __builtin_prefetch(key);
         __builtin_prefetch(value);
     }
+#endif
 }
 
 static int put_all_items(Graph *graph, PyObject *dict, Step step)
