@@ -12,7 +12,7 @@ from datasets.arrow_writer import TypedSequence
 
 #: What a column's values were, where the writer treats them apart from lists.
 _NUMPY, _TORCH, _IMAGE = "numpy", "torch", "image"
-SCALARS = frozenset({int, float, str, bool})
+_SCALARS = frozenset({int, float, str, bool})
 _TOLERANCE, _LOOSE_TOLERANCE = 1e-4, 2e-2
 #: A clock's reading differs by little for its size.
 _MOST_BETWEEN_DOUBLES = 1e-3
@@ -37,11 +37,11 @@ def is_flat(kind: pa.DataType) -> bool:
 
 def signature(value: Any) -> Any:
     """Return what values must have in common to share an array without changing their type."""
-    if type(value) in SCALARS:
+    if type(value) in _SCALARS:
         return type(value)
     if isinstance(value, list | tuple):
         kinds = frozenset(map(type, value))
-        return kinds if kinds <= SCALARS else frozenset(map(signature, value))
+        return kinds if kinds <= _SCALARS else frozenset(map(signature, value))
     if isinstance(value, dict):
         return tuple((name, signature(each)) for name, each in value.items())
     return type(value), getattr(value, "dtype", None), getattr(value, "ndim", None)

@@ -5,10 +5,10 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, cast
+from typing import Any
 
 from . import callers
-from .columns import SCALARS, signature
+from .columns import signature
 from .keys import Keys
 from .outputs import NO_ROW, Layout, Output, Piece
 from .paths import Paths
@@ -90,17 +90,15 @@ class Maker:
 
     def _made_for(self, result: tuple[Layout, dict[str, Any]] | Output) -> Made:
         """Add a row's result to the pending output that has its form."""
-        if type(result) is not tuple:
-            return self._add(cast(Output, result))
+        if isinstance(result, Output):
+            return self._add(result)
         layout, values = result
-        form: list[Any] = [layout]
-        for name, value in values.items():
-            form += name, type(value) if type(value) in SCALARS else signature(value)
-        if (made := self._open.get(key := tuple(form))) is None:
-            made = self._open[key] = self._add(Output(layout, {name: [] for name in values}))
-        columns: Any = made.output.values
-        for name, value in values.items():
-            columns[name].append(value)
+        form = layout, *values, *map(signature, values.values())
+        if (made := self._open.get(form)) is None:
+            made = self._open[form] = self._add(Output(layout, {name: [] for name in values}))
+        assert made.output.values is not None
+        for name, column in made.output.values.items():
+            column.append(values[name])
         return made
 
     def call_rows(self, positions: range, rows: Rows, until: float) -> list[Piece]:
