@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .. import _core
 
@@ -56,13 +56,13 @@ def decorator_chain(function: object) -> Iterator[FunctionType]:
 
 @functools.lru_cache(maxsize=1024)
 def globals_named(code: CodeType) -> tuple[str, ...]:
-    instructions = (each for inner in nested_codes(code) for each in dis.get_instructions(inner))
+    instructions = (each for inner in nested_codes(code) for each in instructions_of(inner))
     return tuple({each.argval: None for each in instructions if each.opname == "LOAD_GLOBAL"})
 
 
 @functools.lru_cache(maxsize=4096)
 def globals_assigned(code: CodeType) -> tuple[str, ...]:
-    instructions = (each for inner in nested_codes(code) for each in body_instructions(inner))
+    instructions = (each for inner in nested_codes(code) for each in instructions_of(inner))
     return tuple({each.argval: None for each in instructions if each.opname == "STORE_GLOBAL"})
 
 
@@ -71,35 +71,68 @@ class Instruction(NamedTuple):
     argval: Any
 
 
-T = TypeVar("T", Instruction, dis.Instruction)
-
 _CACHE = opcode.opmap.get("CACHE")  # 3.11 and later
 _NAME_OPERATIONS, _CONSTANT_OPERATIONS = frozenset(opcode.hasname), frozenset(opcode.hasconst)
-_SHIFTS = {"LOAD_GLOBAL": sys.version_info >= (3, 11), "LOAD_ATTR": sys.version_info >= (3, 12)}
+#: How many low bits of an argument are flags, beside the index of a name.
+_SHIFTS = {
+    "LOAD_GLOBAL": sys.version_info >= (3, 11),
+    "LOAD_ATTR": sys.version_info >= (3, 12),
+    "LOAD_SUPER_ATTR": 2,
+}
 
 
-def body_instructions(code: CodeType) -> Iterator[Instruction]:
-    """Yield the instructions of a module's or class's body, resolving only names and constants.
-    That is twenty times quicker than `dis`, which matters for a large library."""
-    extension, bytecode = 0, code.co_code
+def decoded(code: CodeType) -> list[tuple[int, int]]:
+    """Return each instruction's opcode and whole argument. That is many times quicker than `dis`,
+    which matters for a large library."""
+    found, extension, bytecode = [], 0, code.co_code
     for operation, low in zip(bytecode[::2], bytecode[1::2], strict=True):
         if operation == _CACHE:
             continue
-        name, argument = opcode.opname[operation], extension | low
-        extension = argument << 8 if operation == opcode.EXTENDED_ARG else 0
-        if operation in _NAME_OPERATIONS:
-            yield Instruction(name, code.co_names[argument >> _SHIFTS.get(name, 0)])
-        elif operation in _CONSTANT_OPERATIONS:
-            yield Instruction(name, code.co_consts[argument])
+        if operation == opcode.EXTENDED_ARG:
+            extension = (extension | low) << 8
         else:
-            yield Instruction(name, argument)
+            found.append((operation, extension | low))
+            extension = 0
+    return found
 
 
-def statements(instructions: Iterable[T]) -> Iterator[list[T]]:
+def resolved(code: CodeType, operation: int, argument: int) -> Instruction:
+    """Look up a name or a constant. Any other argument stays a number."""
+    name = opcode.opname[operation]
+    if operation in _NAME_OPERATIONS:
+        return Instruction(name, code.co_names[argument >> _SHIFTS.get(name, 0)])
+    if operation in _CONSTANT_OPERATIONS:
+        return Instruction(name, code.co_consts[argument])
+    return Instruction(name, argument)
+
+
+def variables_of(code: CodeType, operation: int, argument: int) -> tuple[str, ...]:
+    """Return the local or enclosing variables that an instruction names. Since Python 3.13, there
+    can be two."""
+    if operation not in opcode.haslocal and operation not in opcode.hasfree:
+        return ()
+    if sys.version_info < (3, 11) and operation in opcode.hasfree:
+        return ((code.co_cellvars + code.co_freevars)[argument],)
+    names = (*dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars)
+    is_pair = opcode.opname[operation].count("_FAST") == 2
+    return (names[argument >> 4], names[argument & 15]) if is_pair else (names[argument],)
+
+
+def stack_effect(operation: int, argument: int) -> int:
+    """Where there is a jump, it is not taken."""
+    has_argument = operation >= opcode.HAVE_ARGUMENT  # before Python 3.13, no other may get one
+    return dis.stack_effect(operation, argument if has_argument else None, jump=False)
+
+
+def instructions_of(code: CodeType) -> Iterator[Instruction]:
+    return (resolved(code, *each) for each in decoded(code))
+
+
+def statements(instructions: Iterable[Instruction]) -> Iterator[list[Instruction]]:
     """Split instructions after each store or return. A condition stays with what it guards."""
     found = []
     for instruction in instructions:
-        if instruction.opname not in ("EXTENDED_ARG", "NOP"):
+        if instruction.opname != "NOP":
             found.append(instruction)
         if instruction.opname.startswith(("STORE_", "RETURN_", "POP_TOP")):
             yield found

@@ -1,7 +1,6 @@
 """Reads from a library's bytecode what it gives each name in a module or class."""
 
 import contextlib
-import dis
 import functools
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from .bytecode import (
     ATTRIBUTE_LOADS,
     CONSTANT_LOADS,
     Instruction,
-    body_instructions,
+    instructions_of,
     nested_codes,
     statements,
 )
@@ -122,7 +121,7 @@ class Definition:
                 constants = (each for body in bodies for each in body.co_consts)
                 bodies = [c for c in constants if isinstance(c, CodeType) and c.co_name == name]
             found = self._bindings[qualname] = {}
-            for each in (each for body in bodies for each in statements(body_instructions(body))):
+            for each in (each for body in bodies for each in statements(instructions_of(body))):
                 if each[-1].opname in ("STORE_NAME", "STORE_GLOBAL"):
                     found.setdefault(each[-1].argval, []).append(_binding(each))
         return self._bindings[qualname]
@@ -140,7 +139,7 @@ class Definition:
             (each.argval == name and each.opname in ("STORE_GLOBAL", "STORE_ATTR"))
             or (each.argval == "setattr" and name in code.co_consts)
             for code in self._mentioning(name)
-            for each in dis.get_instructions(code)
+            for each in instructions_of(code)
         )
 
     def edits(self, name: str) -> bool:
@@ -148,7 +147,7 @@ class Definition:
         return any(
             any(each.argval == name for each in statement) and any(map(_is_edit, statement))
             for code in self._mentioning(name)
-            for statement in statements(body_instructions(code))
+            for statement in statements(instructions_of(code))
         )
 
 

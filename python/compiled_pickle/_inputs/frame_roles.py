@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from .. import _outside
+from .._fingerprint import bytecode
 from .._fingerprint.origins import Origin, file_origin
 from .path_kinds import PathKind, PathSorter
 
@@ -49,6 +50,12 @@ _NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fs
 #: Packages that read the environment variables which the user's settings name.
 _SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
 _ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
+#: How many values to go back over from each of these, to reach the variable that it changes.
+_OPERANDS = {
+    **dict.fromkeys(("STORE_GLOBAL", "STORE_DEREF"), 0),
+    **dict.fromkeys(("STORE_ATTR", *bytecode.ATTRIBUTE_LOADS), 1),
+    "STORE_SUBSCR": 2,
+}
 
 
 def _values_near(frame: FrameType) -> Iterator[object]:
@@ -84,22 +91,20 @@ def _lasting_receiver(frame: FrameType) -> str | None:
 
 
 def _targets(code: CodeType) -> Iterator[tuple[str, str]]:
-    """Yield the variable that each assignment or insertion starts from, with how it is loaded."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for index, each in enumerate(instructions):
-        is_adding = each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _ADDING_METHODS
-        if each.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-            yield each.opname, each.argval
-        elif is_adding or each.opname in ("STORE_ATTR", "STORE_SUBSCR"):
-            # Go back over the subscript, if there is one, and then over the object.
-            wanted = 2 if each.opname == "STORE_SUBSCR" else 1
-            while wanted > 0 and index > 0:
-                index -= 1
-                first = instructions[index]
-                wanted -= dis.stack_effect(first.opcode, first.arg, jump=False)
-            # Since Python 3.13, one instruction can load two variables.
-            names = first.argval if isinstance(first.argval, tuple) else (first.argval,)
-            yield first.opname, names[-1 if wanted and names else 0] if names else ""
+    """Yield how each assignment or insertion reaches the variable that it starts from, and that
+    variable's name unless it is a global."""
+    instructions = bytecode.decoded(code)
+    for index, (operation, argument) in enumerate(instructions):
+        if (wanted := _OPERANDS.get(opname := dis.opname[operation])) is None:
+            continue
+        is_load = opname in bytecode.ATTRIBUTE_LOADS
+        if is_load and bytecode.resolved(code, operation, argument).argval not in _ADDING_METHODS:
+            continue
+        while wanted > 0 and index > 0:
+            index -= 1
+            wanted -= bytecode.stack_effect(*instructions[index])
+        names = bytecode.variables_of(code, *instructions[index]) or ("",)
+        yield dis.opname[instructions[index][0]], names[-1 if wanted else 0]
 
 
 def _stores_beyond_call(frame: FrameType) -> bool:
