@@ -1,6 +1,7 @@
 """What identifies an installed package: its version, or else its content."""
 
 import dataclasses
+import glob
 import importlib.machinery
 import os
 import re
@@ -91,14 +92,14 @@ def _text(path: Path) -> str:
 
 def _metadata_folder(root: Path, name: str, origin: Path) -> Path | None:
     """The `.dist-info` or `.egg-info` in `root` that lists the module's file."""
-    folders = sorted(root.glob("*.*-info"))
-    named = [each for each in folders if _canonical(each.stem.split("-")[0]) == _canonical(name)]
+    entries, own = sorted(glob.glob("*.*-info", root_dir=root)), _canonical(name)
+    named = [each for each in entries if _canonical(each.rpartition(".")[0].split("-")[0]) == own]
     line = f"\n{origin.relative_to(root).as_posix()},"
-    for folder in named + folders:
-        listed = _text(folder / "RECORD")
+    for entry in named + entries:
+        listed = _text((folder := root / entry) / "RECORD")
         if line in f"\n{listed}":
             return folder
-        if not listed and (folder in named or name in _text(folder / "top_level.txt").split()):
+        if not listed and (entry in named or name in _text(folder / "top_level.txt").split()):
             return folder
     return None
 

@@ -1,9 +1,10 @@
 """Writes a shard's calls to its file, with what each depends on."""
 
+import contextlib
 import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -140,12 +141,16 @@ class Pace:
         self._credit += saving - self._cost
         return True
 
-    def note(self, cost: float, worked: float) -> None:
-        """The lesser of two costs counts, as a garbage collection may fall into one. `worked` is
-        the time that all calls have taken."""
+    @contextlib.contextmanager
+    def timing(self, worked: float) -> Iterator[None]:
+        """Time a check and its write. `worked` is the time that all calls have taken."""
+        began = time.thread_time()
+        yield
+        cost = time.thread_time() - began
+        # The lesser of two, as a garbage collection may fall into one.
         self._cost, self._last_cost = min(cost, self._last_cost), cost
-        self._spent += self._cost
         grace = max(0, self._GRACE - worked * self._GRACE_LOST)
+        self._spent += self._cost if grace else cost
         affordable = self._began + (self._spent + self._cost - grace) / self._SHARE
         latest = time.monotonic() + max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
         self.due = min(affordable, latest)

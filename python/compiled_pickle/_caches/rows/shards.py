@@ -148,11 +148,9 @@ class Shard:
         """Check that the calls since the last time have changed nothing, and store them."""
         if self._state_check is None or not self._maker.pending:
             return
-        began = time.thread_time()
-        with self._aside(discards=discards):
+        with self._pace.timing(self.tally.seconds), self._aside(discards=discards):
             self._state_check.check(self.tally.counts)
             self._write(self._settle())
-        self._pace.note(time.thread_time() - began, self.tally.seconds)
 
     def _agrees(self, made: Made) -> bool:
         """If the call's units are stored, whether it has given the same again."""
@@ -213,7 +211,7 @@ class Shard:
         is_checked, state_check = True, self._state_check
         if state_check is None:
             return
-        with self._aside():
+        with self._pace.timing(self.tally.seconds), self._aside():
             if state := state_check.after_first_call(self.tally.counts).state:
                 self._recorder.state = state
                 made.output.layout = made.output.layout._replace(is_first=not self._keys.is_rowwise)

@@ -111,7 +111,7 @@ class StateCheck:
         counted = {(id(holder), slot) for holder, slot, _ in self._counts}
         counted |= {(id(slots.get(holder, slot)), CONTENTS) for holder, slot, _ in self._counts}
         try:
-            names = self._process.changes(self._of_libraries).names()
+            names = self._process.changed_settings(self._of_libraries).names()
         except NotPlainError as error:
             raise StateChangedError(f"it changes {error}") from None
         names += ["the modules that are imported"] * (len(self._modules()) >= len(self._snapshots))
@@ -145,7 +145,7 @@ class StateCheck:
             self._check_draws()
             return Start("", has_loaded=False)
         before = [part.reading.digest for part in self._snapshots]
-        variables = self._process.changes(self._of_libraries).variables
+        variables = self._process.changed_settings(self._of_libraries).variables
         self._reading = reading
         self._begin()
         self._note_weights(self.objects, reading.walk.digests or {})

@@ -53,8 +53,8 @@ class ProcessState:
         self.variables, self.switches = dict(os.environ), ambient.switches()
         self.positions, self._folder = random_state.positions(), _working_folder()
 
-    def changes(self, library_variables: Collection[str]) -> Changes:
-        """Return what has changed since. Raises NotPlainError, naming what a hit cannot restore.
+    def changed_settings(self, library_variables: Collection[str]) -> Changes:
+        """Return all changes but draws. Raises NotPlainError, naming what a hit cannot restore.
 
         `library_variables` are left out: a library sets them again, and one may hold an address.
         """
@@ -69,13 +69,14 @@ class ProcessState:
             if any(credentials.is_secret(name, value) for value in (old, new)):
                 raise NotPlainError(f"os.environ[{name!r}], which may hold a secret")
             variables[name] = [_digest(old), new]
-        switches = ambient.switches().items()
+        switches = {k: v for k, v in ambient.switches().items() if self.switches.get(k, v) != v}
+        return Changes(variables, switches, {})
+
+    def changes(self, library_variables: Collection[str]) -> Changes:
+        """Return `changed_settings`, with the seeded generators that have moved."""
         moved = random_state.moved_since(self.positions).items()
-        return Changes(
-            variables,
-            {name: value for name, value in switches if self.switches.get(name, value) != value},
-            {name: [old.digest.hex(), *new] for name, (old, new) in moved if new.is_seeded},
-        )
+        drawn = {name: [old.digest.hex(), *new] for name, (old, new) in moved if new.is_seeded}
+        return self.changed_settings(library_variables)._replace(generators=drawn)
 
     def put_back(self, variables: Collection[str]) -> None:
         for name in variables:

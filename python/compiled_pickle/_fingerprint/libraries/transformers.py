@@ -26,10 +26,10 @@ class _Backend:
         self.tokenizer = tokenizer
 
 
-def _backend_bytes(backend: _Backend) -> Iterator[bytes]:
-    text = backend.tokenizer.to_str()
+def _backend_bytes(backend: _Backend) -> Iterator[memoryview]:
+    text = backend.tokenizer.to_str().encode()
     # The version, the truncation and the padding come before this key.
-    yield text[text.index('"added_tokens":') :].encode()
+    yield memoryview(text)[text.index(b'"added_tokens":') :]
 
 
 def _tokenizer_attributes(tokenizer: Any) -> dict[str, Any]:
