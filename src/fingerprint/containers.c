@@ -221,3 +221,23 @@ int check_lengths(Graph *graph)
     }
     return 0;
 }
+
+bool same_items(PyObject *first, PyObject *second)
+{
+    if (PyList_Check(first) && PyList_Check(second)) {
+        Py_ssize_t length = PyList_GET_SIZE(first);
+        bool same = length == PyList_GET_SIZE(second);
+        for (Py_ssize_t i = 0; same && i < length; i++) {
+            same = PyList_GET_ITEM(first, i) == PyList_GET_ITEM(second, i);
+        }
+        return same;
+    }
+    bool same = PyDict_Check(first) && PyDict_Check(second) &&
+                PyDict_GET_SIZE(first) == PyDict_GET_SIZE(second);
+    PyObject *key, *value, *other_key, *other_value;
+    for (Py_ssize_t at = 0, other_at = 0; same && PyDict_Next(first, &at, &key, &value);) {
+        same = PyDict_Next(second, &other_at, &other_key, &other_value) && key == other_key &&
+               value == other_value;
+    }
+    return same;
+}

@@ -16,4 +16,7 @@ int put_pairs(Graph *graph, PyObject *list, Step step);
 /* Fails the node of every container whose length changed after it was read. */
 int check_lengths(Graph *graph);
 
+/* Whether two lists, or two dicts, hold the very same objects in the same order. */
+bool same_items(PyObject *first, PyObject *second);
+
 #endif

@@ -1,5 +1,6 @@
 #include "fingerprint/fingerprint.h"
 
+#include "fingerprint/containers.h"
 #include "fingerprint/data.h"
 #include "fingerprint/encode.h"
 #include "fingerprint/failures.h"
@@ -194,8 +195,21 @@ static PyObject *still_holds(PyObject *module, PyObject *args)
     return same < 0 ? NULL : PyBool_FromLong(same);
 }
 
+static PyObject *has_same_items(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *first, *second;
+    if (!PyArg_ParseTuple(args, "OO:has_same_items", &first, &second)) {
+        return NULL;
+    }
+    return PyBool_FromLong(same_items(first, second));
+}
+
 PyMethodDef fingerprint_methods[] = {
-    {"fingerprint", fingerprint, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
-    {"uses_torch", uses_torch, METH_VARARGS, NULL},   {"survey", survey, METH_VARARGS, NULL},
-    {"still_holds", still_holds, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
+    {"fingerprint", fingerprint, METH_VARARGS, NULL},
+    {"describe", describe, METH_VARARGS, NULL},
+    {"uses_torch", uses_torch, METH_VARARGS, NULL},
+    {"survey", survey, METH_VARARGS, NULL},
+    {"still_holds", still_holds, METH_VARARGS, NULL},
+    {"has_same_items", has_same_items, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     is_process: Callable[[Any], bool] | None
     is_extra_unseen: bool
     is_named_by_user: bool
+    outline: Callable[[Any], Any] | None
 
 
 #: Every class's rule. `libraries/` adds more.
@@ -233,4 +234,5 @@ def plan_for(cls: type) -> Plan:
         next((each.is_process for _, each in found if each.is_process), None),
         rule.is_extra_unseen,
         named is not None,
+        rule.outline,
     )

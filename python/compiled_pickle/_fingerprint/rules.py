@@ -39,6 +39,9 @@ class Rule(NamedTuple):
     #: Whether `function` misses the attributes that a subclass or the user adds, which must then be
     #: found separately. STATE and STREAM imply it for a subclass from another package.
     omits_attributes: bool = False
+    #: Takes the place of a slow `function` in the checks that a run makes every second. It may
+    #: sample what the library changes only as a whole.
+    outline: Callable[[Any], Any] | None = None
 
 
 #: Keyed by "module.QualName", or by "package:Name" to match anywhere in a package. Names let a

@@ -30,6 +30,7 @@ class Plan(NamedTuple):
     folder: str | None
     loads: bool
     stores: bool
+    has_workers: bool
     max_size: int
     is_rowwise: bool
     #: Whether its arithmetic may have so few digits that a row's result varies with its batch.
@@ -99,6 +100,7 @@ class Reuse:
                 None if self._reason else str(_folder_of(call)),
                 arguments.get("load_from_cache_file") is not False,
                 not (self._reason or arguments.get("keep_in_memory")),
+                bool(call.transform.workers),
                 _settings.current.row_cache_size,
                 is_rowwise(function),
                 has_few_digits(call.readings.whole.all_objects()),

@@ -1,10 +1,8 @@
 """Writes a shard's calls to its file, with what each depends on."""
 
-import contextlib
 import os
 import secrets
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -116,41 +114,3 @@ class Recorder:
     def discard(self) -> None:
         if self._writer is not None:
             self._writer.discard()
-
-
-class Pace:
-    """Says when to check the transform's state and write the pending calls, by what that costs."""
-
-    _SHARE, _MOST_SHARE, _MOST_SECONDS = 0.005, 0.1, 1.0
-    #: The seconds that writes may take beyond their share, less a fifth of the work so far.
-    _GRACE, _GRACE_LOST = 0.1, 0.2
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._spent = self._cost = self._last_cost = 0.0
-        #: When the next write is due: at once while writes take a small share of the time, and
-        #: else before a second's work is at stake.
-        self.due = self._began
-        #: The seconds by which checks before a reuse may still cost more than they save.
-        self._credit = 5.0
-
-    def affords(self, saving: float) -> bool:
-        """Whether to make a check, after which stored calls would save this many seconds."""
-        if self._credit + saving < self._cost:
-            return False
-        self._credit += saving - self._cost
-        return True
-
-    @contextlib.contextmanager
-    def timing(self, worked: float) -> Iterator[None]:
-        """Time a check and its write. `worked` is the time that all calls have taken."""
-        began = time.thread_time()
-        yield
-        cost = time.thread_time() - began
-        # The lesser of two, as a garbage collection may fall into one.
-        self._cost, self._last_cost = min(cost, self._last_cost), cost
-        grace = max(0, self._GRACE - worked * self._GRACE_LOST)
-        self._spent += self._cost if grace else cost
-        affordable = self._began + (self._spent + self._cost - grace) / self._SHARE
-        latest = time.monotonic() + max(self._MOST_SECONDS, self._cost / self._MOST_SHARE)
-        self.due = min(affordable, latest)

@@ -24,9 +24,10 @@ from .keys import Keys
 from .makers import Made, Maker
 from .matches import Matches
 from .outputs import NO_ROW, Piece
+from .paces import Credit, Pace
 from .paths import Paths
 from .reads import Rows
-from .recorders import Pace, Recorder
+from .recorders import Recorder
 from .state_checks import StateChangedError, StateCheck
 
 if TYPE_CHECKING:
@@ -61,11 +62,17 @@ class Shard:
         delivery = of_batches if job.get("batched") else RowDelivery
         self._deliver = delivery(job, caller, self._converter)
         self._matches = Matches(self._keys, caller.removed, plan.anchors)
-        self._paths, self._pace = Paths(collector.watch.start.folder), Pace()
+        self._paths, self._pace, self._credit = (
+            Paths(collector.watch.start.folder),
+            Pace(),
+            Credit(),
+        )
         self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_first_call)
         self._recorder = Recorder(plan, collector, self._maker, self._keys, self._converter)
         #: None once no call can be stored or reused.
         self._state_check: StateCheck | None = None
+        #: The number of calls that had been made at the last check of everything.
+        self._checked = 0
         self._stores = plan.stores
         #: The units that were computed ahead of their turn.
         self._ready: dict[int, Piece] = {}
@@ -105,6 +112,10 @@ class Shard:
         self._matches = Matches(self._keys, self._caller.removed, self._plan.anchors)
         if self._plan.loads:
             self._matches.search(Path(str(self._plan.folder)), self._recorder.state, self._plan.run)
+        # If no call is reused, the caller's own comparison after the run is soon enough.
+        if self._plan.has_workers or len(self._matches) or self._matches.has_other_states:
+            assert self._state_check is not None
+            self._state_check.read_weights()
 
     def _begin(self) -> None:
         caller = self._caller
@@ -151,6 +162,15 @@ class Shard:
         with self._pace.timing(self.tally.seconds), self._aside(discards=discards):
             self._state_check.check(self.tally.counts)
             self._write(self._settle())
+
+    def _flush_all(self) -> None:
+        """Like `_flush`, but with a check of everything."""
+        if self._state_check is not None and self._checked < self.tally.calls:
+            with self._credit.timing(), self._aside():
+                self._state_check.check_all(self.tally.counts)
+                if self._maker.pending:
+                    self._write(self._settle())
+        self._checked = self.tally.calls
 
     def _agrees(self, made: Made) -> bool:
         """If the call's units are stored, whether it has given the same again."""
@@ -267,8 +287,8 @@ class Shard:
         """Where new and stored calls alternate, making the stored ones again may be quicker."""
         end = next(iter(self._matches.missing(unit, 1)), self._keys.count)
         seconds_a_unit = self.tally.seconds / self.tally.rows * self._keys.unit_size
-        if self._pace.affords((end - unit) * seconds_a_unit):
-            self._flush()
+        if self._credit.affords((end - unit) * seconds_a_unit):
+            self._flush_all()
         else:
             self._matches.drop(unit, end)
 
@@ -289,7 +309,7 @@ class Shard:
             elif not self._matches.has(unit):
                 pieces += (new := self._compute_rows(unit, rows))
                 unit += sum(each.stop - each.start for each in new)
-            elif self._maker.pending:
+            elif self._checked < self.tally.calls:
                 self._flush_before_reusing(unit)
             else:
                 first = unit
@@ -360,7 +380,7 @@ class Shard:
             ending.callback(self._close)
             for rank, is_done, content in map_shard(**self._job_for_datasets(plain)):
                 if is_done:
-                    self._flush()
+                    self._flush_all()
                     if self.tally.reused:
                         self._collector.found.append(Findings(self._matches.inputs))
                     ending.close()

@@ -1,7 +1,8 @@
 """Tells, between two calls of a transform, whether it is still as it was.
 
-A call may be stored, or skipped, only while it leaves the program unchanged. This is asked often,
-so weights are judged by their version counters and not read.
+A call may be stored, or skipped, only while it leaves the program unchanged. Before each write,
+`check` judges weights by their version counters and the rest by its outline. Before a call is
+skipped, and at the end, `check_all` reads everything.
 """
 
 import functools
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from ... import _core
 from ..._fingerprint import plans
 from ..._fingerprint.torch_rules.modes import is_weight
 from ..._fingerprint.torch_rules.tensors import version_of
-from ..._fingerprint.walks import reached_by
+from ..._fingerprint.walks import Walk, reached_by
 from ..._inputs import count_files, random_state
 from .. import process_groups
 from ..state import call_counts, slots
@@ -26,6 +28,7 @@ from ..state.slots import CONTENTS
 from ..state.snapshots import Change, Snapshot
 from ..state.uses import may_count
 from ..transforms import Transform, without_counts
+from .outlines import Outline
 
 
 class StateChangedError(Exception):
@@ -49,6 +52,10 @@ def _copy(value: Any) -> Any:
     return value.copy() if type(value) is list else value
 
 
+def _bytes_in(digests: Digests) -> dict[int, bytes]:
+    return {address: digest for address, (_, digest) in digests.items()}
+
+
 class StateCheck:
     """`of_libraries` is kept up with the environment variables that libraries have set."""
 
@@ -57,6 +64,9 @@ class StateCheck:
         #: The weights' versions, and what stands for their digests.
         self._versions: list[tuple[Any, int]] = []
         self._weights: Digests = {}
+        #: The weights' true digests, once `read_weights` has asked for them.
+        self._contents: Digests | None = None
+        self._outline: Outline | None = None
         self._collectives = _collectives()
         self._note_weights(reached_by(transform.value), {})
         view = View(follows_loads=False, warns=False, plan_for=functools.cache(plans.plan_for))
@@ -79,6 +89,17 @@ class StateCheck:
                 self._weights[id(weight)] = digests.get(id(weight), (weight, b""))
                 self._versions.append((weight, version_of(weight)))
 
+    def _hashed(self, known: Digests) -> Digests:
+        walk = Walk(ignore=(), warns=False)
+        walk.digests = known
+        _core.fingerprint([weight for weight, _ in self._versions], True, walk)
+        return {address: each for address, each in known.items() if address in self._weights}
+
+    def read_weights(self) -> None:
+        """Let `check_all` see a write that leaves a weight's version, as through `.data`."""
+        loaded = {address: each for address, each in self._weights.items() if each[1]}
+        self._contents = self._hashed(loaded | (self._contents or {}))
+
     def _modules(self) -> list[str]:
         """Those that it imports only when it runs."""
         return sorted(self._reading.walk.by_source & sys.modules.keys())
@@ -86,10 +107,7 @@ class StateCheck:
     def _begin(self) -> None:
         readings = [self._reading, *(of_module(name, self._reading) for name in self._modules())]
         self._snapshots, self._process = list(map(Snapshot, readings)), ProcessState()
-
-    @property
-    def objects(self) -> list[Any]:
-        return [each for part in self._snapshots for each in part.reading.objects]
+        self.objects = [each for reading in readings for each in reading.objects]
 
     @property
     def is_readable(self) -> bool:
@@ -106,8 +124,8 @@ class StateCheck:
             if new != old and call_counts.growth(change) not in numbers:
                 raise StateChangedError(f"it changes {slot.name}")
 
-    def _changed(self, numbers: Collection[int]) -> tuple[list[str], Reading]:
-        """Return the names of what has changed, and a new reading of the transform."""
+    def _changed(self, numbers: Collection[int], *, reads: bool) -> tuple[list[str], Reading]:
+        """Return the names of what has changed, and its reading, which is new if `reads`."""
         counted = {(id(holder), slot) for holder, slot, _ in self._counts}
         counted |= {(id(slots.get(holder, slot)), CONTENTS) for holder, slot, _ in self._counts}
         try:
@@ -116,8 +134,8 @@ class StateCheck:
             raise StateChangedError(f"it changes {error}") from None
         names += ["the modules that are imported"] * (len(self._modules()) >= len(self._snapshots))
         marks = count_files.CountLines(self.objects, min(numbers))
-        digests = self._weights.copy()
-        readings = [part.reading.again(digests) for part in self._snapshots]
+        digests = self._weights.copy() if reads else {}
+        readings = [x.reading.again(digests) if reads else x.reading for x in self._snapshots]
         for snapshot, now in zip(self._snapshots, readings, strict=True):
             found = [c for c in snapshot.changes(now, digests) if (id(c[0]), c[1]) not in counted]
             others = [each for each in found if not is_count_in_file(each, marks)]
@@ -130,26 +148,42 @@ class StateCheck:
         if random_state.moved_since(self._process.positions):
             raise StateChangedError("it draws random numbers")
 
-    def check(self, numbers: Collection[int]) -> None:
-        """Raises StateChangedError. `numbers` holds the counts of calls and of rows so far."""
+    def _check(self, numbers: Collection[int], *, reads: bool) -> None:
         self._check_lasting(numbers)
         self._check_draws()
-        if names := self._changed(numbers)[0]:
+        if names := self._changed(numbers, reads=reads)[0]:
             raise StateChangedError(f"it changes {names[0]}")
 
-    def after_first_call(self, numbers: Collection[int]) -> Start:
-        """The first call may load or prepare things, as every run makes it."""
-        self._check_lasting(numbers)
-        names, reading = self._changed(numbers)
-        if not names:
-            self._check_draws()
-            return Start("", has_loaded=False)
+    def check(self, numbers: Collection[int]) -> None:
+        """Raises StateChangedError. `numbers` holds the counts of calls and of rows so far."""
+        if self._outline is not None and not self._outline.holds():
+            self._outline = None
+        self._check(numbers, reads=self._outline is None)
+
+    def check_all(self, numbers: Collection[int]) -> None:
+        self._check(numbers, reads=True)
+        if self._contents is not None and _bytes_in(self._hashed({})) != _bytes_in(self._contents):
+            raise StateChangedError("it changes weights")
+
+    def _begin_again(self, reading: Reading) -> Start:
         before = [part.reading.digest for part in self._snapshots]
         variables = self._process.changed_settings(self._of_libraries).variables
         self._reading = reading
         self._begin()
         self._note_weights(self.objects, reading.walk.digests or {})
+        if self._contents is not None:
+            self.read_weights()
         after = [part.reading.digest for part in self._snapshots]
         state = xxhash.xxh3_128_hexdigest(ascii([after, variables]).encode())
         is_same = after == before and not variables
         return Start("" if is_same else state, has_loaded=after[: len(before)] != before)
+
+    def after_first_call(self, numbers: Collection[int]) -> Start:
+        """The first call may load or prepare things, as every run makes it."""
+        self._check_lasting(numbers)
+        names, reading = self._changed(numbers, reads=True)
+        if not names:
+            self._check_draws()
+        start = self._begin_again(reading) if names else Start("", has_loaded=False)
+        self._outline = Outline([part.reading for part in self._snapshots], self._weights)
+        return start

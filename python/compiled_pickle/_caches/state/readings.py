@@ -47,6 +47,8 @@ class View:
     counts: Mapping[int, frozenset[Slot]] = dataclasses.field(default_factory=dict)
     #: The configs of which only some entries count.
     only: Narrowed = dataclasses.field(default_factory=dict)
+    #: The addresses of lists and dicts that count as empty.
+    skipped: frozenset[int] = frozenset()
     #: Whether a place that a run has filled counts as `loads.py` describes.
     follows_loads: bool = True
     #: Whether such a place counts as filled even though the program has emptied it since.
@@ -96,7 +98,9 @@ class KeyWalk(Walk):
     ) -> None:
         Walk.__init__(self, scope, ignore=view.ignore, warns=view.warns)
         self.view, self.digests = view, digests
-        self.overrides = {key: {} for key in (*view.counts, *view.only, *loads.known)}
+        self.overrides = {
+            key: {} for key in (*view.counts, *view.only, *view.skipped, *loads.known)
+        }
         #: For each load that it reached: the digest that it counted, its reading, and its holder.
         self.tokens: dict[Load, str] = {}
         self.values: dict[Load, Reading] = {}
@@ -124,6 +128,8 @@ class KeyWalk(Walk):
     def entries_of(self, holder: Any, entries: Any) -> Any:
         if id(holder) not in self.overrides:
             return entries
+        if id(holder) in self.view.skipped:
+            return type(entries)()
         stand_ins = self._stand_ins(holder)
         if id(holder) in self.view.only and not stand_ins and isinstance(entries, dict):
             return self._narrowed(holder, super().entries_of(holder, entries))

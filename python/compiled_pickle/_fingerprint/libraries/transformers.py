@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from types import GetSetDescriptorType
 from typing import Any
 
 from ..._attributes import dict_of
@@ -16,6 +17,7 @@ _REGISTRIES = (
     ("masking_utils", "ALL_MASK_ATTENTION_FUNCTIONS"),
     ("activations", "ACT2FN"),
 )
+_SAMPLED_TOKENS = 256
 
 
 class _Backend:
@@ -42,6 +44,25 @@ def _tokenizer_attributes(tokenizer: Any) -> dict[str, Any]:
 def _rust_bytes(tokenizer: Any) -> Iterator[bytes]:
     yield tokenizer.to_str().encode()
     yield bytes([getattr(tokenizer, "encode_special_tokens", False)])
+
+
+def _backend_outline(backend: _Backend) -> Iterator[bytes]:
+    """All but the vocabulary, which only training or another model changes. That is sampled."""
+    tokenizer = backend.tokenizer
+    model, size = tokenizer.model, tokenizer.get_vocab_size(with_added_tokens=False)
+    members = vars(type(model)).items()
+    options = [getattr(model, k) for k, v in members if type(v) is GetSetDescriptorType]
+    sample = [model.id_to_token(n) for n in range(size - 1, -1, -1 - size // _SAMPLED_TOKENS)]
+    added = tokenizer.get_added_tokens_decoder()
+    yield ascii([type(model), size, options, sample, added]).encode()
+    for name in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
+        yield b"" if (part := getattr(tokenizer, name)) is None else part.__getstate__()
+
+
+def _rust_outline(tokenizer: Any) -> Iterator[bytes]:
+    yield from _backend_outline(_Backend(tokenizer))
+    splits = getattr(tokenizer, "encode_special_tokens", False)
+    yield ascii([tokenizer.padding, tokenizer.truncation, splits]).encode()
 
 
 def _as_if_saved(model: Any, walk: Any) -> dict[str, Any]:
@@ -95,8 +116,10 @@ RULES: Rules = {
     "transformers:PreTrainedTokenizerBase": Rule(
         Method.ATTRIBUTES, _tokenizer_attributes, ["cache", "deprecation_warnings"]
     ),
-    f"{__name__}._Backend": Rule(Method.STREAM, _backend_bytes, counts_as=bytes),
-    "tokenizers:Tokenizer": Rule(Method.STREAM, _rust_bytes),
+    f"{__name__}._Backend": Rule(
+        Method.STREAM, _backend_bytes, counts_as=bytes, outline=_backend_outline
+    ),
+    "tokenizers:Tokenizer": Rule(Method.STREAM, _rust_bytes, outline=_rust_outline),
     "transformers:GenerationConfig": Rule(ignored=["_original_object_hash"]),
     "transformers:PreTrainedModel": Rule(
         ignored=["_output_capturing_hooks_installed", *_GENERATION_MEMOS], extra=_as_if_saved
