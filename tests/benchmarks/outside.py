@@ -25,7 +25,7 @@ from harness import best_time, child_arguments, duration, in_new_process, print_
 FILES = 100_000
 ROUNDS = 5
 RUNS = {
-    "passages": "MiniLM, loaded lazily, on 1,024 passages",
+    "passages": "MiniLM, loaded lazily, on 512 passages",
     "paths": "One small file a row, for 100,000 rows",
     "texts": "Tokenizing 50,000 passages",
 }
@@ -137,7 +137,7 @@ def between_runs():
 def prepare():
     import datasets
 
-    datasets.Dataset.from_dict({"text": embedders.passages(1024)}).save_to_disk("passages")
+    datasets.Dataset.from_dict({"text": embedders.passages(512)}).save_to_disk("passages")
     datasets.Dataset.from_dict({"text": embedders.passages(50_000)}).save_to_disk("texts")
     paths = [Path(f"files/{index // 1000}/{index}.txt").absolute() for index in range(FILES)]
     for index, path in enumerate(paths):

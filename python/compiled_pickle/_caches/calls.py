@@ -22,7 +22,7 @@ from .lookup import UNOBSERVED, Hit, Lookup, Miss
 from .records import Record
 from .state import effects
 from .state.comparison import Comparison, Outcome
-from .state.readings import Reading
+from .state.readings import Digests, Reading
 from .transforms import Cache, Readings, Transform
 
 if TYPE_CHECKING:
@@ -273,11 +273,13 @@ class Call:
             )
         return found
 
-    def call_ended(self) -> None:
+    def call_ended(self) -> Digests:
+        """After the first call, return the digests of the weights that it has loaded."""
         if self.watches_first_call and self._comparison is not None:
             self.watches_first_call = False
             with self.guarded():
-                self._comparison.first_call_ended()
+                return self._comparison.first_call_ended()
+        return {}
 
     def end(self, numbers: Collection[int], key: str | None = None) -> str:
         """Stop observing, and return the key to store the result under.

@@ -44,6 +44,11 @@ def _within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
+@functools.cache
+def _standard_folders() -> set[str]:
+    return {sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)}
+
+
 @functools.lru_cache(maxsize=256)
 def _installed_in(folder: str) -> frozenset[str]:
     """Return the top-level files and folders that the folder's RECORD files list."""
@@ -79,7 +84,7 @@ def file_origin(filename: str) -> Origin:
     for index, part in enumerate(parts[:-1]):
         if part in _INSTALL_FOLDERS:
             return _PACKAGES.get(parts[index + 1], Origin.LIBRARY)
-    if _within(path, sysconfig.get_path("stdlib")) or _within(path, os.path.dirname(os.__file__)):
+    if any(_within(path, folder) for folder in _standard_folders()):
         return Origin.LIBRARY
     for name in ("torch", "numpy", "compiled_pickle"):
         home = getattr(sys.modules.get(name), "__file__", None)

@@ -223,7 +223,7 @@ def _is_public(module: str) -> bool:
     return not is_standard(module) and "._" not in module
 
 
-class _Scan(NamedTuple):
+class Scan(NamedTuple):
     values: tuple[Any, ...]  # each function is followed by its defaults
     patched: list[str]
     changed_defaults: list[str]
@@ -231,10 +231,10 @@ class _Scan(NamedTuple):
     classes: list[type]  # those that a module defines
 
 
-_scans: dict[tuple[int, bool], _Scan] = {}
+_scans: dict[tuple[int, bool], Scan] = {}
 
 
-def scan(owner: Any, *, compares_values: bool) -> _Scan:
+def scan(owner: Any, *, compares_values: bool) -> Scan:
     """Find the patches on a library's class or module. The result is cached until that changes."""
     known = _scans.get((id(owner), compares_values))
     if known is not None and _core.still_holds(owner, known.values):
@@ -267,6 +267,6 @@ def scan(owner: Any, *, compares_values: bool) -> _Scan:
     )
     classes = [value for _, value in items if issubclass(type(value), type)]
     own = [cls for cls in classes if cls.__module__ == namespace.get("__name__")]
-    found = _Scan(tuple(values), patched, changed_defaults, modules, own)
+    found = Scan(tuple(values), patched, changed_defaults, modules, own)
     _scans[id(owner), compares_values] = found
     return found

@@ -56,18 +56,19 @@ class _Search:
         self.found: dict[str, Any] = {}
         self.packages: set[str] = set()
         self.names: set[str] = set()  # those in the code that reads a `config`
-        self._scanned: set[tuple[int, bool]] = set()
+        self._scans: dict[tuple[int, bool], patched.Scan] = {}
 
-    def _scan(self, owner: Any, compares_values: bool) -> list[ModuleType]:
-        if (id(owner), True) in self._scanned or (id(owner), compares_values) in self._scanned:
-            return []
-        self._scanned.add((id(owner), compares_values))
-        scan = patched.scan(owner, compares_values=compares_values)
+    def _scan(self, owner: Any, compares_values: bool) -> patched.Scan:
+        """Add the owner's patches."""
+        key = id(owner), compares_values
+        if (scan := self._scans.get((id(owner), True)) or self._scans.get(key)) is not None:
+            return scan
+        scan = self._scans[key] = patched.scan(owner, compares_values=compares_values)
         for name in scan.patched:
             self.found[f"{_name_of(owner)}.{name}"] = vars(owner).get(name)
         for name in scan.changed_defaults:
             self.found[f"{_name_of(owner)}.{name}.__defaults__"] = vars(owner)[name].__defaults__
-        return scan.modules
+        return scan
 
     def add_defining_module(self, name: object) -> None:
         """Scan a library's module and the modules among its globals, which its code can read."""
@@ -75,13 +76,13 @@ class _Search:
         if not isinstance(name, str) or not isinstance(module, ModuleType) or is_standard(name):
             return
         self.packages.add(name.partition(".")[0])
-        if module_origin(module) >= Origin.LIBRARY:
-            for neighbour in self._scan(module, True):
+        if (id(module), True) not in self._scans and module_origin(module) >= Origin.LIBRARY:
+            for neighbour in self._scan(module, True).modules:
                 self._scan(neighbour, False)
 
     def add_class(self, cls: type) -> None:
         for base in cls.__mro__:
-            if (id(base), True) in self._scanned:
+            if (id(base), True) in self._scans:
                 continue
             if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
                 continue
@@ -104,8 +105,7 @@ class _Search:
             self.found |= settings.global_hooks()
         for name in _model_modules(tuple(sys.modules)):
             if module_origin(module := sys.modules.get(name)) >= Origin.LIBRARY:
-                self._scan(module, False)
-                for cls in patched.scan(module, compares_values=False).classes:
+                for cls in self._scan(module, False).classes:
                     self._scan(cls, False)
 
     def add_reads(self, module: ModuleType, names: Iterable[str], seen: set[int]) -> None:

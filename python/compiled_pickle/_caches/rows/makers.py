@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ..state.readings import Digests
 from . import callers
 from .columns import signature
 from .keys import Keys
@@ -57,12 +58,14 @@ class Maker:
         caller: callers.MapCaller,
         keys: Keys,
         paths: Paths,
-        after_first_call: Callable[[], object],
+        after_first_call: Callable[[], Digests],
     ) -> None:
         self._arrow = shard.with_format("arrow")
         self._caller, self._keys, self._paths = caller, keys, paths
         self._after_first_call = after_first_call
         self.tally = Tally()
+        #: Of the weights that the first call has loaded, if they were read as it ended.
+        self.loaded: Digests = {}
         #: The calls that have been neither checked nor stored yet.
         self.pending: list[Made] = []
         #: Those of them that a later call on one row may join, by the form of their results.
@@ -86,7 +89,7 @@ class Maker:
 
     def _end_first_call(self, made: Made) -> None:
         made.seconds[-1] = math.inf
-        self._after_first_call()
+        self.loaded = self._after_first_call()
 
     def _made_for(self, result: tuple[Layout, dict[str, Any]] | Output) -> Made:
         """Add a row's result to the pending output that has its form."""

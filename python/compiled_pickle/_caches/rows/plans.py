@@ -14,7 +14,7 @@ from ..._fingerprint.torch_rules.modes import has_few_digits
 from ..._inputs import inputs
 from ..._inputs.collectors import Collector
 from ..calls import Call
-from ..state.readings import Reading
+from ..state.readings import Digests, Reading
 from . import store
 from .makers import Tally
 from .marks import is_rowwise
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
         map_shard: Callable[..., Any],
         job: Mapping[str, Any],
         collector: Collector,
-        after_first_call: Callable[[], object] = int,
+        after_first_call: Callable[[], Digests] = dict,
     ) -> tuple[Iterable[Any], Tally]:
         if collector.watch.fault is not None:
             return map_shard(**job), Tally(reason=collector.watch.fault)

@@ -15,6 +15,7 @@ from ..._inputs.collectors import Collector
 from ..._inputs.count_files import CountLines
 from ..._inputs.findings import Findings
 from ..._inputs.static_inputs import StaticInputs
+from ..state.readings import Digests
 from ..transforms import Transform
 from . import callers, temporary_files
 from .blocks import OwnInputs
@@ -48,7 +49,7 @@ class Shard:
         plan: "Plan",
         job: Mapping[str, Any],
         collector: Collector,
-        after_first_call: Callable[[], object],
+        after_first_call: Callable[[], Digests],
     ) -> None:
         self._plan, self._job, self._collector = plan, job, collector
         self._caller = caller = (
@@ -213,7 +214,7 @@ class Shard:
             numbers = self.tally.counts
             if self.tally.calls > 1:
                 self._state_check.check(numbers)
-            elif self._state_check.after_first_call(numbers).has_loaded:
+            elif self._state_check.after_first_call(numbers, self._maker.loaded).has_loaded:
                 raise StateChangedError("a call that changed nothing before has done so now")
             own = self._settle()
             for unit in made.units:
@@ -232,7 +233,7 @@ class Shard:
         if state_check is None:
             return
         with self._pace.timing(self.tally.seconds), self._aside():
-            if state := state_check.after_first_call(self.tally.counts).state:
+            if state := state_check.after_first_call(self.tally.counts, self._maker.loaded).state:
                 self._recorder.state = state
                 made.output.layout = made.output.layout._replace(is_first=not self._keys.is_rowwise)
                 self._recorder.share(StaticInputs(state_check.objects))

@@ -171,19 +171,21 @@ class StateCheck:
         self._reading = reading
         self._begin()
         self._note_weights(self.objects, reading.walk.digests or {})
-        if self._contents is not None:
-            self.read_weights()
         after = [part.reading.digest for part in self._snapshots]
         state = xxhash.xxh3_128_hexdigest(ascii([after, variables]).encode())
         is_same = after == before and not variables
         return Start("" if is_same else state, has_loaded=after[: len(before)] != before)
 
-    def after_first_call(self, numbers: Collection[int]) -> Start:
-        """The first call may load or prepare things, as every run makes it."""
+    def after_first_call(self, numbers: Collection[int], loaded: Digests) -> Start:
+        """The first call may load or prepare things, as every run makes it. The weights in `loaded`
+        need not be read again."""
         self._check_lasting(numbers)
+        self._note_weights([weight for weight, _ in loaded.values()], loaded)
         names, reading = self._changed(numbers, reads=True)
         if not names:
             self._check_draws()
         start = self._begin_again(reading) if names else Start("", has_loaded=False)
+        if self._contents is not None:
+            self.read_weights()
         self._outline = Outline([part.reading for part in self._snapshots], self._weights)
         return start

@@ -159,14 +159,16 @@ class Comparison:
         doubtful = [each for each in filled if type(each.new) not in _SCALARS]
         return [] if len(doubtful) > _MAX_LOADS else [c for c in doubtful if not self._is_plain(c)]
 
-    def first_call_ended(self) -> None:
-        """Snapshot what the first call has loaded, to see whether later calls change it."""
+    def first_call_ended(self) -> Digests:
+        """Snapshot what the first call has loaded, to see whether later calls change it. Return the
+        digests of the weights that it has loaded."""
         filled = self._filled(self._references())
         if len(filled) > _MAX_LOADS or all(type(each.new) in _SCALARS for each in filled):
-            return
+            return {}
         self._first = {_place(each): each.new for each in filled}
         self._first_positions = random_state.positions()
-        known, objects = dict(self._before.walk.digests or {}), self._objects_among(filled)
+        earlier = self._before.walk.digests or {}
+        known, objects = dict(earlier), self._objects_among(filled)
         with contextlib.suppress(_core.FingerprintError):
             values = Unseen([each.new for each in filled])
             reading = Reading(values, self._before.view, known)
@@ -174,6 +176,7 @@ class Comparison:
                 self._of_loaded.append(Snapshot(reading))
             else:
                 self._first_data = reading
+        return {at: each for at, each in known.items() if at not in earlier and is_weight(each[0])}
 
     def _has_stayed(self, change: Change) -> bool:
         first = (self._first or {}).get(_place(change), change.new)
