@@ -23,7 +23,7 @@ import embedders
 from harness import best_time, child_arguments, duration, in_new_process, print_table
 
 FILES = 100_000
-ROUNDS = 5
+ROUNDS = 10
 RUNS = {
     "passages": "MiniLM, loaded lazily, on 512 passages",
     "paths": "One small file a row, for 100,000 rows",

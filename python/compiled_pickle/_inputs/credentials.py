@@ -37,8 +37,8 @@ _FILE_VARIABLES = (
     *("HF_TOKEN_PATH", "NETRC", "KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS"),
     *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
 )
-_DOTENV_LINE = re.compile(
-    rb"^[ \t]*(?:export[ \t]+)?(?:%b)[ \t]*=.*\n?" % "|".join(sorted(_VARIABLES)).encode(), re.M
+_DOTENV_LINE = (
+    rb"(?m)^[ \t]*(?:export[ \t]+)?(?:%b)[ \t]*=.*\n?" % "|".join(sorted(_VARIABLES)).encode()
 )
 
 _SECRET_NAME = re.compile(
@@ -100,7 +100,7 @@ def _real_paths(paths: tuple[str, ...]) -> list[bytes]:
 
 def without_credentials(content: bytes) -> bytes:
     """Remove the lines of a `.env` file that set a documented credential."""
-    return _DOTENV_LINE.sub(b"", content)
+    return re.sub(_DOTENV_LINE, b"", content)
 
 
 @functools.lru_cache(maxsize=256)

@@ -49,6 +49,7 @@ _BOUNDARY = re.compile(
 _NEVER_KEEPERS = {"torch", "numpy", "datasets", "joblib", "compiled_pickle", "fsspec", "pandas"}
 #: Packages that read the environment variables which the user's settings name.
 _SETTINGS_READERS = {"pydantic_settings", "omegaconf", "environs", "decouple"}
+_METHOD_WRAPPERS = classmethod, staticmethod
 _ADDING_METHODS = {"setdefault", "update", "append", "add", "extend"}
 #: How many values to go back over from each of these, to reach the variable that it changes.
 _OPERANDS = {
@@ -58,13 +59,11 @@ _OPERANDS = {
 }
 
 
-def _values_near(frame: FrameType) -> Iterator[object]:
-    """Yield the globals of the frame's module, and the attributes of its classes."""
-    for value in list(frame.f_globals.values()):
-        yield value
-        if issubclass(type(value), type):
-            for member in list(vars(value).values()):
-                yield member.__func__ if type(member) in (classmethod, staticmethod) else member
+def _values_near(frame: FrameType) -> list[object]:
+    """Return the globals of the frame's module, and the attributes of its classes."""
+    values = list(frame.f_globals.values())
+    members = [x for v in values if issubclass(type(v), type) for x in list(vars(v).values())]
+    return values + [x.__func__ if type(x) in _METHOD_WRAPPERS else x for x in members]
 
 
 def _is_memoised(frame: FrameType) -> bool:

@@ -1,12 +1,12 @@
 """What identifies an installed package: its version, or else its content."""
 
-import dataclasses
 import glob
 import importlib.machinery
 import os
 import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import xxhash
 
@@ -16,10 +16,10 @@ from .digests import digest, file_digests
 
 #: A new version of these is not a reason to compute everything again.
 _UNCOUNTED = {"torch", "functorch", "torchgen", "numpy", "compiled_pickle", "__main__"}
+_SEPARATORS = re.compile(r"[-_.]+")
 
 
-@dataclasses.dataclass(frozen=True)
-class Package:
+class Package(NamedTuple):
     digest: bytes
     distribution: str | None = None
 
@@ -80,7 +80,7 @@ def _spec(name: str) -> importlib.machinery.ModuleSpec | None:
 
 
 def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return _SEPARATORS.sub("-", name).lower()
 
 
 def _text(path: Path) -> str:

@@ -101,15 +101,16 @@ class Snapshot:
         self.reading = reading
         self._attributes: dict[int, dict[str, Any]] = {}
         self._contents: dict[int, Any] = {}
-        self._stamps: dict[int, Any] = {}  # an array's gradient mark, or an output file's position
+        self._gradients: dict[int, Any] = {}  # of arrays
+        self._positions: dict[int, int] = {}  # of output files
         self._global_names = reading.names()
         for holder in reading.holders:
             if slots.is_namespace(holder):
                 self._attributes[id(holder)] = holder.copy()
             elif slots.is_array(holder):
-                self._stamps[id(holder)] = gradient_mark(holder)
+                self._gradients[id(holder)] = gradient_mark(holder)
             elif (position := _output_position(holder)) is not None:
-                self._stamps[id(holder)] = position
+                self._positions[id(holder)] = position
             else:
                 self._attributes[id(holder)] = slots.attributes(holder)
                 self._contents[id(holder)] = slots.contents(holder)
@@ -160,15 +161,15 @@ class Snapshot:
             address = id(holder)
             if slots.is_namespace(holder):
                 found += filterfalse(binds_submodule, self._attribute_changes(holder, variables))
-            elif slots.is_array(holder):
-                if gradient_mark(holder) != self._stamps[address]:
+            elif address in self._gradients:
+                if gradient_mark(holder) != self._gradients[address]:
                     found.append(Change(holder, GRADIENT, ABSENT, ABSENT))
                 has_both = address in digests and address in earlier
                 if has_both and digests[address][1] != earlier[address][1]:
                     found.append(Change(holder, CONTENTS, ABSENT, holder))
-            elif address in self._stamps:
-                if _output_position(holder) != self._stamps[address]:
-                    found.append(Change(holder, WRITTEN, self._stamps[address], ABSENT))
+            elif address in self._positions:
+                if _output_position(holder) != self._positions[address]:
+                    found.append(Change(holder, WRITTEN, self._positions[address], ABSENT))
             elif not differs:
                 # Some libraries' rules count a model as in eval mode, whichever mode it is in.
                 mode = self._attributes[address].get("training", ABSENT)

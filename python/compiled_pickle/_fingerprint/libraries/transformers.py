@@ -17,7 +17,7 @@ _REGISTRIES = (
     ("masking_utils", "ALL_MASK_ATTENTION_FUNCTIONS"),
     ("activations", "ACT2FN"),
 )
-_SAMPLED_TOKENS = 256
+_SAMPLED_TOKENS = 64
 
 
 class _Backend:
