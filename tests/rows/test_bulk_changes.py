@@ -27,6 +27,19 @@ def edits_within():
     return lambda: lists[77][1].append(0), lambda: len(lists[77][1])
 
 
+def swaps_tables():
+    tables = [list(range(5000)), list(range(1, 5001))]
+    return lambda: tables.reverse(), lambda: tables[0][0]
+
+
+def drops_table():
+    tables = [dict.fromkeys(range(5000))]
+    return lambda: tables.__setitem__(0, {}), lambda: len(tables[0])
+
+
+TABLE_EDITS = [edits_word, edits_pair, edits_within, swaps_tables, drops_table]
+
+
 def changing_at_a_negative_row(make):
     change, read = make()
 
@@ -41,7 +54,7 @@ def changing_at_a_negative_row(make):
 
 
 @pytest.mark.parametrize("num_proc", [None, 2])
-@pytest.mark.parametrize("make", [shifts_weight, edits_word, edits_pair, edits_within])
+@pytest.mark.parametrize("make", [shifts_weight, *TABLE_EDITS])
 def test_a_change_in_bulk_data_is_seen_before_a_call_is_reused(make, num_proc):
     saved(range(10)).map(changing_at_a_negative_row(make)[0])
     rows, (plain, _) = [0, 1, 2, -1, 3, 4, 5], changing_at_a_negative_row(make)
@@ -51,7 +64,7 @@ def test_a_change_in_bulk_data_is_seen_before_a_call_is_reused(make, num_proc):
     assert list(found["state"]) == [plain({"n": n})["state"] for n in rows] * (num_proc or 1)
 
 
-@pytest.mark.parametrize("make", [edits_word, edits_pair, edits_within])
+@pytest.mark.parametrize("make", TABLE_EDITS)
 def test_an_unfinished_run_stores_nothing_after_a_change_in_a_table(make, calls):
     with pytest.raises(KeyboardInterrupt):
         saved([0, 1, 2, -1, 3, 4, 5, -2]).map(changing_at_a_negative_row(make)[0])

@@ -47,7 +47,7 @@ class View:
     counts: Mapping[int, frozenset[Slot]] = dataclasses.field(default_factory=dict)
     #: The configs of which only some entries count.
     only: Narrowed = dataclasses.field(default_factory=dict)
-    #: The addresses of lists and dicts that count as empty.
+    #: The addresses of lists and dicts that count by their addresses alone.
     skipped: frozenset[int] = frozenset()
     #: Whether a place that a run has filled counts as `loads.py` describes.
     follows_loads: bool = True
@@ -129,7 +129,7 @@ class KeyWalk(Walk):
         if id(holder) not in self.overrides:
             return entries
         if id(holder) in self.view.skipped:
-            return type(entries)()
+            return [id(holder)] if isinstance(entries, list) else {id(holder): None}
         stand_ins = self._stand_ins(holder)
         if id(holder) in self.view.only and not stand_ins and isinstance(entries, dict):
             return self._narrowed(holder, super().entries_of(holder, entries))
