@@ -1,5 +1,7 @@
 """A change within weights or a vocabulary stops calls from being stored and reused."""
 
+import time
+
 import pytest
 import torch
 from corpora import embed_row, expected, saved
@@ -48,6 +50,8 @@ def changing_at_a_negative_row(make):
             change()
         elif row["n"] == -2:
             raise KeyboardInterrupt
+        elif row["n"] >= 3:  # so that the call which is made again as a check is an earlier one
+            time.sleep(0.01)
         return embed_row(row) | {"state": read()}
 
     return transform, read

@@ -63,11 +63,8 @@ class Shard:
         delivery = of_batches if job.get("batched") else RowDelivery
         self._deliver = delivery(job, caller, self._converter)
         self._matches = Matches(self._keys, caller.removed, plan.anchors)
-        self._paths, self._pace, self._credit = (
-            Paths(collector.watch.start.folder),
-            Pace(),
-            Credit(),
-        )
+        self._paths = Paths(collector.watch.start.folder)
+        self._pace, self._credit = Pace(), Credit()
         self._maker = Maker(job["shard"], caller, self._keys, self._paths, after_first_call)
         self._recorder = Recorder(plan, collector, self._maker, self._keys, self._converter)
         #: None once no call can be stored or reused.
