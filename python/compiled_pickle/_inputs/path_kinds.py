@@ -163,4 +163,7 @@ class PathSorter:
     def not_plain(self, paths: tuple[bytes, ...]) -> dict[bytes, PathKind]:
         """Return the kind of each path that is not PLAIN. This is quick for many paths."""
         doubtful = _outside.doubtful_paths(paths, self._plain_folders, *_SPECIAL.affixes)
+        for folder in {path[: path.rfind(b"/") + 1] for path in doubtful}:
+            self.folder(folder)
+        doubtful = _outside.doubtful_paths(tuple(doubtful), self._plain_folders, *_SPECIAL.affixes)
         return {path: kind for path in doubtful if (kind := self.of(path)) is not PathKind.PLAIN}

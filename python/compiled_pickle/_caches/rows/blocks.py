@@ -1,5 +1,6 @@
 """A block is one frame's calls: their keys, their inputs and their rows."""
 
+import collections
 import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -24,19 +25,26 @@ class OwnInputs(NamedTuple):
     """The inputs that belong to the calls which read their paths, and not to all."""
 
     inputs: Inputs
-    keys: dict[bytes, tuple[bytes, ...]]  # by path
+    #: The keys of each path, unless it has just the key of a file, as nearly all do.
+    unusual: dict[bytes, tuple[bytes, ...]]
 
-    @classmethod
-    def taken_from(cls, found: Inputs, paths: set[bytes]) -> "OwnInputs":
-        """Remove them from `found`. Nearly all are files, whose keys need no parsing."""
-        own, keys = Inputs(), dict[bytes, tuple[bytes, ...]]()
-        for path in paths:
-            if (value := found.pop(key := inputs.FILE + path, None)) is not None:
-                own[key], keys[path] = value, (key,)
-        for key in list(found):
-            if key[:1] in inputs.PATH_KINDS and (path := inputs.name_in(key)) in paths:
-                own[key], keys[path] = found.pop(key), (*keys.get(path, ()), key)
-        return cls(own, keys)
+    def keys_of(self, paths: list[bytes]) -> list[tuple[bytes, ...]]:
+        return list(map(self.unusual.get, paths, zip(map(inputs.FILE.__add__, paths))))
+
+
+def split(found: Inputs, paths: set[bytes], shared: set[bytes]) -> tuple[OwnInputs, Inputs]:
+    """Part the inputs of the `paths` that are not `shared` from the rest. `found` is used up."""
+    paths = paths - shared if shared else paths
+    files = set(map(inputs.FILE.__add__, paths))
+    unusual: dict[bytes, tuple[bytes, ...]] = dict.fromkeys(shared, ())
+    unusual |= {key[1:]: () for key in files.difference(found)}
+    rest = {}
+    for key in list(itertools.filterfalse(files.__contains__, found)):
+        if key[:1] in inputs.PATH_KINDS and (path := inputs.name_in(key)) in paths:
+            unusual[path] = (*unusual.get(path, (inputs.FILE + path,)), key)
+        else:
+            rest[key] = found.pop(key)
+    return OwnInputs(found, unusual), rest
 
 
 def _joined(calls: list[Made]) -> Output:
@@ -55,7 +63,7 @@ def _counts(made: Made) -> Any:
 
 def _ends(lists: list[Any]) -> Any:
     """Return where each of the lists would start if they were joined, and where the last ends."""
-    return numpy.cumsum([0, *map(len, lists)])
+    return numpy.fromiter(itertools.chain([0], map(len, lists)), numpy.int64).cumsum()
 
 
 def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
@@ -65,9 +73,9 @@ def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
     digests = numpy.empty((len(units), 2), WORD)
     digests[order] = keys.of(output.layout.reads, units[order])
     of_calls = list(_chain(each.paths for each in calls))
-    of_paths = list(map(own.keys.get, _chain(of_calls), itertools.repeat(())))
-    used = dict.fromkeys(_chain(of_paths))
-    numbers = dict(zip(used, itertools.count(), strict=False))
+    of_paths = own.keys_of(list(_chain(of_calls)))
+    numbers = collections.defaultdict[bytes, int](itertools.count().__next__)
+    references = numpy.fromiter(map(numbers.__getitem__, _chain(of_paths)), _NUMBER)
     counts = numpy.concatenate(list(map(_counts, calls)))
     counts[:, 2] = numpy.diff(_ends(of_paths)[_ends(of_calls)])
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), output.batch.schema) as stream:
@@ -77,8 +85,8 @@ def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
         {"layout": output.layout, "kinds": output.kinds, "rows": rows},
         keys=digests.tobytes(),
         counts=counts.tobytes(),
-        references=numpy.fromiter(map(numbers.get, _chain(of_paths)), _NUMBER).tobytes(),
-        inputs=_outside.pack({key: own.inputs[key] for key in used}),
+        references=references.tobytes(),
+        inputs=_outside.pack({key: own.inputs[key] for key in numbers}),
         rows=sink.getvalue(),
     )
 

@@ -62,10 +62,10 @@ class Recorder:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises StateChangedError."""
         watch = self._collector.watch
-        paths = set() if shares_all else set().union(*(each.all_paths() for each in self._pending))
-        paths -= paths & watch.kept | paths & watch.updated.keys()
-        own = OwnInputs.taken_from(found := self._new_inputs(marks), paths)
-        inputs.merge(self._shared, found)
+        paths = set().union(*(each.all_paths() for each in self._pending))
+        shared = paths if shares_all else paths & watch.kept | paths & watch.updated.keys()
+        own, rest = blocks.split(self._new_inputs(marks), paths, shared)
+        inputs.merge(self._shared, rest)
         if self._opening is None:
             self._opening = own.inputs
         return own
