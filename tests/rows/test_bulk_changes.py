@@ -104,6 +104,13 @@ def test_a_run_that_wrote_to_weights_leaves_no_stored_calls(num_proc, own_row_ca
     assert list(own_row_cache.rglob("*.calls"))
 
 
+def test_a_result_is_for_one_number_of_workers_if_they_wrote_to_weights():
+    rows = saved([0, -1, 1, 2, 3, 4])
+    for num_proc, states in (2, [0, 1, 1, 0, 0, 0]), (None, [0, 1, 1, 1, 1, 1]):
+        transform, _ = changing_at_a_negative_row(shifts_weight)
+        assert list(rows.map(transform, num_proc=num_proc)["state"]) == states
+
+
 def tokenizer_edit(edit, *, is_wrapped):
     import tokenizers
     import transformers

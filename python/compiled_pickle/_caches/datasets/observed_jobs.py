@@ -3,10 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..._fingerprint.torch_rules.modes import is_weight
-from ..._fingerprint.torch_rules.tensors import version_of
 from ..._fingerprint.unreadable import is_refusal
-from ..._fingerprint.walks import Scope, reached_by
 from ..._inputs.collectors import Collector
 from ..._inputs.findings import Findings
 from ..._inputs.watch import RunStart
@@ -56,13 +53,11 @@ class ObservedJob(NamedTuple):
 
 
 def _state_of(transform: tuple[Any, Any]) -> str | None:
-    """Return a digest that covers weights by their version counters, or None on an error."""
+    """Return a digest, or None on an error."""
     if transform[0] is None:
         return None
     try:
-        weights = filter(is_weight, reached_by(transform))
-        digests = {id(each): (each, b"%d" % version_of(each)) for each in weights}
-        return KeyWalk(View(warns=False), Scope.ANY, digests).digest(transform)
+        return KeyWalk(View(warns=False)).digest(transform)
     except Exception as error:
         is_refusal(error, False)  # raises it again if it came from a signal handler
         return None
