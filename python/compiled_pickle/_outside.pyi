@@ -141,4 +141,13 @@ def summarise(inputs: dict[bytes, bytes], /) -> bytes:
     """Return a digest of the names and digests, whatever their order."""
 
 def pack(inputs: dict[bytes, bytes], /) -> bytes: ...
+def pack_calls(
+    paths: tuple[tuple[bytes, ...], ...],
+    inputs: dict[bytes, bytes],
+    other_keys: dict[bytes, tuple[bytes, ...]],
+    /,
+) -> tuple[bytearray, bytearray, bytearray]:
+    """Take the paths that each call has read. A path's keys are its file's and its `other_keys`.
+    Return each call's count of keys among `inputs`, their numbers, and those inputs packed."""
+
 def unpack(packed: Buffer, /) -> dict[bytes, bytes]: ...

@@ -96,17 +96,6 @@ static int digest_items(const State *state, const Batch *batch, PyObject *inputs
     return 0;
 }
 
-static bool holds_bytes(PyObject *tuple)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
-        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, i))) {
-            PyErr_Format(PyExc_TypeError, "%R is not bytes", PyTuple_GET_ITEM(tuple, i));
-            return false;
-        }
-    }
-    return true;
-}
-
 static PyObject *digest_batch(PyObject *module, PyObject *args)
 {
     PyObject *paths, *inputs, *mapped;

@@ -14,12 +14,18 @@ static bool check_entry(PyObject *key, PyObject *value)
     return true;
 }
 
+static uint8_t *pack_number(uint8_t *next, size_t number)
+{
+    for (int i = 0; i < LENGTH_SIZE; i++) {
+        *next++ = (uint8_t)(number >> (8 * i));
+    }
+    return next;
+}
+
 static uint8_t *pack_entry(uint8_t *next, PyObject *key, PyObject *value, size_t value_size)
 {
     size_t length = (size_t)PyBytes_GET_SIZE(key);
-    for (int i = 0; i < LENGTH_SIZE; i++) {
-        *next++ = (uint8_t)(length >> (8 * i));
-    }
+    next = pack_number(next, length);
     memcpy(next, PyBytes_AS_STRING(key), length);
     memcpy(next + length, PyBytes_AS_STRING(value), value_size);
     return next + length + value_size;
@@ -47,6 +53,106 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *inputs)
         next = pack_entry(next, key, value, sizeof(Value));
     }
     return packed;
+}
+
+/* The inputs of some calls, each packed once. See `pack_calls` in _outside.pyi. */
+typedef struct {
+    PyObject *inputs, *other_keys;          /* borrowed */
+    PyObject *numbers;                      /* of the keys that are packed */
+    PyObject *counts, *references, *packed; /* bytearrays */
+} Calls;
+
+/* Returns the bytes that it has added to a bytearray, or NULL with an exception. */
+static uint8_t *extend(PyObject *array, Py_ssize_t size)
+{
+    Py_ssize_t used = PyByteArray_GET_SIZE(array);
+    return PyByteArray_Resize(array, used + size) < 0
+               ? NULL
+               : (uint8_t *)PyByteArray_AS_STRING(array) + used;
+}
+
+static int append_number(PyObject *array, Py_ssize_t number)
+{
+    uint8_t *room = extend(array, LENGTH_SIZE);
+    if (room == NULL) {
+        return -1;
+    }
+    pack_number(room, (size_t)number);
+    return 0;
+}
+
+/* Does nothing unless the key is among the inputs. */
+static int refer_to(const Calls *calls, PyObject *key)
+{
+    PyObject *value = PyDict_GetItemWithError(calls->inputs, key);
+    if (value == NULL || !check_entry(key, value)) {
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    Py_ssize_t known = PyDict_GET_SIZE(calls->numbers);
+    PyObject *next = PyLong_FromSsize_t(known);
+    PyObject *number = next == NULL ? NULL : PyDict_SetDefault(calls->numbers, key, next);
+    Py_XDECREF(next);
+    if (number == NULL) {
+        return -1;
+    }
+    if (PyDict_GET_SIZE(calls->numbers) > known) {
+        uint8_t *room =
+            extend(calls->packed, LENGTH_SIZE + PyBytes_GET_SIZE(key) + (Py_ssize_t)sizeof(Value));
+        if (room == NULL) {
+            return -1;
+        }
+        pack_entry(room, key, value, sizeof(Value));
+    }
+    return append_number(calls->references, PyLong_AsSsize_t(number));
+}
+
+static int refer_to_path(const Calls *calls, PyObject *path)
+{
+    PyObject *key = file_key(path);
+    int status = key == NULL ? -1 : refer_to(calls, key);
+    Py_XDECREF(key);
+    PyObject *others = status < 0 ? NULL : PyDict_GetItemWithError(calls->other_keys, path);
+    if (others == NULL || !holds_bytes(others)) {
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(others); i++) {
+        status = refer_to(calls, PyTuple_GET_ITEM(others, i));
+    }
+    return status;
+}
+
+static int add_call(const Calls *calls, PyObject *paths)
+{
+    Py_ssize_t before = PyByteArray_GET_SIZE(calls->references);
+    int status = holds_bytes(paths) ? 0 : -1;
+    for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(paths); i++) {
+        status = refer_to_path(calls, PyTuple_GET_ITEM(paths, i));
+    }
+    Py_ssize_t count = (PyByteArray_GET_SIZE(calls->references) - before) / LENGTH_SIZE;
+    return status < 0 ? -1 : append_number(calls->counts, count);
+}
+
+static PyObject *pack_calls(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *paths, *result = NULL;
+    Calls calls = {0};
+    if (PyArg_ParseTuple(args, "O!O!O!:pack_calls", &PyTuple_Type, &paths, &PyDict_Type,
+                         &calls.inputs, &PyDict_Type, &calls.other_keys) &&
+        (calls.numbers = PyDict_New()) != NULL &&
+        (calls.counts = PyByteArray_FromStringAndSize(NULL, 0)) != NULL &&
+        (calls.references = PyByteArray_FromStringAndSize(NULL, 0)) != NULL &&
+        (calls.packed = PyByteArray_FromStringAndSize(NULL, 0)) != NULL) {
+        int status = 0;
+        for (Py_ssize_t i = 0; status == 0 && i < PyTuple_GET_SIZE(paths); i++) {
+            status = add_call(&calls, PyTuple_GET_ITEM(paths, i));
+        }
+        result = status < 0 ? NULL : PyTuple_Pack(3, calls.counts, calls.references, calls.packed);
+    }
+    Py_XDECREF(calls.numbers);
+    Py_XDECREF(calls.counts);
+    Py_XDECREF(calls.references);
+    Py_XDECREF(calls.packed);
+    return result;
 }
 
 /* The sum of the entries' digests, which does not depend on the order in which threads read.
@@ -121,6 +227,7 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *packed)
 
 PyMethodDef entry_methods[] = {
     {"pack", pack, METH_O, NULL},
+    {"pack_calls", pack_calls, METH_VARARGS, NULL},
     {"summarise", summarise, METH_O, NULL},
     {"unpack", unpack, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -274,6 +274,21 @@ static bool check_pair(PyObject *key, PyObject *value, Py_ssize_t size)
     return false;
 }
 
+bool holds_bytes(PyObject *tuple)
+{
+    if (!PyTuple_Check(tuple)) {
+        PyErr_Format(PyExc_TypeError, "%R is not a tuple", tuple);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
+        if (!PyBytes_Check(PyTuple_GET_ITEM(tuple, i))) {
+            PyErr_Format(PyExc_TypeError, "%R is not bytes", PyTuple_GET_ITEM(tuple, i));
+            return false;
+        }
+    }
+    return true;
+}
+
 PyObject *file_key(PyObject *path)
 {
     PyObject *key = PyBytes_FromStringAndSize(NULL, PyBytes_GET_SIZE(path) + 1);

@@ -50,6 +50,9 @@ Py_ssize_t read_piece(int file, char *piece, int64_t wanted);
 
 int digest_memory(const State *state, const char *bytes, int64_t size, uint8_t digest[DIGEST_SIZE]);
 
+/* Whether it is a tuple of bytes. If not, an exception is set. */
+bool holds_bytes(PyObject *tuple);
+
 /* Returns a new reference to the key of a file among a record's inputs. */
 PyObject *file_key(PyObject *path);
 

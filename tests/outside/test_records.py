@@ -5,11 +5,13 @@ import json
 import os
 import pickle
 import shutil
+import struct
 import subprocess
 
 import compiled_pickle
 import pytest
 import torch
+from compiled_pickle import _outside
 from compiled_pickle._caches import records
 from compiled_pickle._inputs import limits
 from compiled_pickle._inputs.digests import digest
@@ -59,14 +61,47 @@ def test_a_damaged_or_missing_record_means_a_recompute(project):
 @given(strategies.data())
 def test_any_bytes_are_read_as_a_record_or_refused(data):
     inputs = b"\6\0\0\0Fa.txt" + bytes(48)
-    body = bytearray(records.Record("key", {"a": "b"}, {"working": "/"}, inputs).encode()[:-16])
+    pieces = records.Record("key", {"a": "b"}, {"working": "/"}, inputs).encode()
+    body = bytearray().join(pieces[:-1])
     start = data.draw(strategies.integers(0, len(body)))
     body[start : start + data.draw(strategies.integers(0, 8))] = data.draw(
         strategies.binary(max_size=8)
     )
     with contextlib.suppress(ValueError):
         record = records.Record.decode(bytes(body) + digest(body))
-        assert records.Record.decode(record.encode()) == record
+        assert records.Record.decode(b"".join(record.encode())) == record
+
+
+PATHS = strategies.sampled_from([b"a", b"b", b"c/d"])
+
+
+@given(
+    calls=strategies.lists(strategies.lists(PATHS, unique=True).map(tuple)).map(tuple),
+    files=strategies.sets(PATHS),
+    probed=strategies.sets(PATHS),
+)
+def test_each_call_refers_to_the_inputs_of_its_paths(calls, files, probed):
+    keys = [b"F" + path for path in files] + [b"P" + path for path in probed]
+    inputs = {key: key.ljust(48) for key in keys}
+    counts, references, packed = _outside.pack_calls(
+        calls, inputs, {path: (b"P" + path,) for path in probed}
+    )
+    items = list(_outside.unpack(packed).items())
+    assert _outside.pack(dict(items)) == packed
+    found = (items[number] for (number,) in struct.iter_unpack("<I", references))
+    for paths, (count,) in zip(calls, struct.iter_unpack("<I", counts), strict=True):
+        expected = {key: value for key, value in inputs.items() if key[1:] in paths}
+        assert dict(next(found) for _ in range(count)) == expected
+    assert next(found, None) is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(([b"a"],), {}, {}), ((("a",),), {}, {}), (((b"a",),), {}, {b"a": [b"Pa"]})],
+)
+def test_calls_of_another_shape_are_refused(arguments):
+    with pytest.raises(TypeError):
+        _outside.pack_calls(*arguments)
 
 
 def test_results_are_right_where_records_cannot_be_written(project):

@@ -300,7 +300,7 @@ class Call:
         return key or random_key(self.cache.key_length)
 
     def _result_key(self, key: str, *more: object) -> str:
-        return self.cache.key(key, self.observation.summary() if self.observation else None, *more)
+        return self.cache.key(key, self.observation.summary if self.observation else None, *more)
 
     def _plan_records(self, record: Record, numbers: Collection[int], key: str | None) -> None:
         if self._comparison is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -197,8 +198,9 @@ class Observation:
     def without_draws(self) -> bytes:
         return _outside.pack(collectors.without_draws(self.inputs))
 
+    @functools.cached_property
     def summary(self) -> tuple[object, ...]:
-        """Return the context and a digest of the inputs, without outputs, for the result's key."""
+        """The context and a digest of the settled inputs, without outputs, for the result's key."""
         return sorted(self.context.items()), _outside.summarise(self.inputs)
 
     def abandon(self) -> None:

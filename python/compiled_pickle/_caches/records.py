@@ -54,12 +54,15 @@ class Record:
     #: For a shard: its file's name, and the host and process that wrote it.
     shard: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    def encode(self) -> bytes:
+    def encode(self) -> list[bytes]:
+        """Return the file in pieces, as joining them would copy the inputs of every file read."""
         fields = {name: value for name, value in vars(self).items() if type(value) is not bytes}
         header = json.dumps(fields, separators=(",", ":")).encode()
         prefix = _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), len(self.inputs))
-        body = prefix + header + self.inputs + self.data
-        return body + xxhash.xxh3_128_digest(body)
+        pieces, checksum = [prefix + header, self.inputs, self.data], xxhash.xxh3_128()
+        for piece in pieces:
+            checksum.update(piece)
+        return [*pieces, checksum.digest()]
 
     @classmethod
     def decode(cls, data: bytes) -> "Record":
@@ -105,7 +108,8 @@ def save(record: Record, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        temporary.write_bytes(record.encode())
+        with temporary.open("wb") as file:
+            file.writelines(record.encode())
         os.replace(temporary, path)
     except BaseException:
         remove(temporary)

@@ -66,6 +66,10 @@ def merge(inputs: Inputs, more: Inputs) -> None:
     inputs.update((key, unknown()) for key in differing if key[:1] != OUTPUT)
 
 
+def outputs_in(inputs: Inputs) -> list[bytes]:
+    return [key for key in inputs if key[0] == _outside.KIND_OUTPUT]
+
+
 def rebased(inputs: Inputs, old: bytes, new: bytes) -> Inputs:
     """Return inputs whose paths are relative to `old`, for use in the working folder `new`."""
     if old == new:

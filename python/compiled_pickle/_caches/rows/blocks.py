@@ -1,6 +1,5 @@
 """A block is one frame's calls: their keys, their inputs and their rows."""
 
-import collections
 import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -18,33 +17,26 @@ from .outputs import Layout, Output
 
 _NUMBER = numpy.dtype("<u4")
 _MOST = int(numpy.iinfo(_NUMBER).max)
-_chain = itertools.chain.from_iterable
 
 
 class OwnInputs(NamedTuple):
     """The inputs that belong to the calls which read their paths, and not to all."""
 
     inputs: Inputs
-    #: The keys of each path, unless it has just the key of a file, as nearly all do.
-    unusual: dict[bytes, tuple[bytes, ...]]
-
-    def keys_of(self, paths: list[bytes]) -> list[tuple[bytes, ...]]:
-        return list(map(self.unusual.get, paths, zip(map(inputs.FILE.__add__, paths))))
+    #: The keys that paths have beside that of a file. Few have any.
+    other_keys: dict[bytes, tuple[bytes, ...]]
 
 
-def split(found: Inputs, paths: set[bytes], shared: set[bytes]) -> tuple[OwnInputs, Inputs]:
-    """Part the inputs of the `paths` that are not `shared` from the rest. `found` is used up."""
-    paths = paths - shared if shared else paths
-    files = set(map(inputs.FILE.__add__, paths))
-    unusual: dict[bytes, tuple[bytes, ...]] = dict.fromkeys(shared, ())
-    unusual |= {key[1:]: () for key in files.difference(found)}
+def split(found: Inputs, paths: set[bytes]) -> tuple[OwnInputs, Inputs]:
+    """Part the inputs of `paths` from the rest. `found` is used up."""
+    other_keys: dict[bytes, tuple[bytes, ...]] = {}
     rest = {}
-    for key in list(itertools.filterfalse(files.__contains__, found)):
+    for key in sorted(found.keys() - map(inputs.FILE.__add__, paths)):
         if key[:1] in inputs.PATH_KINDS and (path := inputs.name_in(key)) in paths:
-            unusual[path] = (*unusual.get(path, (inputs.FILE + path,)), key)
+            other_keys[path] = (*other_keys.get(path, ()), key)
         else:
             rest[key] = found.pop(key)
-    return OwnInputs(found, unusual), rest
+    return OwnInputs(found, other_keys), rest
 
 
 def _joined(calls: list[Made]) -> Output:
@@ -61,23 +53,16 @@ def _counts(made: Made) -> Any:
     return counts
 
 
-def _ends(lists: list[Any]) -> Any:
-    """Return where each of the lists would start if they were joined, and where the last ends."""
-    return numpy.fromiter(itertools.chain([0], map(len, lists)), numpy.int64).cumsum()
-
-
 def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
     output = _joined(calls)
     units = numpy.concatenate([each.units for each in calls])
     order = numpy.argsort(units)
     digests = numpy.empty((len(units), 2), WORD)
     digests[order] = keys.of(output.layout.reads, units[order])
-    of_calls = list(_chain(each.paths for each in calls))
-    of_paths = own.keys_of(list(_chain(of_calls)))
-    numbers = collections.defaultdict[bytes, int](itertools.count().__next__)
-    references = numpy.fromiter(map(numbers.__getitem__, _chain(of_paths)), _NUMBER)
+    paths = tuple(itertools.chain.from_iterable(each.paths for each in calls))
+    input_counts, references, packed = _outside.pack_calls(paths, *own)
     counts = numpy.concatenate(list(map(_counts, calls)))
-    counts[:, 2] = numpy.diff(_ends(of_paths)[_ends(of_calls)])
+    counts[:, 2] = numpy.frombuffer(input_counts, _NUMBER)
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), output.batch.schema) as stream:
         stream.write_batch(output.batch)
     rows = sum(len(keys.positions_of(unit)) for unit in units) if keys.unit_size > 1 else len(units)
@@ -85,8 +70,8 @@ def _encode(calls: list[Made], keys: Keys, own: OwnInputs) -> Any:
         {"layout": output.layout, "kinds": output.kinds, "rows": rows},
         keys=digests.tobytes(),
         counts=counts.tobytes(),
-        references=references.tobytes(),
-        inputs=_outside.pack({key: own.inputs[key] for key in numbers}),
+        references=references,
+        inputs=packed,
         rows=sink.getvalue(),
     )
 

@@ -15,6 +15,8 @@ from .outputs import NO_ROW, Layout, Output, Piece
 from .paths import Paths
 from .reads import Rows
 
+_chain = itertools.chain.from_iterable
+
 
 @dataclasses.dataclass
 class Tally:
@@ -45,8 +47,9 @@ class Made:
     #: What each call has read.
     paths: list[tuple[bytes, ...]]
 
-    def all_paths(self) -> set[bytes]:
-        return set(itertools.chain.from_iterable(self.paths))
+
+def paths_of(calls: list[Made]) -> set[bytes]:
+    return set(_chain(_chain(made.paths for made in calls)))
 
 
 class Maker:

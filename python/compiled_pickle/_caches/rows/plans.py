@@ -138,8 +138,7 @@ class Reuse:
         reason = next(filter(None, (each.reason for each in self._tallies)), self._reason)
         # Only the whole run shows a write that left a weight's version, or two workers' lines.
         found = call.observation.inputs if call.observation else {}
-        has_written = any(key[:1] == inputs.OUTPUT for key in found)
-        if plan and plan.folder and (call.refusal or has_written):
+        if plan and plan.folder and (call.refusal or inputs.outputs_in(found)):
             store.remove_run(Path(plan.folder), plan.run)
         if reused := sum(each.reused for each in self._tallies):
             _messages.tell(f"{call.transform.name}: reused {reused:,} of {self._total:,} rows")

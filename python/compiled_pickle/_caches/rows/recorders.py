@@ -17,7 +17,7 @@ from . import blocks, files, store, temporary_files
 from .blocks import OwnInputs
 from .columns import Converter, UnstorableError
 from .keys import Keys
-from .makers import Maker
+from .makers import Maker, paths_of
 from .state_checks import StateChangedError
 
 if TYPE_CHECKING:
@@ -54,17 +54,17 @@ class Recorder:
             sizes = each.output_sizes.items()
             each.output_sizes = {k: v for k, v in sizes if not temporary_files.is_noted(k)}
         found = findings.combine(fresh, watch.start, self._environment, self._plan.own_files, marks)
-        if written := next((key for key in found if key[:1] == inputs.OUTPUT), None):
-            raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written))}")
+        if written := inputs.outputs_in(found):
+            raise StateChangedError(f"it writes {inputs.shown(inputs.name_in(written[0]))}")
         return found
 
     def settle(self, marks: CountLines, *, shares_all: bool = False) -> OwnInputs:
         """Call this while the collector is paused. Return the inputs of single calls, and add the
         rest to those of all. Raises StateChangedError."""
         watch = self._collector.watch
-        paths = set().union(*(each.all_paths() for each in self._pending))
-        shared = paths if shares_all else paths & watch.kept | paths & watch.updated.keys()
-        own, rest = blocks.split(self._new_inputs(marks), paths, shared)
+        paths = set() if shares_all else paths_of(self._pending)
+        paths -= paths & watch.kept | paths & watch.updated.keys()
+        own, rest = blocks.split(self._new_inputs(marks), paths)
         inputs.merge(self._shared, rest)
         if self._opening is None:
             self._opening = own.inputs

@@ -22,7 +22,7 @@ from .blocks import OwnInputs
 from .columns import Converter, UnstorableError
 from .deliveries import BatchDelivery, RowDelivery, RowwiseDelivery, replace_columns
 from .keys import Keys
-from .makers import Made, Maker
+from .makers import Made, Maker, paths_of
 from .matches import Matches
 from .outputs import NO_ROW, Piece
 from .paces import Credit, Pace
@@ -186,7 +186,7 @@ class Shard:
 
     def _judge(self, made: Made) -> None:
         """Take a call that was made as a check. If it has passed, what is stored stands for it."""
-        self._matches.forget_readers_of(made.all_paths())
+        self._matches.forget_readers_of(paths_of([made]))
         if not all(map(self._matches.has, made.units)):
             self.tally.reason = "a file that its first call read has changed"
             self._matches.forget()
