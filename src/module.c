@@ -1,6 +1,7 @@
 /* Creates compiled_pickle._core and its state. */
 #include "state.h"
 
+#include "caches/collections.h"
 #include "checkpoint/keys.h"
 #include "checkpoint/opcodes.h"
 #include "checkpoint/outline.h"
@@ -102,11 +103,11 @@ static int exec_module(PyObject *module)
     NAMES(INTERN)
 #undef INTERN
 
-    PyMethodDef *tables[] = {record_format_methods, recognise_methods,   function_methods,
-                             module_methods,        in_place_methods,    pickler_hook_methods,
-                             deepcopy_methods,      fingerprint_methods, memory_methods,
-                             key_methods,           opcode_methods,      outline_methods,
-                             ram_file_methods,      row_methods,         index_methods};
+    PyMethodDef *tables[] = {
+        record_format_methods, recognise_methods,    function_methods, module_methods,
+        in_place_methods,      pickler_hook_methods, deepcopy_methods, fingerprint_methods,
+        memory_methods,        key_methods,          opcode_methods,   outline_methods,
+        ram_file_methods,      row_methods,          index_methods,    collection_methods};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return -1;

@@ -124,6 +124,15 @@ def own_row_cache(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def interruptible():
+    """Hypothesis times collections by a Python callback, which swallows what a signal raises."""
+    theirs = [x for x in gc.callbacks if getattr(x, "__module__", "").startswith("hypothesis")]
+    gc.callbacks[:] = [each for each in gc.callbacks if each not in theirs]
+    yield
+    gc.callbacks.extend(theirs)
+
+
+@pytest.fixture
 def run_program(tmp_path):
     """Runs a file of tests/programs/ in a new process, in the test's folder, and returns the
     finished process. Keywords other than `seed` and `check` are environment variables."""

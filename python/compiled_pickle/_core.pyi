@@ -203,6 +203,9 @@ def match_keys(keys: Buffer, links: Buffer, outputs: Buffer, stored: Buffer, /) 
     """Return pairs of 32-bit indexes, into `keys` and `stored`, at which the two are equal. Only
     keys whose number in `outputs` is -1 take part, each at most once."""
 
+def before_full_collection(function: _Callback, phase: str, info: dict[str, int], /) -> Any:
+    """Call `function` if these arguments of a `gc` callback say that a full collection starts."""
+
 def create_ram_file(name: str, /) -> int: ...
 def seal_ram_file(descriptor: int, /) -> None: ...
 

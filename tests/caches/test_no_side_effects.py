@@ -1,5 +1,6 @@
 """Hashing does nothing to the program, and never passes off what it could not read."""
 
+import _thread
 import functools
 import gc
 import importlib
@@ -122,7 +123,7 @@ class Stop(Exception):
 
 
 @pytest.mark.parametrize("inside", ["[[n] for n in range(10**6)]", "Slow()"])
-def test_a_signal_handlers_exception_ends_the_walk(helper, inside):
+def test_a_signal_handlers_exception_ends_the_walk(helper, inside, interruptible):
     def stop(*arguments):
         raise Stop
 
@@ -185,16 +186,17 @@ def test_nothing_raises_where_stock_succeeds(tmp_path, hashes):
         hashes([torch.ones(1), live])
 
 
+class Embedder:
+    @functools.cached_property
+    def model(self):
+        return torch.nn.Linear(1, 1)
+
+    def __call__(self, row):
+        return {"y": self.model(torch.ones(1)).item()}
+
+
 @pytest.mark.datasets
 def test_a_lazily_loaded_model_is_not_kept_alive(rows):
-    class Embedder:
-        @functools.cached_property
-        def model(self):
-            return torch.nn.Linear(1, 1)
-
-        def __call__(self, row):
-            return {"y": self.model(torch.ones(1)).item()}
-
     embedder = Embedder()
     before = fingerprint(embedder)
     assert rows.map(embedder).cache_files == rows.map(embedder).cache_files
@@ -203,3 +205,34 @@ def test_a_lazily_loaded_model_is_not_kept_alive(rows):
     del embedder
     gc.collect()
     assert model() is None
+
+
+@pytest.fixture
+def skipped_load(rows):
+    """A list of one embedder, whose model a hit has left unloaded."""
+    rows.map(Embedder())
+    rows.map(embedder := Embedder())
+    assert "model" not in vars(embedder)
+    return [embedder]
+
+
+@pytest.mark.datasets
+def test_nor_is_one_that_the_program_loads_after_a_hit(skipped_load):
+    model = weakref.ref(skipped_load.pop().model)
+    gc.collect()
+    assert model() is None
+
+
+@pytest.mark.datasets
+@pytest.mark.parametrize("generation", [0, 2])
+def test_ctrl_c_during_a_collection_is_not_lost(skipped_load, interruptible, generation):
+    class Garbage:
+        __del__ = staticmethod(_thread.interrupt_main)  # no Python code runs, so it stays pending
+
+    gc.collect()
+    with pytest.raises(KeyboardInterrupt):
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        gc.collect(generation)
+        signal.raise_signal(signal.SIGCHLD)  # which runs the handlers of all pending signals

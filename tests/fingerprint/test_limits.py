@@ -180,7 +180,7 @@ def test_a_state_that_is_the_object_itself():
         lambda: Reduces(lambda: (list, (), None, iter(int, 1))),
     ],
 )
-def test_ctrl_c_interrupts(make):
+def test_ctrl_c_interrupts(make, interruptible):
     value = make()
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:

@@ -1,6 +1,7 @@
 """Writes down what a run changed, and leaves the program in the same state on a hit."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import secrets
@@ -154,8 +155,8 @@ class Restoration:
         load.skipped = (*(earlier.skipped if earlier and not was_empty else ()), self)
         self._places.append((holder, load, earlier))
         loads.put(holder, slot, load)
-        if _release_filled not in gc.callbacks:
-            gc.callbacks.append(_release_filled)
+        if _ON_COLLECTION not in gc.callbacks:
+            gc.callbacks.append(_ON_COLLECTION)
 
     def undo(self) -> None:
         for holder, load, earlier in reversed(self._places):
@@ -200,11 +201,12 @@ def load_skipped(unloaded: list[Load]) -> None:
         each._repeat_run()
 
 
-def _release_filled(phase: str, info: dict[str, int]) -> None:
-    """Before a full collection, drop skipped runs whose models the program has since loaded. They
-    would keep those models alive."""
-    if phase == "start" and info["generation"] == 2:
-        with contextlib.suppress(Exception):
-            for load in (each for table in list(loads.known.values()) for each in table.values()):
-                if load.skipped and load.skipped[0].is_filled():
-                    load.skipped = ()
+def _release_filled() -> None:
+    """Drop skipped runs whose models the program has since loaded. They would keep those alive."""
+    with contextlib.suppress(Exception):
+        for load in (each for table in list(loads.known.values()) for each in table.values()):
+            if load.skipped and load.skipped[0].is_filled():
+                load.skipped = ()
+
+
+_ON_COLLECTION = functools.partial(_core.before_full_collection, _release_filled)
