@@ -210,8 +210,9 @@ def test_a_lazily_loaded_model_is_not_kept_alive(rows):
 @pytest.fixture
 def skipped_load(rows):
     """A list of one embedder, whose model a hit has left unloaded."""
-    rows.map(Embedder())
-    rows.map(embedder := Embedder())
+    for embedder in (Embedder(), Embedder()):
+        torch.manual_seed(0)  # the load draws its weights
+        rows.map(embedder)
     assert "model" not in vars(embedder)
     return [embedder]
 
