@@ -163,6 +163,7 @@ class PathSorter:
     def not_plain(self, paths: tuple[bytes, ...]) -> dict[bytes, PathKind]:
         """Return the kind of each path that is not PLAIN. This is quick for many paths."""
         doubtful = _outside.doubtful_paths(paths, self._plain_folders, *_SPECIAL.affixes)
+        # Most are doubtful only for a new folder. Once that is judged, `of` need not see them.
         for folder in {path[: path.rfind(b"/") + 1] for path in doubtful}:
             self.folder(folder)
         doubtful = _outside.doubtful_paths(tuple(doubtful), self._plain_folders, *_SPECIAL.affixes)
